@@ -1,0 +1,59 @@
+"""Retinue runs trees of AI agents: durable, visible and bounded.
+
+The names are imported on first use, so that a command which needs none of them starts quickly.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from retinue.definitions.agents import Persona as Persona
+    from retinue.definitions.agents import Team as Team
+    from retinue.definitions.limits import Limits as Limits
+    from retinue.definitions.models import ModelDefinition as ModelDefinition
+    from retinue.definitions.models import ModelSettings as ModelSettings
+    from retinue.errors import DefinitionError as DefinitionError
+    from retinue.errors import Refused as Refused
+    from retinue.errors import RetinueError as RetinueError
+    from retinue.journal.events import Interaction as Interaction
+    from retinue.journal.events import Usage as Usage
+    from retinue.library.agent import Agent as Agent
+    from retinue.library.results import RunEvent as RunEvent
+    from retinue.library.results import RunResult as RunResult
+    from retinue.library.results import TurnFailed as TurnFailed
+    from retinue.library.runtime import Runtime as Runtime
+    from retinue.library.session import Session as Session
+    from retinue.tools.functions import tool as tool
+    from retinue.tools.tool import ToolContext as ToolContext
+    from retinue.tools.tool import ToolError as ToolError
+
+_MODULES = {
+    "Agent": "library.agent",
+    "DefinitionError": "errors",
+    "Interaction": "journal.events",
+    "Limits": "definitions.limits",
+    "ModelDefinition": "definitions.models",
+    "ModelSettings": "definitions.models",
+    "Persona": "definitions.agents",
+    "Refused": "errors",
+    "RetinueError": "errors",
+    "RunEvent": "library.results",
+    "RunResult": "library.results",
+    "Runtime": "library.runtime",
+    "Session": "library.session",
+    "Team": "definitions.agents",
+    "ToolContext": "tools.tool",
+    "ToolError": "tools.tool",
+    "TurnFailed": "library.results",
+    "Usage": "journal.events",
+    "tool": "tools.functions",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
+    if name not in _MODULES:
+        raise AttributeError(f"module 'retinue' has no attribute {name!r}")
+    return getattr(import_module(f"retinue.{_MODULES[name]}"), name)

@@ -1,0 +1,1 @@
+"""What users declare, and reading it from files."""

@@ -1,0 +1,119 @@
+"""Agents, personas and teams."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
+
+from retinue.definitions.base import Definition, Fields, Name
+from retinue.definitions.limits import Limits, PermissionMode, Seconds
+from retinue.definitions.models import ModelSettings
+
+EngineName = Literal["loop", "command", "claude", "codex", "acp"]
+
+CORE_TOOLS = ("manage_tasks", "show_structured_output")
+"""The built-in tools that `all` selects."""
+WORKSPACE_TOOLS = ("read_file", "write_file", "edit_file", "search_files", "shell")
+BUILT_IN_TOOLS = (*CORE_TOOLS, *WORKSPACE_TOOLS, "return_result")
+
+
+def _selection(value: Any) -> Any:
+    return {"all": ["all"], "none": []}.get(value, value) if isinstance(value, str) else value
+
+
+ToolSelection = Annotated[
+    list[str],
+    BeforeValidator(_selection, json_schema_input_type=list[str] | Literal["all", "none"]),
+    Field(description='"all", or a list of tool names and module:function paths.'),
+]
+Folder = Annotated[
+    str | None, Field(description="Where import paths and relative paths resolve from.")
+]
+
+
+class DialogueLine(Fields):
+    role: Literal["user", "assistant"]
+    content: str
+
+
+class Persona(Definition):
+    spellings = {"system": "system_prompt"}
+
+    system_prompt: str = ""
+    preset_dialogue: list[DialogueLine] = []
+    tools: ToolSelection = []
+    folder: Folder = None
+
+
+class Capability(Fields):
+    type: Literal["memory", "knowledge", "knowledge_graph"]
+    enabled: bool = True
+    config: dict[str, JsonValue] = {}
+
+
+class AgentDefinition(Definition):
+    spellings = {"model_name": "model", "system": "system_prompt"}
+    refused = {
+        "multiagent": "an agent has no roster. Add relations to a team to let it delegate.",
+        "can_spawn": "can_spawn is read-only. Add relations to a team to let an agent delegate.",
+        "delegates": "in a file, an agent delegates through the relations of a team.",
+    }
+    secret_fields = ("env",)
+
+    enabled: bool = True
+    engine: EngineName = "loop"
+    model: str | None = Field(None, description="A model's name, or provider:model.")
+    fallback_models: list[str] = Field([], description="Tried in order when the model fails.")
+    model_settings: ModelSettings = Field(default_factory=ModelSettings)
+    system_prompt: str = ""
+    persona: Name | None = None
+    lifecycle: Literal["spawn", "persistent"] = "spawn"
+    output_type: str | None = Field(None, description="module:Type that validates the result.")
+    limits: Limits | None = None
+
+    tools: ToolSelection = []
+    tool_execution: Literal["sequential", "parallel"] = "sequential"
+    mcp_servers: list[Name] = []
+    skills: list[str] = []
+    plugins: list[str] = []
+    capabilities: list[Capability] = []
+
+    permission_mode: PermissionMode | None = None
+    confirm_before: list[str] = []
+    approval_timeout: Seconds | None = Field(None, description="Deny after this many seconds.")
+
+    repository: str | None = None
+    environment: Name | None = None
+    vaults: list[Name] = []
+    isolation: Literal["worktree"] | None = None
+
+    command: list[str] = Field([], description="The program of a command or acp agent.")
+    env: dict[str, str] = Field({}, repr=False, description="Variables for the agent's process.")
+    options: dict[str, JsonValue] = Field({}, description="Settings of a coding-agent engine.")
+    queue: Name | None = Field(None, description="Only workers of this queue run its turns.")
+    folder: Folder = None
+
+
+class Relation(Fields):
+    spellings = {"from": "source", "to": "target"}
+
+    source: Name
+    target: Name
+
+    @model_validator(mode="after")
+    def _two_ends(self) -> "Relation":
+        if self.source == self.target:
+            raise ValueError(f'"{self.source}" cannot delegate to itself. Remove this relation.')
+        return self
+
+
+class Team(Definition):
+    entry_agent: Name
+    relations: list[Relation] = []
+    chat_enabled: bool = True
+    delegation: bool = Field(True, description="Off: no delegation tools are generated.")
+    background: bool = Field(
+        True, description="Off: no background calls and no manage_children tool, for small models."
+    )
+    tool_prefix: Literal["spawn", "transfer_to"] = "spawn"
+    dedupe_tools: bool = Field(False, description="Hide a parent's tools that its children have.")
+    limits: Limits | None = None

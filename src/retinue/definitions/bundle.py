@@ -1,0 +1,206 @@
+"""A set of definitions, and finding in it what a name stands for."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeVar, cast, get_args
+
+from retinue.definitions.agents import AgentDefinition, EngineName, Persona, Team
+from retinue.definitions.base import Definition, Fields
+from retinue.definitions.limits import Limits
+from retinue.definitions.models import ModelDefinition, model_id
+from retinue.definitions.orchestrations import OrchestrationDefinition, WorkflowDefinition
+from retinue.definitions.resources import Environment, HttpTool, McpServer, Vault
+from retinue.errors import DefinitionError, NotFound, Refused, suggestion
+
+D = TypeVar("D", bound=Definition)
+
+KINDS: dict[str, type[Definition]] = {
+    "models": ModelDefinition,
+    "mcp_servers": McpServer,
+    "http_tools": HttpTool,
+    "environments": Environment,
+    "vaults": Vault,
+    "personas": Persona,
+    "agents": AgentDefinition,
+    "teams": Team,
+    "orchestrations": OrchestrationDefinition,
+    "workflows": WorkflowDefinition,
+}
+KIND_OF = {cls: kind for kind, cls in KINDS.items()}
+TARGET_KINDS = ("agents", "teams", "orchestrations", "workflows")
+"""These share one namespace."""
+
+TargetKind = Literal["agent", "team", "orchestration", "workflow"]
+
+
+def namespace(kind: str) -> str:
+    return "targets" if kind in TARGET_KINDS else kind
+
+
+def noun(kind: str) -> str:
+    return {"mcp_servers": "MCP server", "http_tools": "HTTP tool"}.get(kind, kind[:-1])
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a turn is dispatched to. A team is run as its entry agent."""
+
+    name: str
+    kind: TargetKind
+    definition: AgentDefinition | OrchestrationDefinition | WorkflowDefinition
+    team: Team | None = None
+    limits: Limits | None = None
+
+    @property
+    def agent(self) -> AgentDefinition | None:
+        return self.definition if isinstance(self.definition, AgentDefinition) else None
+
+    @property
+    def engine(self) -> str:
+        return self.agent.engine if self.agent else self.kind
+
+
+class Definitions(Fields):
+    spellings = {"schemas": "teams"}
+
+    models: list[ModelDefinition] = []
+    mcp_servers: list[McpServer] = []
+    http_tools: list[HttpTool] = []
+    environments: list[Environment] = []
+    vaults: list[Vault] = []
+    personas: list[Persona] = []
+    agents: list[AgentDefinition] = []
+    teams: list[Team] = []
+    orchestrations: list[OrchestrationDefinition] = []
+    workflows: list[WorkflowDefinition] = []
+
+    @classmethod
+    def of(cls, definitions: Iterable[Definition]) -> "Definitions":
+        kinds: dict[str, list[Definition]] = {kind: [] for kind in KINDS}
+        for definition in definitions:
+            kinds[KIND_OF[type(definition)]].append(definition)
+        return cls.model_construct(None, **kinds)
+
+    def each(self) -> Iterator[Definition]:
+        for kind in KINDS:
+            yield from getattr(self, kind)
+
+    def over(self, other: "Definitions") -> "Definitions":
+        """These definitions, and those of `other` whose names they do not take.
+
+        A team of `other` whose entry agent is replaced is left out, so that it cannot hand its
+        relations to an unrelated agent of the same name.
+        """
+        kept = [
+            definition
+            for key, definition in other.index.items()
+            if key not in self.index
+            and not (
+                isinstance(definition, Team) and self.find(AgentDefinition, definition.entry_agent)
+            )
+        ]
+        return Definitions.of([*self.each(), *kept]) if kept else self
+
+    @cached_property
+    def index(self) -> dict[tuple[str, str], Definition]:
+        return {(namespace(KIND_OF[type(d)]), d.name): d for d in self.each()}
+
+    def names(self, *kinds: str) -> list[str]:
+        return [definition.name for kind in kinds for definition in getattr(self, kind)]
+
+    def find(self, cls: type[D], name: str | None) -> D | None:
+        found = self.index.get((namespace(KIND_OF[cls]), name or ""))
+        return found if isinstance(found, cls) else None
+
+    def get(self, cls: type[D], name: str) -> D:
+        if found := self.find(cls, name):
+            return found
+        kind = KIND_OF[cls]
+        raise NotFound(f'no {noun(kind)} named "{name}".{suggestion(name, self.names(kind))}')
+
+    def target(self, name: str, team: Team | None = None) -> Target:
+        """Resolve a name. Within `team`, an agent delegates by that team's relations alone."""
+        found = self.index.get(("targets", name)) or self._unsaved_agent(name)
+        if isinstance(found, OrchestrationDefinition):
+            return Target(name, "orchestration", found, limits=found.limits)
+        if isinstance(found, WorkflowDefinition):
+            return Target(name, "workflow", found, limits=found.limits)
+        if isinstance(found, Team):
+            return _entry(name, "team", self.get(AgentDefinition, found.entry_agent), found)
+        agent = cast(AgentDefinition, found)
+        if team:
+            return Target(agent.name, "agent", agent, team, agent.limits)
+        teams = (
+            self._teams_by_entry.get(agent.name, [])
+            if self.find(AgentDefinition, agent.name)
+            else []
+        )
+        if len(teams) > 1:
+            names = ", ".join(team.name for team in teams)
+            raise Refused(f'"{name}" is the entry agent of several teams. Name one: {names}.')
+        return _entry(name, "agent", agent, teams[0] if teams else None)
+
+    def delegates(self, target: Target) -> list[Target]:
+        """What a target may hand work to."""
+        if isinstance(target.definition, OrchestrationDefinition):
+            return [self.target(name) for name in target.definition.members()]
+        if not target.team or not target.team.delegation:
+            return []
+        names = self._relations.get((target.team.name, target.definition.name), {})
+        children = (self.target(name, target.team) for name in names)
+        return [child for child in children if not child.agent or child.agent.enabled]
+
+    def default_target(self) -> str:
+        """The only team, orchestration or workflow that no other uses, else the only agent."""
+        used = {relation.target for team in self.teams for relation in team.relations}
+        used |= {name for each in self.orchestrations for name in each.members()}
+        names = [n for n in self.names("teams", "orchestrations", "workflows") if n not in used]
+        names = names or self.names("agents")
+        if len(names) == 1:
+            return names[0]
+        if not names:
+            raise DefinitionError("nothing here can be run. Define an agent.")
+        raise DefinitionError(
+            f"there are several targets. Choose with --target: {', '.join(names)}."
+        )
+
+    def _unsaved_agent(self, name: str) -> AgentDefinition:
+        """The agent meant by `provider:model`, `ENGINE` or `ENGINE/PROFILE`."""
+        if ":" in name:
+            try:
+                return AgentDefinition(name="assistant", model=model_id(name))
+            except ValueError as error:
+                raise NotFound(str(error)) from None
+        engine, _, profile = name.partition("/")
+        if engine not in get_args(EngineName):
+            hint = suggestion(name, self.names(*TARGET_KINDS))
+            raise NotFound(f'no agent, team or orchestration named "{name}".{hint}')
+        if not profile:
+            return AgentDefinition.parse({"name": engine, "engine": engine})
+        agent = self.get(AgentDefinition, profile)
+        if agent.engine != engine:
+            raise Refused(f'"{profile}" runs on {agent.engine}. Use {agent.engine}/{profile}.')
+        return agent
+
+    @cached_property
+    def _teams_by_entry(self) -> dict[str, list[Team]]:
+        teams: dict[str, list[Team]] = {}
+        for team in self.teams:
+            teams.setdefault(team.entry_agent, []).append(team)
+        return teams
+
+    @cached_property
+    def _relations(self) -> dict[tuple[str, str], dict[str, None]]:
+        edges: dict[tuple[str, str], dict[str, None]] = {}
+        for team in self.teams:
+            for relation in team.relations:
+                edges.setdefault((team.name, relation.source), {})[relation.target] = None
+        return edges
+
+
+def _entry(name: str, kind: TargetKind, agent: AgentDefinition, team: Team | None) -> Target:
+    limits = agent.limits
+    if team and team.limits:
+        limits = team.limits.over(limits)
+    return Target(name, kind, agent, team, limits)

@@ -1,0 +1,153 @@
+"""Checks across definitions: every name leads somewhere, and nothing leads back to itself."""
+
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from retinue.definitions.agents import BUILT_IN_TOOLS, AgentDefinition, Persona, Team
+from retinue.definitions.base import Definition
+from retinue.definitions.bundle import KINDS, TARGET_KINDS, Definitions, namespace, noun
+from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition, model_id
+from retinue.definitions.orchestrations import OrchestrationDefinition
+from retinue.definitions.resources import HttpTool
+from retinue.errors import DefinitionError, Problem, suggestion
+
+Path = tuple[str | int, ...]
+Fault = tuple[Path, str]
+
+
+def check(own: Definitions, saved: Definitions | None = None) -> None:
+    """Refuse `own` if it is wrong. It may refer to `saved`, which is taken to be right."""
+    known = Definitions.of([*(saved.each() if saved else ()), *own.each()])
+    problems: list[Problem] = []
+    seen: set[tuple[str, str]] = set()
+    for kind in KINDS:
+        for position, definition in enumerate(getattr(own, kind)):
+            faults = list(_faults(definition, known))
+            key = (namespace(kind), definition.name)
+            if key in seen:
+                faults.append((("name",), f'"{definition.name}" is defined twice. Rename one.'))
+            seen.add(key)
+            problems += [Problem((kind, position, *path), text) for path, text in faults]
+    for kind in ("chat", "embedding"):
+        defaults = [i for i, m in enumerate(own.models) if m.default and m.kind == kind]
+        message = f"another {kind} model is already the default. Keep one."
+        problems += [Problem(("models", i, "default"), message) for i in defaults[1:]]
+    if problems := problems or list(_nesting_cycles(own, known)):
+        raise DefinitionError(problems)
+
+
+def _faults(definition: Definition, known: Definitions) -> Iterator[Fault]:
+    match definition:
+        case AgentDefinition():
+            yield from _agent_faults(definition, known)
+        case Persona():
+            yield from _tool_faults(definition.tools, known)
+        case Team():
+            yield from _team_faults(definition, known)
+        case OrchestrationDefinition():
+            yield from _orchestration_faults(definition, known)
+        case HttpTool():
+            yield from _missing(known, ("vault",), definition.vault, "vaults")
+
+
+def _missing(known: Definitions, path: Path, name: str | None, *kinds: str) -> Iterator[Fault]:
+    found = known.index.get((namespace(kinds[0]), name or ""))
+    if name and not isinstance(found, tuple(KINDS[kind] for kind in kinds)):
+        yield path, f'no {noun(kinds[0])} named "{name}".{suggestion(name, known.names(*kinds))}'
+
+
+def _model_faults(known: Definitions, path: Path, name: str | None) -> Iterator[Fault]:
+    if not name or name.startswith(OBJECT_PREFIX):
+        return
+    if ":" in name:
+        try:
+            model_id(name)
+        except ValueError as error:
+            yield path, str(error)
+    elif not (model := known.find(ModelDefinition, name)):
+        hint = suggestion(name, known.names("models")) or " Define it, or write provider:model."
+        yield path, f'no model named "{name}".{hint}'
+    elif model.kind != "chat":
+        yield path, f'"{name}" is an embedding model. Choose a chat model.'
+
+
+def _agent_faults(agent: AgentDefinition, known: Definitions) -> Iterator[Fault]:
+    if agent.engine == "loop":  # other engines have their own model and tool names
+        yield from _model_faults(known, ("model",), agent.model)
+        for position, name in enumerate(agent.fallback_models):
+            yield from _model_faults(known, ("fallback_models", position), name)
+        yield from _tool_faults(agent.tools, known)
+    if agent.engine in ("command", "acp") and not agent.command:
+        yield ("engine",), f'engine {agent.engine} needs "command", as in [python, child.py].'
+    if agent.engine == "loop" and agent.command:
+        yield ("command",), '"command" needs "engine: command" or "engine: acp".'
+    yield from _missing(known, ("persona",), agent.persona, "personas")
+    yield from _missing(known, ("environment",), agent.environment, "environments")
+    for field in ("mcp_servers", "vaults"):
+        for position, name in enumerate(getattr(agent, field)):
+            yield from _missing(known, (field, position), name, field)
+
+
+def _tool_faults(tools: list[str], known: Definitions) -> Iterator[Fault]:
+    if known.mcp_servers:  # their tools are known only once they are connected
+        return
+    names = {"all", *BUILT_IN_TOOLS, *known.names("http_tools")}
+    for position, name in enumerate(tools):
+        if ":" not in name and name not in names:
+            hint = f"{suggestion(name, names)} A function is written module:function."
+            yield ("tools", position), f'no tool named "{name}".{hint}'
+
+
+def _team_faults(team: Team, known: Definitions) -> Iterator[Fault]:
+    yield from _missing(known, ("entry_agent",), team.entry_agent, "agents")
+    for position, relation in enumerate(team.relations):
+        yield from _missing(known, ("relations", position, "source"), relation.source, "agents")
+        path = ("relations", position, "target")
+        yield from _missing(known, path, relation.target, *TARGET_KINDS)
+    edges = [(relation.source, relation.target) for relation in team.relations]
+    if cycle := _cycle(edges):
+        last = max(edges.index(edge) for edge in zip(cycle, cycle[1:], strict=False))
+        yield ("relations", last), f"relations form a cycle: {' -> '.join(cycle)}. Remove one."
+
+
+def _orchestration_faults(each: OrchestrationDefinition, known: Definitions) -> Iterator[Fault]:
+    listed = [participant.agent_name for participant in each.participants]
+    for position, name in enumerate(listed):
+        yield from _missing(known, ("participants", position), name, *TARGET_KINDS)
+    for name in each.members():
+        if name not in listed:
+            yield from _missing(known, ("settings",), name, *TARGET_KINDS)
+    if each.strategy != "sequential":
+        yield from _model_faults(known, ("settings", "model"), each.settings.model)
+
+
+def _nesting_cycles(own: Definitions, known: Definitions) -> Iterator[Problem]:
+    """Teams and orchestrations can contain each other, but never themselves."""
+    edges: list[tuple[str, str]] = []
+    for each in known.index.values():
+        if isinstance(each, OrchestrationDefinition):
+            edges += [(each.name, member) for member in each.members()]
+        elif isinstance(each, Team):
+            edges.append((each.entry_agent, each.name))
+            targets = (relation.target for relation in each.relations)
+            edges += [(each.name, t) for t in targets if not known.find(AgentDefinition, t)]
+    if cycle := _cycle(edges):
+        places = [
+            (kind, position)
+            for kind in ("orchestrations", "teams")
+            for position, name in enumerate(own.names(kind))
+            if name in cycle
+        ]
+        message = f"these contain each other in a cycle: {' -> '.join(cycle)}. Remove one link."
+        yield Problem(places[0] if places else (), message)
+
+
+def _cycle(edges: Iterable[tuple[str, str]]) -> list[str]:
+    graph: TopologicalSorter[str] = TopologicalSorter()
+    for source, target in edges:
+        graph.add(target, source)
+    try:
+        graph.prepare()
+    except CycleError as error:
+        return list(error.args[1])
+    return []

@@ -1,0 +1,86 @@
+"""The built-in engine: ask the model, run its tool calls, and go round until it answers."""
+
+from retinue.definitions.bundle import Target
+from retinue.engines.loop.answers import answers_of
+from retinue.engines.loop.conversation import Conversation
+from retinue.errors import DefinitionError
+from retinue.journal.events import Message, Outcome
+from retinue.journal.records import Scope
+from retinue.models.protocol import ModelError
+from retinue.runtime.plan import Plan
+from retinue.runtime.scope import DEFAULT_STEPS
+from retinue.runtime.turn import Turn
+from retinue.tools.calls import Step
+from retinue.tools.selection import check_tools
+
+REMINDERS = 2
+
+
+def check(plan: Plan, target: Target, scope: Scope) -> None:
+    agent = target.agent
+    assert agent
+    if agent.options or agent.env:
+        raise DefinitionError(f'"{agent.name}" runs no program, so it takes no options or env.')
+    for name in (scope.model, *agent.fallback_models):
+        model = plan.model(name)
+        if not model.priced and any(budget.usd is not None for budget in scope.budgets):
+            raise DefinitionError(
+                f"a usd limit needs a price, and none is known for {model.name}. Define the "
+                "model with price: {input: ..., output: ...}, or limit tokens instead."
+            )
+    check_tools(plan, target)
+    answers_of(plan, agent)
+
+
+async def run(turn: Turn) -> Outcome:
+    conversation: Conversation = turn.state or await Conversation.open(turn)
+    turn.state, history, timed_out = conversation, conversation.history, False
+    while True:
+        if calls := history.open_calls():
+            step = Step(turn, conversation.tools, history.begun)
+            await step.run(calls, parallel=conversation.agent.tool_execution == "parallel")
+            timed_out = step.timed_out
+        if not ((answer := history.answer()) and answer.then):
+            await turn.read_mail()
+            answer = history.answer()
+
+        if answer and not history.closing:
+            outcome, complaint = conversation.answers.accept(answer)
+            if not complaint:
+                return outcome
+            if history.reminders == REMINDERS:
+                return Outcome(
+                    "failed-unreturned", answer.output, f"after two reminders: {complaint}"
+                )
+            await turn.record(Message(complaint, source="runtime", sender="reminder"))
+
+        if limit := history.closing or _exhausted(turn, history.steps, timed_out):
+            return await _close(conversation, limit)
+        try:
+            turn.record(await conversation.ask(turn.seconds_for_step()))
+        except TimeoutError:
+            timed_out = True
+
+
+def _exhausted(turn: Turn, steps: int, timed_out: bool) -> str | None:
+    scope = turn.scope
+    if steps >= (limit := scope.steps or DEFAULT_STEPS):
+        return f"the steps limit of {limit} was reached."
+    if scope.turn_seconds and turn.activity.seconds >= scope.turn_seconds:
+        return f"the turn_seconds limit of {scope.turn_seconds:g} was reached."
+    return f"a step passed the step_seconds limit of {turn.step_seconds:g}." if timed_out else None
+
+
+async def _close(conversation: Conversation, limit: str) -> Outcome:
+    """One last call, without tools, for the best answer so far."""
+    turn, history = conversation.turn, conversation.history
+    if not history.closing:
+        text = f"Stop working: {limit}\nGive your best answer so far, and say what is unfinished."
+        await turn.record(Message(text, source="runtime", sender="closing"))
+    if not history.answer():
+        try:
+            turn.record(await conversation.ask(turn.step_seconds, may_call=False))
+        except (TimeoutError, ModelError):
+            return Outcome("limit-reached", error=limit)
+    answer = history.answer()
+    return Outcome("limit-reached", answer.output if answer else "", limit)

@@ -1,0 +1,134 @@
+"""A session's events as the model sees them: in a valid order, with oversized results capped."""
+
+from itertools import groupby
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from retinue.journal.events import (
+    Call,
+    Compacted,
+    Event,
+    Message,
+    Outcome,
+    Reply,
+    ToolResult,
+    ToolStarted,
+    TurnStarted,
+)
+from retinue.models.protocol import Item
+from retinue.tools import paging
+
+Capped = TypeVar("Capped", Message, ToolResult)
+IMAGE_TOKENS = 1000
+
+
+class History:
+    """Follows a list of events that grows. What it has shown once, it never changes."""
+
+    def __init__(self, events: list[Event], window: int | None) -> None:
+        self._events, self._seen, self._room = events, 0, paging.batch_bytes(window)
+        self._items: list[Item] = []
+        self._calls: tuple[Call, ...] = ()
+        self._results: dict[str, ToolResult] = {}
+        self._answer: Outcome | None = None
+        self._estimated = self._reported = 0
+        self.begun: set[str] = set()
+        self.was_cut = False
+        self.steps = self.reminders = 0
+        self.closing: str | None = None
+        """The limit that the model was told to wrap up for, in this turn."""
+
+    def items(self) -> list[Item]:
+        self._catch_up()
+        return self._items
+
+    def open_calls(self) -> list[Call]:
+        self._catch_up()
+        return [call for call in self._calls if call.id not in self._results]
+
+    def answer(self) -> Outcome | None:
+        """What the model last answered or returned, if nothing has been said to it since."""
+        self._catch_up()
+        return self._answer
+
+    def tokens(self, overhead: int) -> int:
+        """About how large the next request is: the provider's count, unless ours is higher."""
+        self._catch_up()
+        return max(self._estimated + overhead, self._reported)
+
+    def _catch_up(self) -> None:
+        if self._seen == len(self._events):
+            return
+        new, self._seen = self._events[self._seen :], len(self._events)
+        for reports, events in groupby(new, _is_report):
+            if reports:
+                self._show(*self._capped([e for e in events if isinstance(e, Message)]))
+                self._answer = None
+            else:
+                for event in events:
+                    self._add(event)
+
+    def _add(self, event: Event) -> None:
+        match event:
+            case Reply():
+                self._show(event)
+                self._calls, self._results, self.begun = event.calls, {}, set()
+                self._answer = None if event.calls else Outcome("result", event.text)
+                self._reported = event.usage.tokens if event.usage else 0
+                self.steps += 1
+            case ToolStarted():
+                self.begun.add(event.call_id)
+            case ToolResult():
+                self._results[event.call_id] = event
+                if len(self._results) == len(self._calls):
+                    results = [self._results[call.id] for call in self._calls]
+                    self._show(*self._capped(results))
+                    self._answer = next((result.ends for result in results if result.ends), None)
+            case Message():
+                self._show(event)
+                self._answer = None
+                if event.source == "runtime" and event.sender == "reminder":
+                    self.reminders += 1
+                elif event.source == "runtime" and event.sender == "closing":
+                    self.closing = event.text.splitlines()[0].partition(": ")[2]
+            case Compacted():
+                kept = self._items[len(self._items) - event.kept :]
+                self._items, self._estimated, self._reported = [], 0, 0
+                self._show(Message(event.summary, source="runtime"), *kept)
+            case TurnStarted():
+                self.steps, self.reminders, self.closing, self._answer = 0, 0, None, None
+
+    def _show(self, *items: Item) -> None:
+        self._items += items
+        tokens = sum(map(tokens_of, items))
+        self._estimated += tokens
+        self._reported += tokens
+
+    def _capped(self, batch: list[Capped]) -> list[Capped]:
+        sizes = [paging.size(item.text) for item in batch]
+        share = min(paging.MAX_RESULT_BYTES, paging.fair_share(sizes, self._room))
+        return [
+            i if size <= share else self._cut(i, share)
+            for i, size in zip(batch, sizes, strict=True)
+        ]
+
+    def _cut(self, item: Capped, share: int) -> Capped:
+        self.was_cut = True
+        shown = paging.head(item.text, share)
+        note = f'read_result(id="{paging.reference(item)}", offset={len(shown)})'
+        return replace(
+            item,
+            text=f"{shown}\n[Cut at {len(shown)} of {len(item.text)} characters. For more: {note}]",
+        )
+
+
+def tokens_of(item: Item) -> int:
+    size = paging.size(item.text) + 16
+    if isinstance(item, Reply):
+        return (size + sum(len(call.arguments) + len(call.name) + 40 for call in item.calls)) // 4
+    return size // 4 + IMAGE_TOKENS * len(item.images)
+
+
+def _is_report(event: Event) -> bool:
+    return isinstance(event, Message) and event.source == "child"

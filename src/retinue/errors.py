@@ -1,0 +1,76 @@
+"""The errors that Retinue raises on purpose. Each says what is wrong and what to do."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class RetinueError(Exception):
+    """`code` is stable, and is what the HTTP API reports."""
+
+    code = "ERROR"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        if code:
+            self.code = code
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One fault in a definition. `path` leads to the field and `place` is its file and line."""
+
+    path: tuple[str | int, ...]
+    message: str
+    place: str = ""
+
+    def __str__(self) -> str:
+        where = self.place or ".".join(map(str, self.path))
+        return f"{where}: {self.message}" if where else self.message
+
+
+class DefinitionError(RetinueError):
+    """Something declared or configured cannot be run as it stands."""
+
+    code = "INVALID_DEFINITION"
+
+    def __init__(self, problems: str | Iterable[Problem], *, code: str | None = None) -> None:
+        self.problems = [Problem((), problems)] if isinstance(problems, str) else list(problems)
+        lines = [str(problem) for problem in self.problems[:20]]
+        if len(self.problems) > len(lines):
+            lines.append(f"and {len(self.problems) - len(lines)} more")
+        super().__init__("\n".join(lines), code=code)
+
+
+class MissingCode(DefinitionError):
+    """A definition names Python code that this process does not have."""
+
+    code = "MISSING_CODE"
+
+
+class Refused(RetinueError):
+    """A dispatch, message or answer was not accepted, and nothing changed."""
+
+    code = "REFUSED"
+
+
+class NotFound(Refused):
+    code = "NOT_FOUND"
+
+
+class Conflict(Refused):
+    code = "CONFLICT"
+
+
+class StoreError(RetinueError):
+    """The database could not be opened or written. What it acknowledged earlier is intact."""
+
+    code = "STORE_UNAVAILABLE"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error: the nearest valid name, or else the valid names."""
+    names = sorted(known)
+    if nearest := get_close_matches(word[:200], names, n=1):
+        return f' Did you mean "{nearest[0]}"?'
+    return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""

@@ -1,0 +1,49 @@
+"""Group commit: the changes that queue up during one commit share the next."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from retinue.journal.transaction import Connection, Transaction
+
+
+@dataclass(slots=True)
+class Change:
+    lock: str
+    function: Callable[[Transaction], Any]
+    future: "asyncio.Future[Any]"
+    result: Any = None
+    error: Exception | None = None
+    broken: bool = False
+
+
+def apply(
+    connection: Connection,
+    changes: list[Change],
+    restart: Callable[[], object],
+    fatal: type[Exception],
+) -> Transaction:
+    """Run the changes in the open transaction. One that raises leaves no trace.
+
+    A refusal comes before any write, so it costs nothing. Only a change that fails halfway makes
+    the others start again, which is cheaper than a savepoint for each.
+    """
+    while True:
+        tx = Transaction(connection)
+        for change in changes:
+            if change.broken:
+                continue
+            writes = tx.writes
+            try:
+                change.result, change.error = change.function(tx), None
+            except fatal:
+                raise
+            except Exception as error:
+                change.error = error
+                if tx.writes != writes:
+                    change.broken = True
+                    restart()
+                    break
+        else:
+            return tx

@@ -1,0 +1,140 @@
+"""The open store: ordered writes with group commit, reads, and news of what was committed."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol, TypeVar
+
+from retinue.errors import StoreError
+from retinue.journal.batch import Change
+from retinue.journal.events import Entry
+from retinue.journal.sqlite import SqliteDatabase
+from retinue.journal.transaction import Notice, Transaction
+
+T = TypeVar("T")
+Watcher = Callable[[Notice | Entry], None]
+"""Gets a `Notice` for each stored event, and an `Entry` for each token delta."""
+
+MAX_BATCH = 256
+"""Bounds how long one batch holds the event loop and the database's write lock."""
+
+
+class Database(Protocol):
+    shared: bool
+    """Whether several processes may run turns of one tree."""
+
+    async def open(self) -> None: ...
+    async def close(self) -> None: ...
+    async def read(self, function: Callable[[Transaction], T]) -> T: ...
+    async def commit(self, changes: list[Change]) -> Transaction: ...
+
+    def appear(self) -> None:
+        """Make this process count as alive, before it claims a tree."""
+
+    def watch(self, wanted: bool) -> None:
+        """Start or stop looking for other processes' commits."""
+
+
+class Journal:
+    def __init__(self, url: str) -> None:
+        self.owner = secrets.token_hex(8)
+        self.url = url
+        self.database = self._database(url)
+        self._queue: list[Change] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._watchers: dict[str, list[Watcher]] = {}
+        self._closed = False
+
+    def _database(self, url: str) -> Database:
+        scheme, _, rest = url.partition("://")
+        if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
+            return SqliteDatabase(rest[1:], self.owner, self._notify)
+        if scheme.partition("+")[0] not in ("postgres", "postgresql"):
+            raise StoreError("the database URL must be sqlite:///FILE or postgresql://HOST/NAME.")
+        try:
+            from retinue.journal.postgres import PostgresDatabase
+        except ImportError as error:
+            raise StoreError('PostgreSQL needs an extra: pip install ".[postgres]"') from error
+        return PostgresDatabase(f"postgresql://{rest}", self.owner, self._notify)
+
+    async def open(self) -> None:
+        await self.database.open()
+
+    async def close(self) -> None:
+        while self._writing:
+            await asyncio.shield(self._writing)
+        self._closed = True
+        await self.database.close()
+
+    async def read(self, function: Callable[[Transaction], T]) -> T:
+        """Run `function` on one consistent view of what is committed."""
+        if self._closed:
+            raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
+        return await self.database.read(function)
+
+    def write(self, lock: str, function: Callable[[Transaction], T]) -> "asyncio.Future[T]":
+        """Queue a change. The future resolves once it is on disk, after every earlier change.
+
+        `lock` is the root of the tree that it changes, or another name for what it must have to
+        itself. `function` may run more than once and on another thread, so it acts on nothing
+        but its transaction. Cancelling the future does not withdraw the change.
+        """
+        if self._closed:
+            raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue.append(Change(lock, function, future))
+        if not self._writing:
+            self._writing = asyncio.create_task(self._write_queued())
+        return future
+
+    async def _write_queued(self) -> None:
+        try:
+            while changes := self._queue[:MAX_BATCH]:
+                del self._queue[:MAX_BATCH]
+                await self._commit(changes)
+                await asyncio.sleep(0)  # a writer whose change failed learns it before its next
+        finally:
+            self._writing = None
+
+    async def _commit(self, changes: list[Change]) -> None:
+        try:
+            tx = await self.database.commit(changes)
+        except Exception as error:
+            for change in changes:
+                change.error = error
+        else:
+            for callback in tx.on_commit:
+                callback()
+            self._notify(tx.notices)
+        for change in changes:
+            if change.future.cancelled():
+                continue
+            if change.error:
+                change.future.set_exception(change.error)
+            else:
+                change.future.set_result(change.result)
+
+    @contextmanager
+    def watching(self, root: str, watcher: Watcher) -> Iterator[None]:
+        """Tell `watcher` about one tree, or, if `root` is "*", every tree's stored events."""
+        self._watchers[root] = [*self._watchers.get(root, ()), watcher]
+        self.database.watch(True)
+        try:
+            yield
+        finally:
+            self._watchers[root] = [each for each in self._watchers[root] if each is not watcher]
+            if not self._watchers[root]:
+                del self._watchers[root]
+            self.database.watch(bool(self._watchers) and not self._closed)
+
+    def publish(self, root: str, delta: Entry) -> None:
+        for watcher in self._watchers.get(root, ()):
+            watcher(delta)
+
+    def _notify(self, notices: list[Notice]) -> None:
+        watchers = self._watchers
+        for notice in notices:
+            for root in (notice.root, "*") if notice.root else tuple(watchers):
+                for watcher in watchers.get(root, ()):
+                    watcher(notice)

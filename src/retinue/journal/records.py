@@ -1,0 +1,180 @@
+"""The rows of the sessions and turns tables."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from retinue.definitions.limits import PermissionMode
+from retinue.journal.events import Outcome, Usage, Value
+
+State = Literal[
+    "RUNNING", "WAITING", "NEEDS_INPUT", "AWAITING", "BACKGROUND_RUNNING", "FINISHED", "CLOSED"
+]
+
+
+class Budget(Value):
+    """A cap on what is spent under the turn `meter`, whose row holds the running total."""
+
+    meter: str
+    tokens: int | None = None
+    usd: float | None = None
+
+
+class Scope(Value):
+    """What a turn inherits from the turn that dispatched it. It only narrows down the tree."""
+
+    depth: int = 5
+    fanout: int = 16
+    sessions: int = 200
+    steps: int | None = None
+    turn_seconds: float | None = None
+    step_seconds: float | None = None
+    context_tokens: int | None = None
+    budgets: tuple[Budget, ...] = ()
+    """The first belongs to the outside input that caused the turn."""
+    permission_mode: PermissionMode = "ask"
+    model: str | None = None
+    workspace: str = ""
+    environments: tuple[str, ...] = ()
+    """Every environment named from the root down. All of them apply."""
+    vaults: tuple[str, ...] | None = None
+    """What an ancestor narrowed vault access to, if any did."""
+    account: str | None = None
+
+
+class Overrides(Value):
+    """What a dispatch chose, over what its target declares."""
+
+    limits: dict[str, Any] = {}
+    model: str | None = None
+    permission_mode: PermissionMode | None = None
+    account: str | None = None
+    workspace: str | None = None
+
+
+class Spec(Value):
+    """All that a turn was given."""
+
+    task: str
+    scope: Scope
+    own: str = ""
+    """The snapshot of the definitions that came with a file or an object."""
+    saved: str = ""
+    """The snapshot of the app's saved definitions."""
+    overrides: Overrides = msgspec.field(default_factory=Overrides)
+    images: tuple[str, ...] = ()
+    blocking: bool = False
+    """Whether the parent waits in a call for the outcome, rather than being woken by it."""
+    retry_of: str | None = None
+    """For a retry, why the previous attempt ended."""
+
+
+class SessionRow(Struct):
+    id: str
+    app: str
+    root: str
+    parent: str | None
+    path: str
+    """The ids from the root down to this session, joined by slashes."""
+    target: str
+    kind: str
+    agent: str
+    engine: str
+    title: str
+    team: str | None = None
+    """The team that this session was delegated to in."""
+    user_id: str | None = None
+    principal: str | None = None
+    """The token that started the tree."""
+    conversation: str | None = None
+    """The name under which the parent continues this session."""
+    chat: int = 0
+    """A root that may answer while its children work, and be woken later."""
+    created: float = 0
+    updated: float = 0
+    state: State = "FINISHED"
+    turns: int = 0
+    running: int = 0
+    """The number of the turn under way, or 0."""
+    waiting: int = 0
+    awaiting: int = 0
+    closed: int = 0
+    busy: int = 0
+    """Whether it counts as live for its parent. For a root, whether the tree is not quiet."""
+    children: int = 0
+    live: int = 0
+    """How many children are busy."""
+    asks: int = 0
+    """Pending interactions in the subtree."""
+    size: int = 0
+    """On a root: the sessions that count toward the cap."""
+    owner: str | None = None
+    """On a root: the process that runs the tree."""
+    served: int = 0
+    """On a root: whether a server started it, and so may resume it."""
+    barrier: str | None = None
+    barrier_deadline: float | None = None
+
+    @property
+    def depth(self) -> int:
+        return self.path.count("/")
+
+    @property
+    def lineage(self) -> list[str]:
+        return self.path.split("/")
+
+
+class TurnRow(Struct, kw_only=True):
+    id: str
+    root: str
+    session: str
+    number: int
+    chain: int
+    """The number of the turn that this one retries or was woken for, else its own."""
+    parent: str | None = None
+    """The parent of the turn's session."""
+    parent_turn: str | None = None
+    key: str | None = None
+    job_group: str | None = None
+    state: Literal["queued", "running", "done"] = "queued"
+    epoch: int = 0
+    """Rises whenever the turn changes owner. Writes under an older epoch are refused."""
+    created: float = 0
+    started: float | None = None
+    ended: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    requests: int = 0
+    usd: float | None = None
+    spent_tokens: int = 0
+    spent_usd: float = 0
+    spec: Spec
+    outcome: Outcome | None = None
+
+    @property
+    def usage(self) -> Usage:
+        """Of this turn alone, without its children."""
+        return Usage(
+            self.input_tokens, self.output_tokens, self.cached_tokens, self.requests, self.usd
+        )
+
+
+SESSION_COLUMNS = ", ".join(SessionRow.__struct_fields__)
+TURN_COLUMNS = ", ".join(TurnRow.__struct_fields__)
+
+_decode_spec = msgspec.json.Decoder(Spec).decode
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+def turn_id(session: str, number: int) -> str:
+    return f"{session}.{number}"
+
+
+def read_turn(row: Sequence[Any]) -> TurnRow:
+    fields = dict(zip(TurnRow.__struct_fields__, row, strict=True))
+    fields["spec"] = _decode_spec(row[-2])
+    fields["outcome"] = row[-1] and _decode_outcome(row[-1])
+    return TurnRow(**fields)

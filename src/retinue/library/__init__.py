@@ -1,0 +1,1 @@
+"""The Python interface: agents, the runtime and session handles."""

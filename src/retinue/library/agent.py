@@ -1,0 +1,123 @@
+"""`Agent`: an agent declared in Python."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import retinue.engines.loop  # noqa: F401  # loaded now, so that the first turn does not stall
+from retinue.definitions.agents import AgentDefinition, Relation, Team
+from retinue.definitions.base import Definition
+from retinue.definitions.code import Code, register
+from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition
+from retinue.errors import DefinitionError
+from retinue.library.declaration import Declaration
+from retinue.library.runnable import Runnable
+from retinue.models.protocol import Model
+from retinue.tools.functions import function_tool
+
+AnyModel = str | Model | ModelDefinition
+
+
+class Agent(Runnable):
+    """Takes every field of an agent in a file, with objects wherever a file has names.
+
+    Args:
+        tools: Functions, and names of built-in tools.
+        delegates: Agents, orchestrations and workflows that it may hand work to.
+        output_type: Any type that pydantic can validate. `result.output` is then one.
+        background: With `tool_prefix`, `dedupe_tools` and `delegation`, a switch of the team that
+            this agent is the entry of.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: AnyModel | None = None,
+        tools: Iterable[Callable[..., Any] | str] | Literal["all", "none"] = (),
+        delegates: Iterable[Runnable | str] = (),
+        output_type: Any = None,
+        fallback_models: Iterable[AnyModel] = (),
+        background: bool = True,
+        delegation: bool = True,
+        tool_prefix: Literal["spawn", "transfer_to"] = "spawn",
+        dedupe_tools: bool = False,
+        **fields: Any,
+    ) -> None:
+        self.name, self.output_type, self.delegates = name, output_type, tuple(delegates)
+        self._code: Code = {}
+        self._uses: list[Definition] = []
+        for key in ("persona", "environment", "mcp_servers", "vaults"):
+            if key in fields:
+                fields[key] = self._by_name(fields[key])
+        if model is not None:
+            fields["model"] = self._model(model, "model")
+        if output_type is not None:
+            fields["output_type"] = register(self._code, output_type, f"{name} output")
+        fields["fallback_models"] = [
+            self._model(m, f"fallback {i}") for i, m in enumerate(fallback_models)
+        ]
+        fields["tools"] = tools if isinstance(tools, str) else self._tools(tools)
+        self.definition = AgentDefinition.parse({"name": name, **fields})
+        self._team = Team.parse(
+            {
+                "name": f"{name[:59]}-team",
+                "entry_agent": name,
+                "background": background,
+                "delegation": delegation,
+                "tool_prefix": tool_prefix,
+                "dedupe_tools": dedupe_tools,
+            }
+        )
+        self.program  # noqa: B018  # a clash of names is reported here, not at the first run
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r})"
+
+    def declare(self, declaration: Declaration) -> None:
+        if relations := list(self._relations(declaration, set())):
+            declaration.add(self, self._team.model_copy(update={"relations": relations}))
+
+    def _relations(self, declaration: Declaration, seen: set[str]) -> Iterable[Relation]:
+        declaration.add(self, self.definition)
+        if self.name in seen:
+            return
+        seen.add(self.name)
+        declaration.code |= self._code
+        for used in self._uses:
+            declaration.target(used)
+        for child in self.delegates:
+            if isinstance(child, Agent):
+                yield from child._relations(declaration, seen)
+            target = child.name if isinstance(child, Agent) else declaration.target(child)
+            yield Relation.parse({"source": self.name, "target": target})
+
+    def _by_name(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._by_name(item) for item in value]
+        if not isinstance(value, Definition):
+            return value
+        self._uses.append(value)
+        return value.name
+
+    def _model(self, model: AnyModel, role: str) -> str:
+        if isinstance(model, str | ModelDefinition):
+            return str(self._by_name(model))
+        if not hasattr(model, "reply"):
+            raise DefinitionError(
+                f'the model of "{self.name}" must be a name, such as "openai:gpt-5".'
+            )
+        return OBJECT_PREFIX + register(self._code, model, f"{self.name} {role}")
+
+    def _tools(self, tools: Iterable[Any]) -> list[str]:
+        paths, names = [], set()
+        for tool in tools:
+            if isinstance(tool, str | Definition):
+                paths.append(self._by_name(tool))
+                continue
+            if (name := function_tool(tool).name) in names:
+                raise DefinitionError(
+                    f'"{self.name}" has two tools named "{name}". Use @tool(name=...).'
+                )
+            names.add(name)
+            paths.append(register(self._code, tool, f"{self.name} {name}"))
+        return paths

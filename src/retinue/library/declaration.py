@@ -1,0 +1,57 @@
+"""Turning Python objects into definitions that can be stored, and the code that cannot."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from retinue.definitions.base import Definition
+from retinue.definitions.bundle import KIND_OF, Definitions, namespace
+from retinue.definitions.code import Code
+from retinue.errors import DefinitionError
+from retinue.runtime.plan import Program
+
+
+class Declarable(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def declare(self, declaration: "Declaration") -> None:
+        """Add this and all that it uses, as something that can be dispatched to by name."""
+
+
+class Declaration:
+    def __init__(self) -> None:
+        self.code: Code = {}
+        self._added: dict[tuple[str, str], tuple[object, Definition]] = {}
+
+    def add(self, source: object, definition: Definition) -> bool:
+        """Returns whether it is new. `source` is the object that the definition came from."""
+        key = (namespace(KIND_OF[type(definition)]), definition.name)
+        if known := self._added.get(key):
+            if known[0] is not source and not (source is definition and known[1] == definition):
+                raise DefinitionError(
+                    f'two different things are named "{definition.name}". Rename one.'
+                )
+            return False
+        self._added[key] = (source, definition)
+        return True
+
+    def target(self, target: Declarable | Definition | str) -> str:
+        if isinstance(target, str):
+            return target
+        if isinstance(target, Definition):
+            self.add(target, target)
+        elif hasattr(target, "declare"):
+            target.declare(self)
+        else:
+            raise DefinitionError(f"{target!r} is not an agent, orchestration, workflow or name.")
+        return target.name
+
+    def program(self) -> Program:
+        return Program(Definitions.of(each for _, each in self._added.values()), self.code)
+
+
+def program_of(things: Iterable[Declarable | Definition]) -> Program:
+    declaration = Declaration()
+    for thing in things:
+        declaration.target(thing)
+    return declaration.program()

@@ -1,0 +1,1 @@
+"""Talking to models: wire formats, retries, rate limits and prices."""

@@ -1,0 +1,168 @@
+"""The Anthropic Messages API."""
+
+from typing import Any
+
+import msgspec
+
+from retinue.journal.events import Message, Reply, ToolResult
+from retinue.models.failures import from_error
+from retinue.models.protocol import CallDraft, Draft, Request, present, wire_id
+from retinue.models.providers import Connection
+
+PATH = "/v1/messages"
+DEFAULT_MAX_TOKENS = 16_384
+
+Block = dict[str, Any]
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+
+
+def encode(request: Request, connection: Connection) -> dict[str, Any]:
+    settings = request.settings
+    messages = _messages(request, connection.origin)
+    system: list[Block] = [{"type": "text", "text": request.system}] if request.system else []
+    if connection.definition.cache_control:
+        # The previous request's mark is repeated, since a hit is sought only 20 blocks back.
+        users = [message["content"] for message in messages if message["role"] == "user"]
+        for blocks in filter(None, (system, *users[-2:])):
+            blocks[-1] = blocks[-1] | _CACHE
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in request.tools
+    ]
+    budget, effort = settings.thinking_tokens, settings.reasoning_effort
+    thinking = {"type": "enabled", "budget_tokens": budget} if budget else None
+    return present(
+        {
+            "model": connection.model,
+            "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS + (budget or 0),
+            "system": system or None,
+            "messages": messages,
+            "tools": tools or None,
+            "tool_choice": {"type": "none"} if tools and not request.may_call else None,
+            "stream": True,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p,
+            "stop_sequences": settings.stop,
+            "thinking": thinking or ({"type": "adaptive"} if effort else None),
+            "output_config": {"effort": effort} if effort else None,
+        }
+    )
+
+
+def _messages(request: Request, origin: str) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = []
+    ids: dict[str, str] = {}
+    for item in request.items:
+        role = "user"
+        if isinstance(item, Message):
+            blocks = _content(item)
+        elif isinstance(item, ToolResult):
+            result = {"type": "tool_result", "tool_use_id": ids[item.call_id]}
+            blocks = [result | {"content": _content(item), "is_error": item.error}]
+        else:
+            role, blocks = "assistant", _assistant(item, item.origin == origin, ids)
+        if messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += blocks
+        elif blocks:
+            messages.append({"role": role, "content": blocks})
+    return messages
+
+
+def _content(item: Message | ToolResult) -> list[Block]:
+    blocks = [{"type": "image", "source": _image(url)} for url in item.images]
+    return [*blocks, {"type": "text", "text": item.text if item.text.strip() else "(empty)"}]
+
+
+def _image(url: str) -> Block:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    head, _, data = url.partition(",")
+    return {"type": "base64", "media_type": head[5:].partition(";")[0], "data": data}
+
+
+def _assistant(reply: Reply, same_origin: bool, ids: dict[str, str]) -> list[Block]:
+    calls: list[Block] = []
+    for call in reply.calls:
+        id = ids[call.id] = wire_id(call, same_origin)
+        arguments = msgspec.Raw(call.arguments)
+        calls.append({"type": "tool_use", "id": id, "name": call.name, "input": arguments})
+    if same_origin and reply.opaque:
+        remaining = iter(calls)
+        return [next(remaining) if b["type"] == "tool_use" else b for b in reply.opaque]
+    return [{"type": "text", "text": reply.text}, *calls] if reply.text.strip() else calls
+
+
+class Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._blocks: dict[int, tuple[Block, list[str]]] = {}
+        self._usage: dict[str, int] = {}
+
+    def read(self, data: bytes) -> bool:
+        if data == b"[DONE]":
+            return False
+        event = msgspec.json.decode(data)
+        match event.get("type"):
+            case "content_block_delta":
+                self._read_delta(event["delta"], *self._blocks[event["index"]])
+            case "content_block_start":
+                self._start(event["index"], event["content_block"])
+            case "message_start":
+                self._read_state(event["message"], event["message"].get("usage"))
+            case "message_delta":
+                self._read_state(event.get("delta") or {}, event.get("usage"))
+            case "message_stop":
+                self._finish()
+            case "message":
+                for index, block in enumerate(event["content"]):
+                    self._start(index, block)
+                self._read_state(event, event.get("usage"))
+                self._finish()
+            case "error" | None if event.get("error"):
+                raise from_error(event["error"])
+            case "ping":
+                return False
+        return True
+
+    def _start(self, index: int, block: Block) -> None:
+        self._blocks[index] = (block, [])
+        self._read_delta(block | {"signature": ""}, *self._blocks[index])
+
+    def _read_delta(self, delta: Block, block: Block, parts: list[str]) -> None:
+        if text := delta.get("text"):
+            self._draft.text.append(text)
+        elif text := delta.get("thinking"):
+            self._draft.reasoning.append(text)
+        elif signature := delta.get("signature"):
+            block["signature"] = (block.get("signature") or "") + signature
+        parts.append(text or delta.get("partial_json") or "")
+
+    def _read_state(self, state: dict[str, Any], usage: dict[str, Any] | None) -> None:
+        self._usage |= {key: value for key, value in (usage or {}).items() if value}
+        if state.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"):
+            self._draft.truncated = True
+
+    def _finish(self) -> None:
+        draft, kept = self._draft, []
+        draft.finished = True
+        for block, parts in self._blocks.values():
+            text = "".join(parts)
+            if block["type"] == "tool_use":
+                if not text and block.get("input"):
+                    text = msgspec.json.encode(block["input"]).decode()
+                draft.calls.append(CallDraft(block.get("name") or "", block.get("id"), [text]))
+                kept.append({"type": "tool_use"})
+            elif block["type"] == "thinking" and block.get("signature"):
+                kept.append(block | {"thinking": text})
+            elif block["type"] == "redacted_thinking":
+                kept.append(block)
+            elif block["type"] == "text" and text.strip():
+                kept.append({"type": "text", "text": text})
+        if any("thinking" in block["type"] for block in kept):
+            draft.opaque = kept
+        usage, total = self._usage, draft.usage
+        total.cached_tokens = usage.get("cache_read_input_tokens", 0)
+        draft.cache_write_tokens = usage.get("cache_creation_input_tokens", 0)
+        total.input_tokens = usage.get("input_tokens", 0) + total.cached_tokens
+        total.input_tokens += draft.cache_write_tokens
+        total.output_tokens = usage.get("output_tokens", 0)

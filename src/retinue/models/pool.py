@@ -1,0 +1,74 @@
+"""The models of one process, and the connections and endpoint limits that they share."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+
+import aiohttp
+
+from retinue.definitions.bundle import Definitions
+from retinue.definitions.models import ModelDefinition
+from retinue.errors import DefinitionError
+from retinue.models.endpoint import Endpoint
+from retinue.models.local import DEFAULT_LOCAL_MODEL, LocalModel
+from retinue.models.protocol import Model
+from retinue.models.providers import connect
+from retinue.models.remote import RemoteModel
+
+
+def model_definition(
+    name: str | None, definitions: Definitions, environ: Mapping[str, str]
+) -> ModelDefinition:
+    """What `name` stands for, or, with none, the default. A key alone never selects a model."""
+    if name := name or environ.get("RETINUE_MODEL"):
+        if ":" in name:
+            return ModelDefinition.parse({"name": "model", "model": name})
+        return definitions.get(ModelDefinition, name)
+    if default := next((m for m in definitions.models if m.default and m.kind == "chat"), None):
+        return default
+    if find_spec("mistralrs"):
+        return ModelDefinition(name="model", model=DEFAULT_LOCAL_MODEL)
+    raise DefinitionError(
+        'no model is chosen. Give the agent a "model", set RETINUE_MODEL to provider:model, or '
+        'install the embedded model with: pip install ".[local]"'
+    )
+
+
+class ModelPool:
+    def __init__(self) -> None:
+        self._http: aiohttp.ClientSession | None = None
+        self._endpoints: dict[str, Endpoint] = {}
+        self._secrets: set[str] = set()
+
+    def model(self, definition: ModelDefinition, environ: Mapping[str, str]) -> Model:
+        """Raises `DefinitionError` if its key or address is missing. Sends nothing."""
+        if definition.model.startswith("local:"):
+            return LocalModel(definition)
+        connection = connect(definition, environ)
+        self.guard(*connection.secrets)
+        limit = definition.max_concurrency
+        endpoint = self._endpoints.setdefault(connection.base_url, Endpoint(limit))
+        endpoint.narrow(limit)
+        return RemoteModel(connection, endpoint, self.http)
+
+    def guard(self, *secrets: str) -> None:
+        """Have `redact` remove these. Short ones are placeholders, and occur in ordinary text."""
+        self._secrets.update(secret for secret in secrets if len(secret) >= 12)
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        return text
+
+    def http(self) -> aiohttp.ClientSession:
+        """Keeps no cookies and sets no timeouts: each request brings its own."""
+        if not self._http:
+            self._http = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        return self._http
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()

@@ -1,0 +1,210 @@
+"""A model behind HTTP: one streamed request, with its timers, retried while that may help."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from retinue.journal.events import Log, Reply, Requested
+from retinue.models import anthropic_messages, openai_chat, openai_responses
+from retinue.models.endpoint import Endpoint
+from retinue.models.failures import from_response
+from retinue.models.prices import Tariff
+from retinue.models.protocol import MAX_REPLY_BYTES, Draft, ModelError, Request
+from retinue.models.providers import Connection
+
+LONGEST_WAIT = 300
+"""A provider that asks for a longer pause than this has failed."""
+
+
+class Reader(Protocol):
+    def read(self, data: bytes) -> bool:
+        """Take one event's data. Return whether it was progress, and not a keep-alive."""
+
+
+_FORMATS: dict[str, Any] = {
+    "chat": openai_chat,
+    "responses": openai_responses,
+    "messages": anthropic_messages,
+}
+
+
+class RemoteModel:
+    def __init__(
+        self, connection: Connection, endpoint: Endpoint, http: Callable[[], aiohttp.ClientSession]
+    ) -> None:
+        self._connection, self._endpoint, self._http = connection, endpoint, http
+        self._definition = connection.definition
+        self._format = _FORMATS[connection.provider.format]
+        self._url = URL(connection.base_url + self._format.PATH).update_query(connection.query)
+        direct = self._url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(
+            self._url.host or ""
+        )
+        self._proxy = None if direct else getproxies().get(self._url.scheme)
+        self._tariff = Tariff(self._definition, connection.provider.price_list)
+        self.name = connection.name
+        self.context_tokens = self._tariff.context_tokens
+        self.priced = self._tariff.known
+
+    async def reply(self, request: Request) -> Reply:
+        request.settings = request.settings.over(self._definition.settings)
+        attempt = 0
+        while True:
+            async with self._endpoint:
+                if request.admit:
+                    await request.admit()
+                try:
+                    return await self._attempt(request)
+                except ModelError as error:
+                    failure = self._named(error)
+                if attempt >= self._definition.retries or not failure.transient:
+                    raise failure
+                pause = failure.wait or min(30, 0.5 * 2**attempt) * random.uniform(0.5, 1)
+                if pause > LONGEST_WAIT:
+                    raise ModelError(f"{failure} It asks to wait {pause:.0f} s.")
+                if failure.wait is not None:
+                    self._endpoint.rest(pause)
+            if request.emit:
+                request.emit(Log("warning", f"{failure} Trying again in {pause:.1f} s."))
+            await asyncio.sleep(pause)
+            attempt += 1
+
+    def _named(self, error: ModelError) -> ModelError:
+        """Providers quote the key in some errors, and those are stored."""
+        text = str(error)
+        for secret in self._connection.secrets:
+            text = text.replace(secret, "[secret]")
+        return type(error)(f"{self.name}: {text}", transient=error.transient, wait=error.wait)
+
+    async def _attempt(self, request: Request) -> Reply:
+        body = self._format.encode(request, self._connection) | request.settings.extra_body
+        payload, draft = msgspec.json.encode(body), Draft(request.emit)
+        del body
+        if request.emit:
+            request.emit(Requested(draft.id, self.name))
+        started = time.monotonic()
+        try:
+            await self._exchange(payload, draft, request.seconds or float("inf"))
+        except BaseException:
+            draft.withdraw()
+            raise
+        usage = draft.usage
+        if not usage.tokens:  # the server reported none, and budgets must still bind
+            parts = [*draft.text, *draft.reasoning, *(a for c in draft.calls for a in c.arguments)]
+            usage.input_tokens, usage.output_tokens = len(payload) // 4, sum(map(len, parts)) // 4
+        usage.usd = self._tariff.cost(usage, draft.cache_write_tokens)
+        return draft.reply(self.name, self._connection.origin, time.monotonic() - started)
+
+    async def _exchange(self, payload: bytes, draft: Draft, seconds: float) -> None:
+        watch = _Watch(self._definition.idle_seconds, self._definition.stall_seconds, seconds)
+        try:
+            async with (
+                watch.timeout,
+                self._http().post(
+                    self._url,
+                    data=payload,
+                    headers=self._connection.headers,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                if response.status != 200:
+                    body = await _read_some(response.content, 2**16)
+                    raise from_response(response.status, response.headers, body)
+                await self._read_stream(response.content, draft, watch)
+        except TimeoutError:
+            if not (cause := watch.cause):
+                raise
+            if not draft.finished:
+                raise ModelError(cause, transient=True) from None
+        except aiohttp.ClientError as error:
+            if not draft.finished:
+                transient = not isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
+                cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+                raise ModelError(f"the connection failed: {cause}", transient=transient) from None
+        except (
+            msgspec.DecodeError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+        ) as error:
+            raise ModelError(f"the reply is malformed: {error!r}", transient=True) from None
+        finally:
+            watch.stop()
+
+    async def _read_stream(
+        self, stream: aiohttp.StreamReader, draft: Draft, watch: "_Watch"
+    ) -> None:
+        read = self._format.Reader(draft).read
+        pieces: list[bytes] = []
+        data, size, whole = b"", 0, None
+        while chunk := await stream.readany():
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise ModelError(f"the reply passed the limit of {MAX_REPLY_BYTES // 2**20} MB.")
+            pieces.append(chunk)
+            if whole is None:  # some servers ignore `stream`, or send an error as a plain body
+                whole = chunk.lstrip().startswith(b"{")
+            progress = whole
+            if not whole and b"\n" in chunk:
+                *lines, rest = b"".join(pieces).split(b"\n")
+                pieces = [rest]
+                for line in lines:
+                    if line.startswith(b"data:"):
+                        data += line[5:].strip()
+                    elif data and len(line) < 2:
+                        progress |= read(data)
+                        data = b""
+                draft.flush()
+            watch.heard(progress)
+        rest = b"".join(pieces)
+        if data := rest if whole else data + rest.partition(b"data:")[2].strip():
+            read(data)
+        if not draft.finished:
+            raise ModelError("the stream ended before the reply did.", transient=True)
+
+
+class _Watch:
+    """One timer for three deadlines: the last byte, the last progress and the whole attempt."""
+
+    def __init__(self, idle: float, stall: float, total: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._idle, self._stall = idle, stall
+        self._heard = self._moved = self._loop.time()
+        self._end = self._heard + total
+        self.timeout = asyncio.timeout(None)
+        self.cause = ""
+        self._timer = self._loop.call_later(min(idle, stall, total), self._check)
+
+    def heard(self, progress: bool) -> None:
+        self._heard = self._loop.time()
+        if progress:
+            self._moved = self._heard
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        due, cause = min(
+            (self._end, ""),
+            (self._heard + self._idle, f"no bytes arrived for {self._idle:g} s."),
+            (self._moved + self._stall, f"only keep-alives arrived for {self._stall:g} s."),
+        )
+        if due > self._loop.time():
+            self._timer = self._loop.call_at(due, self._check)
+        else:
+            self.cause = cause
+            self.timeout.reschedule(0)
+
+
+async def _read_some(stream: aiohttp.StreamReader, limit: int) -> bytes:
+    try:
+        return await stream.readexactly(limit)
+    except asyncio.IncompleteReadError as short:
+        return short.partial

@@ -1,0 +1,315 @@
+"""How turns start and end, and what that means for the sessions above and below them."""
+
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from retinue.errors import Conflict, Refused
+from retinue.journal import catalog
+from retinue.journal.events import (
+    Answer,
+    Answered,
+    Closed,
+    Mail,
+    Message,
+    Outcome,
+    Reply,
+    ToolResult,
+    ToolStarted,
+    TurnEnded,
+    TurnQueued,
+    TurnStarted,
+    to_json,
+)
+from retinue.journal.records import SessionRow, Spec, State, TurnRow, turn_id
+from retinue.journal.transaction import Transaction
+from retinue.runtime import inbox, jobs
+
+
+def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
+    """Change a session, derive its state, and tell its parent if it became live or idle."""
+    for name, value in changes.items():
+        setattr(session, name, value)
+    was_busy, busy = session.busy, int(bool(session.running or session.live or session.barrier))
+    if not busy and not session.parent:
+        changes["owner"] = None
+        if not session.awaiting:
+            tx.execute("DELETE FROM tree_keys WHERE root = ?", session.id)
+    tx.update(session, **changes, busy=busy, state=_state(session), updated=tx.now)
+    if busy == was_busy or not session.parent:
+        return
+    parent = tx.session(session.parent)
+    parent.live += busy - was_busy
+    if not busy:
+        _admit_queued(tx, parent)
+    if not parent.live and parent.running:
+        tx.append(parent.root, parent.id, parent.running, Mail())
+    refresh(tx, parent, live=parent.live)
+
+
+def _state(session: SessionRow) -> State:
+    if session.closed:
+        return "CLOSED"
+    if session.running:
+        return "NEEDS_INPUT" if session.asks else "WAITING" if session.waiting else "RUNNING"
+    if session.live and not session.barrier:
+        return "BACKGROUND_RUNNING"
+    return "AWAITING" if session.awaiting else "FINISHED"
+
+
+def add_turn(tx: Transaction, session: SessionRow, spec: Spec, **fields: Any) -> TurnRow:
+    """Add a turn, and start it unless it has to wait. Only `dispatch` and `wake` call this."""
+    number = session.turns + 1
+    turn = TurnRow(
+        **{"chain": number} | fields,
+        id=turn_id(session.id, number),
+        root=session.root,
+        session=session.id,
+        number=number,
+        parent=session.parent,
+        created=time.time(),
+        spec=spec,
+    )
+    first_in_line = number == 1 or not (session.running or _queued(tx, session))
+    session.turns = number
+    if first_in_line and has_room(tx, session, turn.parent_turn):
+        turn.state, turn.started = "running", tx.now
+        tx.insert(turn)
+        _begin(tx, session, turn)
+    else:
+        tx.insert(turn)
+        tx.append(session.root, session.id, number, TurnQueued())
+        tx.update(session, turns=number, state=session.state if session.running else "WAITING")
+    return turn
+
+
+def has_room(tx: Transaction, session: SessionRow, parent_turn: str | None) -> bool:
+    if session.busy or not session.parent or not parent_turn:
+        return True
+    return tx.session(session.parent).live < tx.turn(parent_turn).spec.scope.fanout
+
+
+def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
+    refresh(tx, session, running=turn.number, turns=session.turns, waiting=0)
+    tx.append(turn.root, session.id, turn.number, TurnStarted())
+    spec = turn.spec
+    if turn.number > 1:
+        inbox.drain(tx, session)
+    if spec.retry_of:
+        text = f"The last attempt ended early: {spec.retry_of} Go on from where it stopped."
+        tx.append(turn.root, session.id, turn.number, Message(text, source="runtime"))
+    elif spec.task or spec.images:
+        message = Message(spec.task, spec.images, "parent" if session.parent else "user")
+        tx.append(turn.root, session.id, turn.number, message)
+
+
+def _queued(tx: Transaction, session: SessionRow) -> list[TurnRow]:
+    where = "root = ? AND session = ? AND state = 'queued' ORDER BY number"
+    return tx.turns(where, session.root, session.id)
+
+
+def _start_queued(tx: Transaction, session: SessionRow) -> bool:
+    turn = next(iter(_queued(tx, session)), None)
+    if not turn or not has_room(tx, session, turn.parent_turn):
+        return False
+    tx.update(turn, state="running", started=tx.now)
+    _begin(tx, session, turn)
+    return True
+
+
+def _admit_queued(tx: Transaction, parent: SessionRow) -> None:
+    next_in_line = tx.value(
+        "SELECT session FROM turns WHERE parent = ? AND state = 'queued' AND "
+        "(SELECT running FROM sessions WHERE sessions.id = turns.session) = 0 "
+        "ORDER BY created LIMIT 1",
+        parent.id,
+    )
+    if next_in_line:
+        _start_queued(tx, tx.session(next_in_line))
+
+
+def deliver(
+    tx: Transaction, session: SessionRow, item: TurnRow | Message, cause: str | None, wakes: bool
+) -> None:
+    """Put something in a session's inbox, and start a turn for it if the session is wakeable."""
+    inbox.put(tx, session, item, cause, wakes)
+    if wakes and not session.running:
+        _wake(tx, session)
+
+
+def _wake(tx: Transaction, session: SessionRow) -> None:
+    cause_id = inbox.waking_cause(tx, session, outcomes=bool(session.awaiting))
+    if not cause_id or session.closed or _queued(tx, session):
+        return
+    cause = tx.turn(cause_id)
+    saved = catalog.take_snapshot(tx, session.app)
+    spec = replace(cause.spec, task="", images=(), blocking=False, retry_of=None, saved=saved)
+    add_turn(tx, session, spec, parent_turn=cause.parent_turn, chain=cause.chain)
+
+
+def may_end(tx: Transaction, session: SessionRow, outcome: Outcome) -> bool:
+    """An answer is premature while mail is unread or, outside a root chat, work is live."""
+    if outcome.kind != "result" or outcome.then:
+        return True
+    if session.live and not session.chat:
+        return False
+    return not inbox.waking_cause(tx, session, outcomes=True)
+
+
+def end_turn(tx: Transaction, turn: TurnRow, outcome: Outcome, *, tell: bool = True) -> None:
+    """Record a turn's one outcome. With `tell`, it may wake the parent."""
+    session = tx.session(turn.session)
+    was_running = turn.state == "running"
+    abandoned = outcome.kind == "abandoned"
+    stays = outcome.then == "await" or outcome.kind == "adopted"
+    stays = stays or bool(session.chat and not abandoned and not outcome.then)
+    if was_running:
+        if outcome.until_group:
+            jobs.require_group(tx, session, outcome.until_group)
+        if session.children and not stays:
+            stopped = _end_children(tx, session, f"its parent's turn ended ({outcome.kind}).")
+            outcome = replace(outcome, stopped=stopped)
+        if outcome.kind != "result" or outcome.then:
+            outcome = _settle(tx, session, turn, outcome)
+    tx.update(turn, state="done", ended=tx.now, outcome=outcome)
+    tx.append(turn.root, session.id, turn.number, TurnEnded(outcome))
+    if session.parent:
+        _report(tx, tx.session(session.parent), turn, tell)
+    if not was_running:
+        refresh(tx, session)
+        return
+
+    session.running, session.awaiting = 0, int(stays or bool(session.chat))
+    if abandoned:
+        inbox.silence(tx, session)
+    if outcome.until_group:
+        jobs.arm(tx, session, outcome.until_group, outcome.barrier_seconds)
+    elif session.barrier and not stays:
+        tx.update(session, barrier=None, barrier_deadline=None)
+    tx.update(session, running=0, awaiting=session.awaiting, waiting=0)
+    release_barrier(tx, session)
+    if not session.running and not (session.turns > turn.number and _start_queued(tx, session)):
+        _wake(tx, session)
+    refresh(tx, session)
+
+
+def _report(tx: Transaction, parent: SessionRow, turn: TurnRow, tell: bool) -> None:
+    under_barrier = turn.job_group is not None and turn.job_group == parent.barrier
+    wakes = tell and not under_barrier and not (turn.spec.blocking and parent.running)
+    deliver(tx, parent, turn, turn.parent_turn, wakes)
+    if under_barrier and tell:
+        release_barrier(tx, parent)
+
+
+def release_barrier(tx: Transaction, session: SessionRow) -> None:
+    if session.barrier and (digest := jobs.take_digest(tx, session, session.barrier)):
+        tx.update(session, barrier=None, barrier_deadline=None)
+        deliver(tx, session, *digest, wakes=True)
+
+
+def expire_barrier(tx: Transaction, session: SessionRow) -> None:
+    """Fail the jobs that a barrier's timeout has passed, which releases it."""
+    if not session.barrier or not session.barrier_deadline or session.barrier_deadline > tx.now:
+        return
+    timed_out = Outcome("failed", error="the barrier timed out before this job ended.")
+    for job in sorted(jobs.group(tx, session, session.barrier), key=lambda job: job.state):
+        if job.state != "done":  # the queued ones first, so that none starts
+            end_turn(tx, job, timed_out)
+
+
+def _settle(tx: Transaction, session: SessionRow, turn: TurnRow, outcome: Outcome) -> Outcome:
+    """Give each open call a result, withdraw open interactions, and find any partial work."""
+    entries = tx.entries(
+        "session = ? AND turn = ? AND type IN ('reply', 'tool_started', 'tool_result') ORDER BY seq",
+        *(session.id, turn.number),
+    )
+    events = [entry.event for entry in entries]
+    done = {event.call_id for event in events if isinstance(event, ToolResult)}
+    started = {event.call_id for event in events if isinstance(event, ToolStarted)}
+    for call in (call for event in events if isinstance(event, Reply) for call in event.calls):
+        if call.id not in done:
+            fate = "Its outcome is unknown." if call.id in started else "It did not run."
+            text = f"The turn ended ({outcome.kind}) before this call returned. {fate}"
+            result = ToolResult(call.id, call.name, text, error=True)
+            tx.append(turn.root, session.id, turn.number, result)
+    if session.asks:
+        sql = "SELECT id FROM interactions WHERE root = ? AND session = ? AND answer IS NULL"
+        for (id,) in tx.all(sql, session.root, session.id):
+            resolve(tx, session, id, Answer(False, "the turn ended.", by="runtime"))
+    if outcome.output or outcome.kind == "result":
+        return outcome
+    texts = [
+        f"[{event.tool}] {event.text}" if isinstance(event, ToolResult) else event.text
+        for event in events
+        if isinstance(event, Reply | ToolResult) and event.text
+    ]
+    return replace(outcome, output="\n".join(text[:2000] for text in texts[-8:]))
+
+
+def resolve(tx: Transaction, session: SessionRow, interaction_id: str, answer: Answer) -> None:
+    tx.execute("UPDATE interactions SET answer = ? WHERE id = ?", to_json(answer), interaction_id)
+    tx.append(session.root, session.id, session.running, Answered(interaction_id, answer))
+    count_asks(tx, session, -1)
+
+
+def count_asks(tx: Transaction, session: SessionRow, change: int) -> None:
+    for each in map(tx.session, session.lineage):
+        refresh(tx, each, asks=each.asks + change)
+
+
+def _end_children(tx: Transaction, parent: SessionRow, reason: str) -> tuple[str, ...]:
+    stopped: dict[str, None] = {}
+    for turn in tx.turns("parent = ? AND state = 'queued' ORDER BY created", parent.id):
+        end_turn(tx, turn, Outcome("abandoned", error=reason), tell=False)
+        stopped[turn.session] = None
+    for child in tx.sessions("parent = ? AND (busy = 1 OR state = 'AWAITING')", parent.id):
+        if child.busy:
+            stopped[child.id] = None
+            stop(tx, child, reason, tell=False)
+        else:
+            close(tx, child, reason)
+    return tuple(stopped)
+
+
+def stop(tx: Transaction, session: SessionRow, reason: str, *, tell: bool = True) -> bool:
+    """Abandon all work in a subtree. Returns whether there was any. Follow-ups stay possible."""
+    queued, was_busy = _queued(tx, session), session.busy
+    abandoned = Outcome("abandoned", error=reason)
+    for turn in queued:
+        end_turn(tx, turn, abandoned, tell=tell)
+    if session.running:
+        end_turn(tx, tx.turn(turn_id(session.id, session.running)), abandoned, tell=tell)
+    elif was_busy:
+        if session.parent and tell:  # which expects one more outcome from it
+            text = f"[Your child {session.target}, id {session.id}, ended: {reason}]"
+            message = Message(text, source="child", sender=session.id)
+            deliver(
+                tx, tx.session(session.parent), message, tx.last_turn(session).parent_turn, True
+            )
+        _end_children(tx, session, reason)
+        inbox.silence(tx, session)
+        refresh(tx, session, barrier=None, barrier_deadline=None, awaiting=session.chat)
+    return bool(queued or was_busy)
+
+
+def close(tx: Transaction, session: SessionRow, reason: str) -> None:
+    """Stop a subtree, and make every session in it final."""
+    stop(tx, session, reason)
+    where = "root = ? AND closed = 0 AND path LIKE ?"
+    for each in tx.sessions(where, session.root, f"{session.path}%"):
+        refresh(tx, each, closed=1, awaiting=0)
+        tx.append(each.root, each.id, each.turns, Closed())
+
+
+def adopt(tx: Transaction, session: SessionRow, by: str) -> None:
+    """Release a turn's collectors. The session then awaits the person who took it over."""
+    if not session.running:
+        raise Conflict(f"session {session.id} has no turn under way.")
+    outcome = Outcome("adopted", error=f"{by} took the session over.")
+    end_turn(tx, tx.turn(turn_id(session.id, session.running)), outcome)
+
+
+def require_open(session: SessionRow) -> None:
+    if session.closed:
+        raise Refused(f"session {session.id} is closed. Start a new one.", code="SESSION_CLOSED")

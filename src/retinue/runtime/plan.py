@@ -1,0 +1,62 @@
+"""The definitions and code that a turn runs with."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+from retinue.definitions.bundle import Definitions
+from retinue.definitions.code import Code, import_object
+from retinue.definitions.models import OBJECT_PREFIX
+from retinue.journal import catalog
+from retinue.models.pool import ModelPool, model_definition
+from retinue.models.protocol import Model
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Program:
+    """What a file or a Python object brings to a dispatch. Only its definitions are stored."""
+
+    definitions: Definitions
+    code: Code = field(default_factory=dict)
+
+    @cached_property
+    def snapshot(self) -> tuple[str, str]:
+        return catalog.encode_snapshot(self.definitions)
+
+
+@dataclass(eq=False)
+class Plan:
+    """One tree's view of a pair of snapshots. The turns that share it share what it builds."""
+
+    own: str
+    saved: str
+    definitions: Definitions
+    code: Code
+    environ: Mapping[str, str] = field(repr=False)
+    """Where keys and addresses come from: the dispatcher's variables, or else this process's."""
+    pool: ModelPool
+    _built: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        if key not in self._built:
+            self._built[key] = build()
+        return cast(T, self._built[key])
+
+    def object(self, path: str, folder: str | None = None) -> Any:
+        """The function or type at `path`. Raises `MissingCode` if this process lacks it."""
+        if path in self.code:
+            return self.code[path]
+        return self.once(("object", path, folder), lambda: import_object(path, folder))
+
+    def model(self, name: str | None) -> Model:
+        if name and name.startswith(OBJECT_PREFIX):
+            return cast(Model, self.object(name.removeprefix(OBJECT_PREFIX)))
+
+        def build() -> Model:
+            definition = model_definition(name, self.definitions, self.environ)
+            return self.pool.model(definition, self.environ)
+
+        return self.once(("model", name), build)

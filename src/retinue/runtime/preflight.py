@@ -1,0 +1,33 @@
+"""Refusing a run that could not finish, before its first model call."""
+
+from collections.abc import Callable
+
+from retinue.definitions.bundle import Target
+from retinue.definitions.orchestrations import OrchestrationDefinition
+from retinue.journal.records import Overrides, Scope
+from retinue.runtime.plan import Plan
+from retinue.runtime.scope import scope_for
+from retinue.runtime.turn import Engine
+
+
+def preflight(engine: Callable[[str], Engine], plan: Plan, target: Target, scope: Scope) -> None:
+    """Have each target that can be reached checked by its engine, in the scope it would get."""
+    pending, seen = [(target, scope)], set()
+    while pending:
+        target, scope = pending.pop()
+        priced = any(budget.usd is not None for budget in scope.budgets)
+        key = (target.name, target.team and target.team.name, scope.model, priced)
+        if key not in seen:
+            seen.add(key)
+            engine(target.engine).check(plan, target, scope)
+            for child in plan.definitions.delegates(target):
+                chosen = Overrides(model=child_model(target, child))
+                pending.append((child, scope_for(child, chosen, scope, "")))
+
+
+def child_model(parent: Target, child: Target) -> str | None:
+    """The model that an orchestration's settings choose for its coordinator."""
+    definition = parent.definition
+    if isinstance(definition, OrchestrationDefinition) and definition.coordinator() == child.name:
+        return definition.settings.model
+    return None

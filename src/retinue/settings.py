@@ -1,0 +1,20 @@
+"""Settings that come from the environment. Imported by every command, so it stays light."""
+
+import os
+
+
+def home() -> str:
+    """The folder that holds the store, the encryption key and the daemon's socket."""
+    if chosen := os.environ.get("RETINUE_HOME"):
+        return os.path.abspath(os.path.expanduser(chosen))
+    from platformdirs import user_data_dir
+
+    return user_data_dir("retinue")
+
+
+def app() -> str:
+    return os.environ.get("RETINUE_APP") or "default"
+
+
+def database_url() -> str:
+    return os.environ.get("RETINUE_DATABASE_URL") or f"sqlite:///{home()}/retinue.db"

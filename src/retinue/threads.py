@@ -1,0 +1,31 @@
+"""Blocking calls, off the event loop."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Run a blocking call on a thread of its own.
+
+    Unlike `asyncio.to_thread`, no small pool makes siblings wait for each other, and a call that
+    never returns does not keep the process from exiting.
+    """
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            result.set_result(function())
+        except (StopIteration, SystemExit) as error:  # neither may pass through the event loop
+            result.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
+    return await asyncio.wrap_future(result)

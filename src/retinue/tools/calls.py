@@ -1,0 +1,112 @@
+"""Carrying out tool calls: validate, gate, mark as started, run, record."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from retinue.errors import MissingCode, Refused, StoreError, suggestion
+from retinue.journal.events import Call, Interaction, ToolResult, ToolStarted, storable
+from retinue.runtime.turn import Superseded, Turn
+from retinue.tools.tool import Output, Tool, ToolContext, ToolError
+
+_GATED_EFFECTS = {"ask": ("edit", "shell"), "accept-edits": ("shell",)}
+_UNKNOWN = (
+    "This call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
+    "Check before you repeat it."
+)
+
+
+class Step:
+    """The calls of one reply. `begun` names those that were in flight at a crash."""
+
+    def __init__(
+        self, turn: Turn, tools: Mapping[str, Tool], begun: set[str] | None = None
+    ) -> None:
+        self._turn, self._tools, self._begun = turn, tools, begun or set()
+        self._last_write: Awaitable[None] | None = None
+        self.timed_out = False
+
+    async def run(self, calls: Sequence[Call], *, parallel: bool) -> None:
+        """Start the calls in order. A delegation does not hold up those after it."""
+        beside: list[asyncio.Task[ToolResult]] = []
+        try:
+            for call in calls:
+                tool = self._tools.get(call.name)
+                if len(calls) > 1 and (parallel or (tool and tool.delegates)):
+                    beside.append(asyncio.create_task(self.call(call)))
+                else:
+                    await self.call(call)
+            if beside:
+                await asyncio.gather(*beside)
+        finally:
+            if unfinished := [task for task in beside if task.cancel()]:
+                await asyncio.wait(unfinished)
+        if self._last_write:
+            await self._last_write
+
+    async def call(self, call: Call) -> ToolResult:
+        """Make one call and queue its result for the journal."""
+        seconds = 0.0
+        try:
+            tool, arguments = await self._admit(call)
+            if call.id not in self._begun:
+                await self._turn.record(ToolStarted(call.id, call.name))
+            started = time.monotonic()
+            try:
+                output = await self._invoke(tool, call, arguments)
+            finally:
+                seconds = 0 if tool.waits else round(time.monotonic() - started, 4)
+        except (Superseded, StoreError, MissingCode):
+            raise
+        except (ToolError, Refused) as error:
+            output = Output(str(error), error=True)
+        except (Exception, SystemExit) as error:
+            output = Output(f"{type(error).__name__}: {error}", error=True)
+        text = self._turn.host.pool.redact(storable(output.text))
+        result = ToolResult(
+            call.id, call.name, text, output.images, output.error, seconds, output.data, output.ends
+        )
+        self._last_write = self._turn.record(result, consumes=output.consumes)
+        return result
+
+    async def _admit(self, call: Call) -> tuple[Tool, Any]:
+        tool, mode = self._tools.get(call.name), self._turn.scope.permission_mode
+        if call.id in self._begun and not (tool and tool.idempotent):
+            raise ToolError(_UNKNOWN)
+        if not tool:
+            raise ToolError(f'You have no tool "{call.name}".{suggestion(call.name, self._tools)}')
+        if call.fault:
+            raise ToolError(f"The tool did not run. {call.fault}")
+        arguments = tool.parse(call.arguments)
+        if mode == "read-only" and not tool.read_only:
+            raise ToolError(f"Denied: this session is read-only, and {call.name} is not.")
+        if tool.confirm or tool.effect in _GATED_EFFECTS.get(mode, ()):
+            shown = msgspec.json.decode(call.arguments)
+            request = Interaction("approval", tool=call.name, arguments=shown, call_id=call.id)
+            answer = await self._turn.ask(call.id, request)
+            if not answer.approved:
+                raise ToolError(f"Denied, so the tool did not run. {answer.comment}".strip())
+        return tool, arguments
+
+    async def _invoke(self, tool: Tool, call: Call, arguments: Any) -> Output:
+        context = ToolContext(self._turn, call.id, self._turn.tree.deps)
+        if tool.waits:
+            return await tool.call(context, arguments)
+        limit = self._turn.seconds_for_step()
+        try:
+            with self._turn.activity.working:
+                async with asyncio.timeout(limit) as timeout:
+                    return await tool.call(context, arguments)
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            self.timed_out = True
+            raise ToolError(f"No result after {limit:.3g} s, so its outcome is unknown.") from None
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            raise ToolError("The tool cancelled itself.") from None

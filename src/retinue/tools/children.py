@@ -1,0 +1,123 @@
+"""`manage_children`: one compact tool for all that a parent does with its children."""
+
+from functools import cache
+from typing import Literal
+
+from pydantic import Field
+
+from retinue.journal.events import Outcome
+from retinue.journal.records import SessionRow, TurnRow
+from retinue.journal.transaction import Transaction
+from retinue.runtime import inbox, lifecycle
+from retinue.runtime.dispatch import Dispatch
+from retinue.runtime.turn import Turn
+from retinue.tools.delegation import collected
+from retinue.tools.paging import page
+from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
+
+
+class _Arguments(Arguments):
+    """Work with the children that you started. list: their ids and states. wait: for one, or for
+    all. message: steer one. follow_up: ask one more and wait for its answer. stop. read: page
+    through one's result. forward: give one's result as your own final answer."""
+
+    action: Literal["list", "wait", "message", "follow_up", "stop", "read", "forward"]
+    id: str = Field("", description="A child's id, or its name for the latest.")
+    text: str = Field("", description="For message and follow_up.")
+    offset: int = Field(0, ge=0, description="For read.")
+
+
+@cache
+def manage_children() -> Tool:
+    return built_in(
+        "manage_children", _Arguments, _call, idempotent=True, read_only=True, waits=True
+    )
+
+
+async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
+    turn, action = ctx.turn, arguments.action
+    read = turn.host.journal.read
+    if action == "list":
+        return Output(await read(lambda tx: _listing(tx, turn)))
+    if action == "wait" and not arguments.id:
+        return await _wait(turn, None)
+    child, last = await read(lambda tx: _find(tx, turn, arguments.id))
+    match action:
+        case "wait":
+            return await _wait(turn, child.id)
+        case "message" | "follow_up":
+            return await _send(ctx, child, arguments.text, blocking=action == "follow_up")
+        case "stop":
+            reason = f"its parent, {turn.session.agent}, stopped it."
+            stopped = await turn.write(lambda tx: lifecycle.stop(tx, tx.session(child.id), reason))
+            return Output(f"Stopped {child.id}." if stopped else f"{child.id} had already ended.")
+        case "read" if last.outcome:
+            text = inbox.describe(last.outcome, child.id)
+            return Output(page(turn, text, arguments.offset), data={"child": child.id})
+        case "read":
+            raise ToolError(f"{child.id} is still working. Wait for it first.")
+    outcome = await turn.collect(last)
+    if outcome.kind != "result":
+        raise ToolError(f"{child.id} has no result to forward ({outcome.kind}): {outcome.error}")
+    text = f"The result of {child.id} is now your answer."
+    return Output(text, consumes=(last.id,), ends=Outcome("result", outcome.output))
+
+
+async def _send(ctx: ToolContext, child: SessionRow, text: str, *, blocking: bool) -> Output:
+    """A message is a delegation too, so it may not get round an approval that one would need."""
+    agent = ctx.turn.target.agent
+    gated = {f"spawn_{child.target}", f"transfer_to_{child.target}"}
+    if agent and (names := gated.intersection(agent.confirm_before)):
+        raise ToolError(f"Work for {child.target} needs approval. Call {min(names)} instead.")
+    request = Dispatch(
+        task=text, session=child.id, key=ctx.call_id, blocking=blocking, joins=not blocking
+    )
+    started = await ctx.turn.dispatch(request)
+    if blocking:
+        return await collected(ctx.turn, started)
+    return Output(f"Sent to {child.id}. Its report will follow.")
+
+
+def _children(tx: Transaction, turn: Turn) -> list[SessionRow]:
+    return tx.sessions("parent = ? ORDER BY created", turn.session.id)
+
+
+def _listing(tx: Transaction, turn: Turn) -> str:
+    lines = []
+    for child in _children(tx, turn):
+        outcome = tx.last_turn(child).outcome
+        state = outcome.kind if outcome and not child.busy else child.state.lower()
+        lines.append(f"{child.id} {child.target} ({state}): {child.title}")
+    return "\n".join(lines) or "You have no children."
+
+
+def _find(tx: Transaction, turn: Turn, id: str) -> tuple[SessionRow, TurnRow]:
+    children = _children(tx, turn)
+    named = [child for child in children if child.target == id]
+    found = named[-1:] or [child for child in children if id and child.id.startswith(id)]
+    if len(found) != 1:
+        raise ToolError(f'"{id}" is not the id of one of your children:\n{_listing(tx, turn)}')
+    return found[0], tx.last_turn(found[0])
+
+
+async def _wait(turn: Turn, only: str | None) -> Output:
+    """Hand over the unread reports once the children are idle, or as soon as a message comes."""
+    me = turn.session.id
+
+    def reports(tx: Transaction) -> tuple[list[TurnRow], bool] | None:
+        busy = tx.sessions("parent = ? AND busy = 1", me)
+        working = any(only in (None, c.id) and not tx.last_turn(c).spec.blocking for c in busy)
+        if working and not inbox.waking_cause(tx, turn.session, outcomes=False):
+            return None
+        unread = tx.turns("id IN (SELECT turn FROM inbox WHERE session = ?) ORDER BY ended", me)
+        return [t for t in unread if only in (None, t.session) and not t.spec.blocking], working
+
+    with turn.activity.blocked:
+        unread, working = await turn.host.until(me, reports)
+    unread = [each for each in unread if each.id not in turn.claimed]
+    turn.claimed.update(each.id for each in unread)
+    texts = [f"[{t.session}]\n{inbox.describe(t.outcome, t.session)}" for t in unread if t.outcome]
+    if working:
+        texts.append("A message for you ended the wait. Some children are still working.")
+    text = "\n\n".join(texts) or "Nothing to wait for: every report is already above."
+    return Output(text, consumes=tuple(each.id for each in unread))

@@ -1,0 +1,140 @@
+"""A tool, whatever its source, and what it is given when called."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable, Container
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypeVar
+
+from retinue.errors import RetinueError
+from retinue.journal.events import Outcome
+from retinue.runtime.turn import Turn
+
+Deps = TypeVar("Deps", default=Any)
+
+
+class ToolError(RetinueError):
+    """Its message goes back to the model as the call's result, for the model to correct."""
+
+    code = "TOOL_ERROR"
+
+
+@dataclass(slots=True)
+class ToolContext(Generic[Deps]):
+    """Given to a tool that has a parameter of this type. The model never sees it."""
+
+    turn: Turn = field(repr=False)
+    call_id: str
+    deps: Deps
+
+    @property
+    def user(self) -> str | None:
+        return self.turn.session.user_id
+
+    @property
+    def session_id(self) -> str:
+        return self.turn.session.id
+
+    @property
+    def agent(self) -> str:
+        return self.turn.session.agent
+
+    @property
+    def workspace(self) -> str:
+        return self.turn.scope.workspace
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same when this call is repeated after a crash, and different for any other call."""
+        return f"{self.session_id}-{self.call_id}"
+
+
+@dataclass(slots=True)
+class Output:
+    text: str
+    images: tuple[str, ...] = ()
+    error: bool = False
+    data: Any = None
+    consumes: tuple[str, ...] = ()
+    """The child turns whose outcomes this result puts in the history."""
+    ends: Outcome | None = None
+
+
+@dataclass(slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    parse: Callable[[str], Any]
+    """Turns the model's JSON into what `call` takes, or raises `ToolError`."""
+    call: Callable[[ToolContext, Any], Awaitable[Output]]
+    origin: str
+    """The same for the same tool in two agents."""
+    aliases: tuple[str, ...] = ()
+    """Other names that `confirm_before` may know it by."""
+    confirm: bool = False
+    idempotent: bool = False
+    read_only: bool = False
+    effect: Literal["edit", "shell"] | None = None
+    """What the permission modes gate."""
+    delegates: bool = False
+    """It runs beside the step's other calls."""
+    waits: bool = False
+    """It waits for children or people, so no time limit applies."""
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, arbitrary_types_allowed=True)
+
+
+def built_in(
+    name: str,
+    arguments: type[Arguments],
+    call: Callable[[ToolContext, Any], Awaitable[Output]],
+    **traits: Any,
+) -> Tool:
+    """A tool that is described by the docstring of its arguments."""
+    schema = schema_of(arguments)
+    description = " ".join(schema.pop("description").split())
+    return Tool(name, description, schema, parser_of(arguments), call, name, **traits)
+
+
+def parser_of(arguments: type[BaseModel]) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            return arguments.model_validate_json(text)
+        except ValidationError as error:
+            raise ToolError(f"Invalid arguments. {explain(error)} Call it again.") from None
+
+    return parse
+
+
+def explain(error: ValidationError) -> str:
+    details = error.errors()[:10]
+    return " ".join(f"{'.'.join(map(str, d['loc'])) or 'value'}: {d['msg']}." for d in details)
+
+
+class CompactSchema(GenerateJsonSchema):
+    """Without titles, which cost tokens and tell a model nothing."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_of(arguments: type[BaseModel]) -> dict[str, Any]:
+    schema = arguments.model_json_schema(schema_generator=CompactSchema)
+    for part in (schema, *schema.get("$defs", {}).values()):
+        part.pop("title", None)
+    return schema
+
+
+def valid_name(wanted: str, origin: str = "", taken: Container[str] = ()) -> str:
+    """A name that every provider accepts. One that had to change ends in a stable hash."""
+    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", wanted) and wanted not in taken:
+        return wanted
+    stem = re.sub(r"^(?=[^A-Za-z_])|[^A-Za-z0-9_-]", "_", wanted)[:55]
+    return f"{stem}_{hashlib.sha256(f'{origin} {wanted}'.encode()).hexdigest()[:8]}"
