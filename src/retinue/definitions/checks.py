@@ -6,10 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 from retinue.definitions.agents import BUILT_IN_TOOLS, AgentDefinition, Persona, Team
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KINDS, TARGET_KINDS, Definitions, namespace, noun
+from retinue.definitions.code import import_object
 from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition, model_id
 from retinue.definitions.orchestrations import OrchestrationDefinition
 from retinue.definitions.resources import HttpTool
-from retinue.errors import DefinitionError, Problem, suggestion
+from retinue.errors import DefinitionError, MissingCode, Problem, suggestion
 
 Path = tuple[str | int, ...]
 Fault = tuple[Path, str]
@@ -33,6 +34,27 @@ def check(own: Definitions, saved: Definitions | None = None) -> None:
         message = f"another {kind} model is already the default. Keep one."
         problems += [Problem(("models", i, "default"), message) for i in defaults[1:]]
     if problems := problems or list(_nesting_cycles(own, known)):
+        raise DefinitionError(problems)
+
+
+def check_imports(definitions: Definitions) -> None:
+    """Import all the code that definitions name. That runs it, so it is for trusted files only."""
+    problems = []
+    for kind in ("personas", "agents", "workflows"):
+        for position, each in enumerate(getattr(definitions, kind)):
+            paths: dict[Path, str | None] = {
+                ("tools", i): name
+                for i, name in enumerate(getattr(each, "tools", ()))
+                if ":" in name
+            }
+            paths |= {(field,): getattr(each, field, None) for field in ("output_type", "function")}
+            for path, name in paths.items():
+                try:
+                    if name and getattr(each, "engine", "loop") == "loop":
+                        import_object(name, each.folder)
+                except MissingCode as error:
+                    problems.append(Problem((kind, position, *path), str(error)))
+    if problems:
         raise DefinitionError(problems)
 
 

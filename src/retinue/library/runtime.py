@@ -12,7 +12,7 @@ from typing import Any, Self, Unpack, cast
 from retinue import settings
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import TARGET_KINDS, Definitions
-from retinue.definitions.checks import check
+from retinue.definitions.checks import check, check_imports
 from retinue.engines import engine
 from retinue.errors import RetinueError
 from retinue.journal import catalog
@@ -100,6 +100,7 @@ class Runtime:
             saved = await self.saved()
             with loaded.located():
                 check(loaded.definitions, self._known.definitions.over(saved))
+                check_imports(loaded.definitions)
             return loaded.definitions
 
         return Loading(checked)
@@ -179,7 +180,7 @@ class Runtime:
         )
         if request.program and isinstance(target, str):
             agent = request.program.definitions.target(target).agent
-            session.output_type = request.program.code.get(agent and agent.output_type or "")
+            session.output_type = request.program.code.get((agent and agent.output_type) or "")
         return session
 
     async def run(
@@ -194,8 +195,7 @@ class Runtime:
     ) -> AsyncGenerator[RunEvent, None]:
         """Like `run`, with every event of the tree on the way and the result last."""
         async with self._running(target, task, options) as (session, waiting):
-            sql = "SELECT min(seq) - 1 FROM events WHERE session = ? AND turn = ?"
-            after = await session.read(lambda tx, row: tx.value(sql, row.id, session.turn))
+            after = await session.turn_seq()
             async with aclosing(session.events(after, until=waiting)) as events:
                 async for event in events:
                     yield event

@@ -64,6 +64,15 @@ class Session:
         """All sessions below this one, depth first."""
         return (await self.tree())[1:]
 
+    async def last_seq(self) -> int:
+        """Give it to `events` to get only what happens from now on."""
+        return await self.read(lambda tx, session: views.last_seq(tx, session.root))
+
+    async def turn_seq(self) -> int:
+        """Give it to `events` to get what happened from the start of this handle's turn."""
+        sql = "SELECT min(seq) - 1 FROM events WHERE session = ? AND turn = ?"
+        return await self.read(lambda tx, s: tx.value(sql, s.id, self.turn or s.turns) or 0)
+
     async def interactions(self) -> list[Interaction]:
         """What waits for a person, here or at any depth below."""
         return await self.read(lambda tx, session: interactions.pending(tx, session.app, session))
@@ -104,6 +113,7 @@ class Session:
 
     async def resume(self) -> bool:
         """Run the session's tree in this process, unless it is quiet or another process runs it."""
+        self._started = True
         return await self._host.resume((await self.row()).root, deps=self.deps)
 
     async def retry(self, overrides: Overrides | None = None) -> None:

@@ -75,7 +75,7 @@ def pending(tx: Transaction, app: str, under: SessionRow | None = None) -> list[
 def respond(tx: Transaction, interaction: Interaction, answer: Answer) -> None:
     """The first answer stands. Giving the same one again changes nothing."""
     if interaction.kind == "form" and answer.approved:
-        answer = replace(answer, values=_valid_values(interaction.questions, answer.values))
+        answer = replace(answer, values=valid_values(interaction.questions, answer.values))
     if earlier := answer_of(tx, interaction.id):
         if (earlier.approved, earlier.values) == (answer.approved, answer.values):
             return
@@ -116,7 +116,7 @@ def to_answer(interaction: Interaction, given: Any, by: str) -> Answer:
     raise _invalid(f"this {interaction.kind} takes {wanted}.")
 
 
-def _valid_values(questions: tuple[Question, ...], values: Mapping[str, Any]) -> dict[str, Any]:
+def valid_values(questions: tuple[Question, ...], values: Mapping[str, Any]) -> dict[str, Any]:
     ids = [question.id for question in questions]
     for id in values:
         if id not in ids:

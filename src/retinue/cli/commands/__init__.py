@@ -1,0 +1,1 @@
+"""One module for each subcommand. Its `command` is what runs."""

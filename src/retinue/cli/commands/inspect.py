@@ -1,0 +1,71 @@
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from retinue.cli.options import json_option
+from retinue.cli.output import (
+    cost,
+    describe_interaction,
+    how_to_answer,
+    out,
+    out_json,
+    plain,
+    tokens,
+)
+
+
+@click.command("inspect")
+@click.argument("id")
+@json_option
+def command(id: str, as_json: bool) -> None:
+    """Show a session's state, settings, usage and transcript."""
+    from retinue.cli.local import with_runtime
+    from retinue.library.details import details
+    from retinue.library.runtime import Runtime
+
+    async def work(runtime: Runtime) -> None:
+        data = await runtime.session(id).read(details)
+        if as_json:
+            out_json(data)
+        else:
+            out(plain("\n".join(_lines(data))))
+
+    with_runtime(work)
+
+
+def _lines(data: Mapping[str, Any]) -> Iterator[str]:
+    facts = {
+        "session": data["id"],
+        "parent": data["parent_id"],
+        "target": f"{data['target']} ({data['kind']}, engine {data['engine']})",
+        "title": data["title"],
+        "state": data["state"] + (" (suspended)" if data["suspended"] else ""),
+        "outcome": " ".join(filter(None, (data["outcome"], data["error"]))),
+        "turns": data["turns"],
+        **{
+            name: data["scope"].get(name)
+            for name in ("model", "permission_mode", "workspace", "account")
+        },
+        "usage": f"{tokens(data['usage'])} tokens, {cost(data['usage'])}",
+        "with children": f"{tokens(data['total'])} tokens, {cost(data['total'])}",
+    }
+    yield from (f"{name:16}{value}" for name, value in facts.items() if value)
+    for event in data["events"]:
+        match event["type"]:
+            case "turn_started":
+                yield f"\n--- turn {event['turn']}"
+            case "message":
+                yield f"{event['source']}: {event['text']}"
+            case "reply":
+                if event["text"]:
+                    yield f"{data['agent']}: {event['text']}"
+                yield from (
+                    f"  calls {call['name']} {call['arguments']}" for call in event["calls"]
+                )
+            case "tool_result":
+                yield f"  {event['tool']} {'failed' if event['error'] else 'returned'}: {event['text']}"
+            case "log":
+                yield f"  {event['level']}: {event['text']}"
+    for interaction in data["pending_interactions"]:
+        yield f"\n{describe_interaction(interaction)}\n{how_to_answer(interaction)}"

@@ -1,0 +1,36 @@
+import click
+
+from retinue.cli.options import json_option
+
+STATES = [
+    "RUNNING",
+    "WAITING",
+    "NEEDS_INPUT",
+    "AWAITING",
+    "BACKGROUND_RUNNING",
+    "FINISHED",
+    "CLOSED",
+]
+
+
+@click.command("list")
+@click.option("--state", type=click.Choice(STATES, case_sensitive=False))
+@click.option("-n", "--count", type=click.IntRange(1, 10**9), default=50, show_default=True)
+@json_option
+def command(state: str | None, count: int, as_json: bool) -> None:
+    """List root sessions, newest first."""
+    from retinue.cli.local import with_runtime
+    from retinue.cli.output import out_json, out_table, say
+    from retinue.cli.tree_view import HEADINGS, row
+    from retinue.library.runtime import Runtime
+
+    async def work(runtime: Runtime) -> None:
+        views = [view.to_data() for view in await runtime.sessions(limit=count, state=state)]
+        if as_json:
+            out_json(views)
+        elif views:
+            out_table([HEADINGS, *map(row, views)])
+        else:
+            say("No sessions.")
+
+    with_runtime(work)

@@ -1,0 +1,33 @@
+from shlex import quote
+from typing import Any
+
+import click
+
+from retinue.cli.options import json_option, read_prompt, timeout_option, turn_options
+
+
+@click.command("run")
+@click.argument("source", metavar="FILE|MODULE:OBJECT")
+@click.argument("task")
+@click.option("--target", help="What to run, if the file has several teams or agents.")
+@turn_options
+@timeout_option
+@json_option
+def command(
+    source: str, task: str, target: str | None, timeout: float | None, as_json: bool, **options: Any
+) -> None:
+    """Run a task in this process. A TASK of - is read from standard input."""
+    from retinue.cli.foreground import attend
+    from retinue.cli.local import load_target, with_runtime
+    from retinue.library.runtime import Runtime
+
+    task = read_prompt(task)
+
+    async def work(runtime: Runtime) -> int:
+        chosen = await load_target(runtime, source, target)
+        session = await runtime.start(chosen, task, **options)
+        again = "" if isinstance(chosen, str) else f" --from {quote(source)}"
+        after = await session.turn_seq()
+        return await attend(session, as_json=as_json, timeout=timeout, after=after, again=again)
+
+    with_runtime(work)

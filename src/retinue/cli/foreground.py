@@ -1,0 +1,49 @@
+"""Running a tree in this process until its turn ends, with a person at the terminal or not."""
+
+import asyncio
+import sys
+from shlex import quote
+
+from retinue.cli.keyboard import Keyboard
+from retinue.cli.local import person
+from retinue.cli.output import report_turn, say
+from retinue.cli.progress import Progress
+from retinue.journal.events import Answer, Interaction
+from retinue.library.session import Session
+from retinue.runtime.dispatch import RETRYABLE
+from retinue.settings import app
+
+
+async def attend(
+    session: Session, *, as_json: bool, timeout: float | None, after: int, again: str = ""
+) -> int:
+    """`after` is the last event not to show, and `again` what `resume` needs besides the id."""
+    progress, keyboard, one_at_a_time = Progress(session, after), Keyboard(), asyncio.Lock()
+    resume = f"retinue resume {session.id}{again}" + (
+        "" if app() == "default" else f" --app {quote(app())}"
+    )
+
+    async def ask(interaction: Interaction) -> Answer:
+        async with one_at_a_time:
+            with progress.paused():
+                return await keyboard.ask(interaction, person())
+
+    attached = sys.stdin.isatty() and sys.stderr.isatty()
+    try:
+        async with progress.shown():
+            try:
+                result = await session.wait(
+                    timeout, on_interaction=ask if attached else None, quiet=True
+                )
+            except EOFError:
+                result = await session.wait(timeout, quiet=True)
+    except asyncio.CancelledError:
+        say(f"Suspended. To go on:\n  {resume}")
+        raise
+    code = report_turn(result.to_data(), as_json)
+    if result.outcome == "pending":
+        say(f"The tree is suspended. To go on:\n  {resume}")
+    elif result.outcome in RETRYABLE:
+        higher = " --limit NAME=VALUE" if result.outcome == "limit-reached" else ""
+        say(f"To go on, keeping the finished work:\n  {resume}{higher}")
+    return code

@@ -1,0 +1,84 @@
+"""Commands that open the store in their own process."""
+
+import asyncio
+import getpass
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from retinue.cli.output import plain, say
+from retinue.definitions.code import import_object
+from retinue.errors import DefinitionError
+from retinue.journal.transaction import Transaction
+from retinue.library.declaration import Declarable
+from retinue.library.runtime import Runtime
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return plain(f"{record.levelname.lower()}: {super().format(record)}")
+
+
+def with_runtime(work: Callable[[Runtime], Awaitable[int | None]]) -> NoReturn:
+    """Run `work` and exit with its code. A signal cancels it, which suspends what it runs."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.getLogger("retinue").addHandler(handler)
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    async def main() -> int:
+        loop, task, caught = asyncio.get_running_loop(), asyncio.current_task(), []
+
+        def interrupt(number: int) -> None:
+            caught.append(number)
+            for each in signals:  # a second one ends the process at once
+                signal.signal(each, signal.SIG_DFL)
+            if task:
+                task.cancel()
+
+        for number in signals:
+            loop.add_signal_handler(number, interrupt, number)
+        try:
+            async with Runtime() as runtime:
+                return await work(runtime) or 0
+        except asyncio.CancelledError:
+            if not caught:
+                raise
+            return 128 + caught[0]
+
+    sys.exit(asyncio.run(main()))
+
+
+async def load_target(runtime: Runtime, source: str, name: str | None) -> Declarable | str:
+    """What FILE or MODULE:OBJECT stands for."""
+    module, colon, attribute = source.rpartition(":")
+    if os.path.exists(source) or not colon:
+        definitions = await runtime.load(source)
+        return name or definitions.default_target()
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        folder, module = os.path.split(os.path.abspath(module[:-3]))
+    found = import_object(f"{module}:{attribute}", folder)
+    if not hasattr(found, "declare"):
+        raise DefinitionError(f"{source} is not an agent, orchestration or workflow.")
+    target: Declarable = found
+    return target
+
+
+def person() -> str:
+    """Who is recorded as having acted at this terminal."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"
+
+
+async def remind_to_resume(runtime: Runtime, root: str) -> None:
+    def suspended(tx: Transaction) -> bool:
+        return bool(tx.session(root).busy) and not runtime.host.owned_elsewhere(tx, root)
+
+    if await runtime.host.journal.read(suspended):
+        say(f"No process is running its tree. To go on:\n  retinue resume {root}")

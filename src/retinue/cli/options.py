@@ -1,0 +1,76 @@
+"""Options that several commands share."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CAP_VARIABLES = {"depth": "RETINUE_DISPATCH_DEPTH_CAP", "fanout": "RETINUE_DISPATCH_FANOUT_CAP"}
+
+
+def _set_app(ctx: click.Context, param: click.Parameter, app: str | None) -> None:
+    if app:
+        os.environ["RETINUE_APP"] = app
+
+
+def _limits(ctx: click.Context, param: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
+    limits = {name: value for name, v in _CAP_VARIABLES.items() if (value := os.environ.get(v))}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f'write NAME=VALUE, as in usd=5, not "{pair}".')
+        limits[name] = value
+    return limits
+
+
+def _stack(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+app_option = click.option("--app", expose_value=False, callback=_set_app, hidden=True)
+json_option = _stack(
+    click.option("--json", "as_json", is_flag=True, help="Print JSON."), app_option
+)
+timeout_option = click.option(
+    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Stop waiting, with code 124."
+)
+override_options = _stack(
+    click.option("--model", help="A model's name, or provider:model."),
+    click.option("--account", help="The coding-agent account to use, or auto."),
+    click.option(
+        "--limit",
+        "limits",
+        multiple=True,
+        callback=_limits,
+        metavar="NAME=VALUE",
+        help="Such as usd=5.",
+    ),
+    click.option(
+        "--permission-mode", type=click.Choice(["read-only", "ask", "accept-edits", "unrestricted"])
+    ),
+)
+turn_options = _stack(
+    click.option("--id", help="The same id again resumes this turn or returns its outcome."),
+    click.option("--title", default="", help="A name for the session in listings."),
+    override_options,
+    click.option("--image", "images", multiple=True, metavar="PATH|URL", help="Attach an image."),
+)
+
+
+def read_prompt(text: str) -> str:
+    """`-` stands for standard input."""
+    if text != "-":
+        return text
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise click.UsageError("standard input is not UTF-8 text.") from None

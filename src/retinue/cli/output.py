@@ -1,0 +1,105 @@
+"""Writing to the terminal. Standard output carries results alone, and the rest goes to errors."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+EXIT_CODES = {
+    "result": 0,
+    "failed": 1,
+    "api-error": 3,
+    "failed-unreturned": 4,
+    "abandoned": 5,
+    "hangup": 6,
+    "adopted": 7,
+    "limit-reached": 8,
+    "pending": 124,
+}
+
+_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+
+def plain(text: str) -> str:
+    """Without control characters, through which a model's text could drive the terminal."""
+    return re.sub(_CONTROL, "\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = " ".join(plain(text[: width * 4]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def say(text: str, end: str = "\n") -> None:
+    print(plain(text), end=end, file=sys.stderr, flush=True)
+
+
+def out(text: str, end: str = "\n") -> None:
+    """A pipe or file gets the text exactly."""
+    print(plain(text) if sys.stdout.isatty() else text, end=end, flush=True)
+
+
+def out_json(data: Any) -> None:
+    out(json.dumps(data, indent=2))
+
+
+def out_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        out("  ".join(cell.ljust(w) for cell, w in zip(row, widths, strict=True)).rstrip())
+
+
+def cost(usage: Mapping[str, Any]) -> str:
+    usd = usage["usd"]
+    return "-" if usd is None else f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
+
+
+def tokens(usage: Mapping[str, Any]) -> str:
+    return f"{usage['input_tokens'] + usage['output_tokens']:,}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f}s"
+    return f"{seconds / 60:.0f}m" if seconds < 6000 else f"{seconds / 3600:.0f}h"
+
+
+def describe_interaction(interaction: Mapping[str, Any]) -> str:
+    """Everything that is being approved or asked, with nothing cut."""
+    who = " > ".join(interaction["path"])
+    if interaction["kind"] == "approval":
+        arguments = json.dumps(interaction["arguments"], ensure_ascii=False)
+        return plain(
+            f"{who} wants to call {interaction['tool']} {arguments} {interaction['prompt']}".strip()
+        )
+    lines = [f"{who} asks: {interaction['prompt']}"]
+    for question in interaction["questions"]:
+        options = f" ({' | '.join(question['options'])})" if question["options"] else ""
+        lines.append(f"  {question['id']}: {question['label']}{options}")
+    return plain("\n".join(lines))
+
+
+def how_to_answer(interaction: Mapping[str, Any]) -> str:
+    import shlex
+
+    id = interaction["interaction_id"]
+    if interaction["kind"] == "approval":
+        return f"  retinue approve {id}\n  retinue deny {id}"
+    pairs = " ".join(shlex.quote(f"{question['id']}=...") for question in interaction["questions"])
+    return plain(f"  retinue answer {id} {pairs}")
+
+
+def report_turn(turn: Mapping[str, Any], as_json: bool) -> int:
+    """Print a turn's outcome, in the shape of `RunResult.to_data`, and return its exit code."""
+    if as_json:
+        out_json(turn)
+    elif turn["outcome"] == "result":
+        out(turn["output"])
+    else:
+        say(f"{turn['outcome']}: {turn['error']} (session {turn['session_id']})")
+        if turn["output"]:
+            say(f"Partial work:\n{turn['output']}")
+        for interaction in turn.get("interactions", ()):
+            say(f"{describe_interaction(interaction)}\n{how_to_answer(interaction)}")
+    return EXIT_CODES[turn["outcome"]]

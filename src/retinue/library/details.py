@@ -1,0 +1,23 @@
+"""All that is known about one session, as plain data."""
+
+from typing import Any
+
+from retinue.journal.records import SessionRow
+from retinue.journal.transaction import Transaction
+from retinue.library.results import interaction_data
+from retinue.runtime import interactions, views
+
+
+def details(tx: Transaction, session: SessionRow) -> dict[str, Any]:
+    owner = tx.session(session.root).owner
+    entries = tx.entries("session = ? ORDER BY seq", session.id)
+    pending = interactions.pending(tx, session.app, session)
+    return views.summary(tx, session).to_data() | {
+        "suspended": bool(session.busy) and not (owner and tx.connection.is_alive(owner)),
+        "scope": tx.last_turn(session).spec.scope.to_data() if session.turns else {},
+        "pending_interactions": [interaction_data(each) for each in pending],
+        "events": [
+            {"seq": entry.seq, "turn": entry.turn, "time": entry.time} | entry.event.to_data()
+            for entry in entries
+        ],
+    }
