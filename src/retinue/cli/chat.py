@@ -95,7 +95,7 @@ class Chat:
             await session.send(line)
             return
         elif line.strip() and line not in ("/tree", "/stop"):
-            options = self._options | {"chat": True, "session": session and session.id}
+            options: Any = self._options | {"chat": True, "session": session and session.id}
             started = await self._runtime.start(self._target, line, **options)
             if not session:
                 self._follow(started, 0)

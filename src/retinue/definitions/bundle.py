@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeVar, cast, get_args
+from typing import Any, Literal, TypeVar, cast, get_args
 
 from retinue.definitions.agents import AgentDefinition, EngineName, Persona, Team
 from retinue.definitions.base import Definition, Fields
@@ -77,10 +77,16 @@ class Definitions(Fields):
 
     @classmethod
     def of(cls, definitions: Iterable[Definition]) -> "Definitions":
-        kinds: dict[str, list[Definition]] = {kind: [] for kind in KINDS}
+        kinds: dict[str, Any] = {kind: [] for kind in KINDS}
         for definition in definitions:
             kinds[KIND_OF[type(definition)]].append(definition)
         return cls.model_construct(None, **kinds)
+
+    def to_data(self) -> dict[str, Any]:
+        """Kind by kind, so that no schema is built for a kind that is not in use."""
+        return {
+            kind: [d.to_data() for d in found] for kind in KINDS if (found := getattr(self, kind))
+        }
 
     def each(self) -> Iterator[Definition]:
         for kind in KINDS:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from retinue.definitions.agents import BUILT_IN_TOOLS, AgentDefinition, Persona, Team
 from retinue.definitions.base import Definition
@@ -128,7 +129,7 @@ def _team_faults(team: Team, known: Definitions) -> Iterator[Fault]:
         yield from _missing(known, path, relation.target, *TARGET_KINDS)
     edges = [(relation.source, relation.target) for relation in team.relations]
     if cycle := _cycle(edges):
-        last = max(edges.index(edge) for edge in zip(cycle, cycle[1:], strict=False))
+        last = max(edges.index(edge) for edge in pairwise(cycle))
         yield ("relations", last), f"relations form a cycle: {' -> '.join(cycle)}. Remove one."
 
 

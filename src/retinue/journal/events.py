@@ -248,6 +248,9 @@ class Requested(Event, tag="requested"):
     model: str
 
 
+Item = Message | Reply | ToolResult
+"""What a model is shown."""
+
 StoredEvent = (
     TurnQueued
     | TurnStarted

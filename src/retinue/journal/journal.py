@@ -16,8 +16,9 @@ T = TypeVar("T")
 Watcher = Callable[[Notice | Entry], None]
 """Gets a `Notice` for each stored event, and an `Entry` for each token delta."""
 
-MAX_BATCH = 256
-"""Bounds how long one batch holds the event loop and the database's write lock."""
+MAX_BATCH = 100
+"""Bounds how long a batch holds the event loop. It also staggers a wide step's children, so that
+the first requests are on their way while the later children are still being stored."""
 
 
 class Database(Protocol):

@@ -166,7 +166,7 @@ SESSION_COLUMNS = ", ".join(SessionRow.__struct_fields__)
 TURN_COLUMNS = ", ".join(TurnRow.__struct_fields__)
 
 _decode_spec = msgspec.json.Decoder(Spec).decode
-_decode_outcome = msgspec.json.Decoder(Outcome).decode
+decode_outcome = msgspec.json.Decoder(Outcome).decode
 
 
 def turn_id(session: str, number: int) -> str:
@@ -176,5 +176,5 @@ def turn_id(session: str, number: int) -> str:
 def read_turn(row: Sequence[Any]) -> TurnRow:
     fields = dict(zip(TurnRow.__struct_fields__, row, strict=True))
     fields["spec"] = _decode_spec(row[-2])
-    fields["outcome"] = row[-1] and _decode_outcome(row[-1])
+    fields["outcome"] = row[-1] and decode_outcome(row[-1])
     return TurnRow(**fields)

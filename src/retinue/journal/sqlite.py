@@ -76,6 +76,7 @@ class SqliteDatabase:
             self._writer = self._connect()
             self._writer.execute("PRAGMA journal_mode = WAL")
             self._writer.execute("PRAGMA synchronous = FULL")
+            self._writer.execute("PRAGMA temp_store = MEMORY")
             with self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
                 schema.migrate(self._writer)
@@ -128,9 +129,7 @@ class SqliteDatabase:
             except sqlite3.OperationalError:  # another process is writing
                 await loop.run_in_executor(self._thread, self._wait_for_lock)
             self._catch_up()
-            writer.execute("SAVEPOINT batch")
-            restart = lambda: writer.execute("ROLLBACK TO batch")  # noqa: E731
-            tx = apply(writer, changes, restart, sqlite3.OperationalError)
+            tx = apply(writer, changes, self._restart, sqlite3.OperationalError)
             cursor = self._last_seq()
             if tx.writes:
                 await loop.run_in_executor(self._thread, writer.commit)
@@ -142,6 +141,11 @@ class SqliteDatabase:
             with suppress(sqlite3.Error):
                 writer.rollback()
             self._writing = False
+
+    def _restart(self) -> None:
+        self._writer.rollback()
+        self._wait_for_lock()
+        self._catch_up()
 
     def _wait_for_lock(self) -> None:
         self._writer.execute(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000}")

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Protocol
 from msgspec.structs import astuple
 
 from retinue.errors import NotFound
-from retinue.journal.events import Entry, Event, Value, decode_event, to_json
+from retinue.journal.events import Entry, Event, Outcome, Value, decode_event, to_json
 from retinue.journal.records import (
     SESSION_COLUMNS,
     TURN_COLUMNS,
     SessionRow,
     TurnRow,
+    decode_outcome,
     read_turn,
     turn_id,
 )
@@ -91,6 +92,10 @@ class Transaction:
             return turn
         session, _, number = id.rpartition(".")
         raise NotFound(f"session {session} has no turn {number}.")
+
+    def outcome(self, turn: str) -> Outcome | None:
+        body = self.value("SELECT outcome FROM turns WHERE id = ?", turn)
+        return decode_outcome(body) if body else None
 
     def last_turn(self, session: SessionRow) -> TurnRow:
         return self.turn(turn_id(session.id, session.turns))

@@ -1,10 +1,12 @@
 """The Anthropic Messages API."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from retinue.journal.events import Message, Reply, ToolResult
+from retinue.journal.events import Item, Message, Reply, ToolResult
 from retinue.models.failures import from_error
 from retinue.models.protocol import CallDraft, Draft, Request, present, wire_id
 from retinue.models.providers import Connection
@@ -17,12 +19,12 @@ _CACHE = {"cache_control": {"type": "ephemeral"}}
 
 
 def encode(request: Request, connection: Connection) -> dict[str, Any]:
-    settings = request.settings
-    messages = _messages(request, connection.origin)
+    settings, origin = request.settings, connection.origin
+    messages = request.prefix.messages(request.items, origin, partial(_messages, origin))
     system: list[Block] = [{"type": "text", "text": request.system}] if request.system else []
     if connection.definition.cache_control:
         # The previous request's mark is repeated, since a hit is sought only 20 blocks back.
-        users = [message["content"] for message in messages if message["role"] == "user"]
+        users = [m["content"] for m in messages if isinstance(m, dict) and m["role"] == "user"]
         for blocks in filter(None, (system, *users[-2:])):
             blocks[-1] = blocks[-1] | _CACHE
     tools = [
@@ -49,10 +51,10 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
     )
 
 
-def _messages(request: Request, origin: str) -> list[dict[str, Any]]:
+def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     ids: dict[str, str] = {}
-    for item in request.items:
+    for item in items:
         role = "user"
         if isinstance(item, Message):
             blocks = _content(item)

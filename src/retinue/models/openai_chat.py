@@ -1,12 +1,13 @@
 """OpenAI Chat Completions, which most other providers also speak, each a little differently."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from retinue.journal.events import Message, Reply, ToolResult
+from retinue.journal.events import Item, Message, Reply, ToolResult
 from retinue.models.failures import from_error
 from retinue.models.protocol import (
     CallDraft,
@@ -23,11 +24,13 @@ PATH = "/chat/completions"
 
 
 def encode(request: Request, connection: Connection) -> dict[str, Any]:
-    settings = request.settings
+    settings, origin = request.settings, connection.origin
+    system = [{"role": "system", "content": request.system}] if request.system else []
+    messages = request.prefix.messages(request.items, origin, partial(_messages, origin))
     body = present(
         {
             "model": connection.model,
-            "messages": _messages(request, connection.origin),
+            "messages": [*system, *messages],
             "stream": True,
             "stream_options": {"include_usage": True},
             "temperature": settings.temperature,
@@ -57,13 +60,11 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
     return body
 
 
-def _messages(request: Request, origin: str) -> list[dict[str, Any]]:
+def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
-    if request.system:
-        messages.append({"role": "system", "content": request.system})
     ids: dict[str, str] = {}
     images: list[str] = []
-    for item in request.items:
+    for item in items:
         if isinstance(item, ToolResult):
             id = ids.pop(item.call_id)
             messages.append({"role": "tool", "tool_call_id": id, "content": item.text})

@@ -1,10 +1,12 @@
 """The OpenAI Responses API, used without storage at the provider."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from retinue.journal.events import Message, Reply, ToolResult
+from retinue.journal.events import Item, Message, Reply, ToolResult
 from retinue.models.failures import from_error
 from retinue.models.protocol import CallDraft, Draft, ModelError, Request, present, wire_id
 from retinue.models.providers import Connection
@@ -13,7 +15,7 @@ PATH = "/responses"
 
 
 def encode(request: Request, connection: Connection) -> dict[str, Any]:
-    settings = request.settings
+    settings, origin = request.settings, connection.origin
     effort = settings.reasoning_effort
     tools = [
         {
@@ -29,7 +31,7 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
         {
             "model": connection.model,
             "instructions": request.system or None,
-            "input": _input(request, connection.origin),
+            "input": request.prefix.messages(request.items, origin, partial(_input, origin)),
             "tools": tools or None,
             "tool_choice": "none" if tools and not request.may_call else None,
             "stream": True,
@@ -43,10 +45,10 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
     )
 
 
-def _input(request: Request, origin: str) -> list[dict[str, Any]]:
+def _input(origin: str, history: Sequence[Item]) -> list[dict[str, Any]]:
     items: list[dict[str, Any]] = []
     ids: dict[str, str] = {}
-    for item in request.items:
+    for item in history:
         if isinstance(item, Message):
             items.append({"role": "user", "content": _content(item)})
         elif isinstance(item, ToolResult):

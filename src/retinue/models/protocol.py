@@ -9,9 +9,8 @@ import msgspec
 
 from retinue.definitions.models import ModelSettings
 from retinue.errors import RetinueError
-from retinue.journal.events import Call, Delta, Event, Message, Reply, ToolResult, Usage
-
-Item = Message | Reply | ToolResult
+from retinue.journal.events import Call, Delta, Event, Item, Reply, Usage
+from retinue.models.prefix import Prefix
 
 MAX_REPLY_BYTES = 64 * 2**20
 
@@ -52,6 +51,8 @@ class Request:
     admit: Callable[[], Awaitable[None]] | None = None
     """Called just before each attempt is sent. It raises to keep the request from starting."""
     emit: Callable[[Event], None] | None = None
+    prefix: Prefix = field(default_factory=Prefix)
+    """Give the same one to each request of a conversation."""
 
 
 class Model(Protocol):

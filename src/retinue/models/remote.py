@@ -108,7 +108,7 @@ class RemoteModel:
                 watch.timeout,
                 self._http().post(
                     self._url,
-                    data=payload,
+                    data=aiohttp.BytesPayload(payload, content_type="application/json"),
                     headers=self._connection.headers,
                     proxy=self._proxy,
                     allow_redirects=False,
@@ -126,7 +126,9 @@ class RemoteModel:
         except aiohttp.ClientError as error:
             if not draft.finished:
                 transient = not isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
-                cause = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+                cause = (
+                    error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+                )
                 raise ModelError(f"the connection failed: {cause}", transient=transient) from None
         except (
             msgspec.DecodeError,

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from retinue.definitions.agents import Team
 from retinue.definitions.bundle import Definitions, Target
@@ -108,7 +108,7 @@ def dispatch(
     previous = tx.last_turn(session) if session.turns else None
     chain = earlier.chain if earlier else session.turns + 1
     direct = caller is not None and session.parent == caller.session
-    parent_turn = caller.id if caller and direct else previous and previous.parent_turn
+    parent_turn = caller.id if caller and direct else previous.parent_turn if previous else None
     overrides = _merged(request.overrides, previous) if previous else request.overrides
     scope = turn_scope(tx, target, overrides, parent_turn, caller, turn_id(session.id, chain))
     spec = Spec(task, scope, plan.own, plan.saved, overrides, request.images)
@@ -286,4 +286,4 @@ def _merged(new: Overrides, previous: TurnRow) -> Overrides:
     """What an earlier dispatch to a session chose holds until another chooses otherwise."""
     old = previous.spec.overrides
     given = {name: value for name, value in asdict(new).items() if value}
-    return Overrides(**asdict(old) | given | {"limits": old.limits | new.limits})
+    return replace(replace(old, **given), limits=old.limits | new.limits)

@@ -23,6 +23,7 @@ from retinue.journal.secrets import seal
 from retinue.journal.transaction import Notice, Transaction
 from retinue.models.pool import ModelPool
 from retinue.runtime.dispatch import Dispatch, dispatch, root_id, session_target, turn_key
+from retinue.runtime.garbage import collecting_rarely
 from retinue.runtime.plan import Plan
 from retinue.runtime.preflight import preflight
 from retinue.runtime.scope import scope_for
@@ -62,6 +63,7 @@ class Host:
 
     async def open(self) -> None:
         await self.journal.open()
+        self.resources.enter_context(collecting_rarely())
         self.resources.push_async_callback(self.pool.close)
         self.resources.enter_context(self.journal.watching("*", self._noticed))
 
@@ -210,7 +212,10 @@ class Host:
 
     def _relaunch(self, tree: Tree, session: str) -> None:
         async def launch() -> None:
-            where = "root = ? AND state = 'running' AND session IN (SELECT id FROM sessions WHERE root = ? AND path LIKE ?)"
+            where = (
+                "root = ? AND state = 'running' AND session IN "
+                "(SELECT id FROM sessions WHERE root = ? AND path LIKE ?)"
+            )
             for turn in await self.journal.read(
                 lambda tx: tx.turns(where, tree.root, tree.root, f"%{session}%")
             ):
@@ -261,7 +266,10 @@ class Host:
             for turn in running:
                 if turn.started != tx.now:
                     tx.update(turn, epoch=turn.epoch + 1)
-        sql = "SELECT id, barrier_deadline FROM sessions WHERE root = ? AND barrier_deadline IS NOT NULL"
+        sql = (
+            "SELECT id, barrier_deadline FROM sessions "
+            "WHERE root = ? AND barrier_deadline IS NOT NULL"
+        )
         barriers = tx.all(sql, root.id)
 
         def start() -> None:

@@ -4,9 +4,13 @@ An entry is made in the commit that causes it, and deleted in the commit that ad
 session's history. That is why each arrives exactly once.
 """
 
-from retinue.journal.events import Mail, Message, Outcome, decode_event, to_json
+import msgspec
+
+from retinue.journal.events import Mail, Message, Outcome, to_json
 from retinue.journal.records import SessionRow, TurnRow
 from retinue.journal.transaction import Transaction
+
+_decode_message = msgspec.json.Decoder(Message).decode
 
 
 def put(
@@ -29,7 +33,7 @@ def consume(tx: Transaction, session: str, turn: str) -> None:
 def drain(tx: Transaction, session: SessionRow) -> list[Message]:
     """Move every entry into the history of the running turn."""
     rows = tx.all("SELECT turn, message FROM inbox WHERE session = ? ORDER BY seq", session.id)
-    messages = [_message(tx, turn) if turn else decode_event(body) for turn, body in rows]
+    messages = [_message(tx, turn) if turn else _decode_message(body) for turn, body in rows]
     for message in messages:
         tx.append(session.root, session.id, session.running, message)
     if rows:

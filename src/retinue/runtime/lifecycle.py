@@ -62,7 +62,7 @@ def add_turn(tx: Transaction, session: SessionRow, spec: Spec, **fields: Any) ->
     """Add a turn, and start it unless it has to wait. Only `dispatch` and `wake` call this."""
     number = session.turns + 1
     turn = TurnRow(
-        **{"chain": number} | fields,
+        **fields,
         id=turn_id(session.id, number),
         root=session.root,
         session=session.id,
@@ -221,7 +221,8 @@ def expire_barrier(tx: Transaction, session: SessionRow) -> None:
 def _settle(tx: Transaction, session: SessionRow, turn: TurnRow, outcome: Outcome) -> Outcome:
     """Give each open call a result, withdraw open interactions, and find any partial work."""
     entries = tx.entries(
-        "session = ? AND turn = ? AND type IN ('reply', 'tool_started', 'tool_result') ORDER BY seq",
+        "session = ? AND turn = ? AND type IN ('reply', 'tool_started', 'tool_result') "
+        "ORDER BY seq",
         *(session.id, turn.number),
     )
     events = [entry.event for entry in entries]

@@ -23,7 +23,7 @@ async def follow(
     until: Callable[[Transaction], bool] | None = None,
     stop: "asyncio.Future[Any] | None" = None,
 ) -> AsyncGenerator[Entry, None]:
-    """Yield each stored event past `after`, once and in order, until `until` holds or `stop` is done.
+    """Yield each event past `after`, once and in order, until `until` holds or `stop` is done.
 
     The reader pulls from the store, so a slow one holds nothing up and costs no memory: it only
     misses deltas. Those that it gets are a prefix of their reply, and come before that reply.
@@ -65,7 +65,7 @@ async def follow(
     with journal.watching(top.root, watch):
         while True:
             news.clear()
-            page, done = [], False
+            page, done = list[Entry](), False
             if stored:
                 stored = False
                 page, done = await journal.read(read)

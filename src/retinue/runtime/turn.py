@@ -190,7 +190,7 @@ class Turn:
         if child.outcome:
             return child.outcome
         with self.activity.blocked:
-            return await self.host.until(child.id, lambda tx: tx.turn(child.id).outcome)
+            return await self.host.until(child.id, lambda tx: tx.outcome(child.id))
 
     async def ask(self, key: str, draft: Interaction) -> Answer:
         """Wait for a person. A resumed turn gets the same interaction for the same `key`."""

@@ -71,8 +71,8 @@ def tool(
 def function_tool(function: Any) -> Tool:
     if not callable(function):
         raise DefinitionError(f"a tool is a function or a name, and {function!r} is neither.")
-    inner = function.func if isinstance(function, functools.partial) else function
-    described = inner if inspect.isroutine(inner) else inner.__call__
+    inner: Any = function.func if isinstance(function, functools.partial) else function
+    described: Any = inner if inspect.isroutine(inner) else inner.__call__
     traits = dict(getattr(inner, "tool_traits", {}))
     name = traits.pop("name", "") or getattr(inner, "__name__", type(inner).__name__)
     docstring = docstring_parser.parse(inspect.getdoc(inner) or "")

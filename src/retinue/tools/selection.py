@@ -53,7 +53,8 @@ def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
     def build() -> list[Tool]:
         persona = plan.definitions.find(Persona, agent.persona)
         tools = []
-        for owner in filter(None, (persona, agent)):
+        owners: list[Persona | AgentDefinition] = [persona, agent] if persona else [agent]
+        for owner in owners:
             for name in owner.tools:
                 if ":" in name:
                     tools.append(function_tool(plan.object(name, owner.folder)))

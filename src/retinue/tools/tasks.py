@@ -64,7 +64,7 @@ def _changed(tasks: dict[int, Task], arguments: _Arguments, next_id: int) -> Tas
     if arguments.action == "create":
         if not arguments.title:
             raise ToolError("A new task needs a title.")
-        task = {"id": next_id, "status": "pending", "priority": "normal"} | fields
+        task: Task = {"id": next_id, "status": "pending", "priority": "normal"} | fields
     else:
         task = _existing(tasks, arguments.id) | fields
     if arguments.action == "delete":

@@ -64,7 +64,8 @@ def _lines(data: Mapping[str, Any]) -> Iterator[str]:
                     f"  calls {call['name']} {call['arguments']}" for call in event["calls"]
                 )
             case "tool_result":
-                yield f"  {event['tool']} {'failed' if event['error'] else 'returned'}: {event['text']}"
+                verb = "failed" if event["error"] else "returned"
+                yield f"  {event['tool']} {verb}: {event['text']}"
             case "log":
                 yield f"  {event['level']}: {event['text']}"
     for interaction in data["pending_interactions"]:

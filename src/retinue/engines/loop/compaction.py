@@ -1,8 +1,7 @@
 """Replacing the older part of a history with a summary, never between a call and its result."""
 
 from retinue.engines.loop.history import tokens_of
-from retinue.journal.events import Message, Reply, ToolResult
-from retinue.models.protocol import Item
+from retinue.journal.events import Item, Message, Reply, ToolResult
 from retinue.tools import paging
 
 INSTRUCTIONS = (

@@ -6,8 +6,9 @@ from retinue.definitions.agents import Persona
 from retinue.engines.loop import compaction
 from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.history import History, tokens_of
-from retinue.journal.events import Compacted, Log, Message, Reply, to_json
-from retinue.models.protocol import ContextOverflow, Item, ModelError, Request
+from retinue.journal.events import Compacted, Item, Log, Message, Reply, to_json
+from retinue.models.prefix import Prefix
+from retinue.models.protocol import ContextOverflow, ModelError, Request
 from retinue.runtime.budgets import LimitReached
 from retinue.runtime.turn import Turn
 from retinue.tools.paging import read_result
@@ -30,11 +31,12 @@ class Conversation:
         self._models = [turn.plan.model(n) for n in (turn.scope.model, *self.agent.fallback_models)]
         windows = filter(None, (turn.scope.context_tokens, self._models[0].context_tokens))
         turn.window = self._window = min(windows, default=None)
+        self._prefix = Prefix()
         self.history = History(turn.events, self._window)
         self.answers = answers_of(turn.plan, self.agent)
         persona = turn.plan.definitions.find(Persona, self.agent.persona)
         parts = (
-            persona and persona.system_prompt,
+            persona.system_prompt if persona else "",
             self.agent.system_prompt,
             self.answers.instructions(),
         )
@@ -50,11 +52,11 @@ class Conversation:
 
     @property
     def tools(self) -> dict[str, Tool]:
-        """`read_result` joins them once there is something to read, which most agents never have."""
+        """`read_result` joins them once there is something to read."""
         return self._tools | {"read_result": read_result()} if self.history.was_cut else self._tools
 
     async def ask(self, seconds: float, *, may_call: bool = True) -> Reply:
-        """The model's next reply, compacting first if need be, and again if the provider says so."""
+        """The next reply. It compacts first if need be, and again if the provider says so."""
         overflows = 0
         while True:
             try:
@@ -62,7 +64,7 @@ class Conversation:
                 items = self.history.items()
                 request = self._request(self._system, [*self._preset, *items], seconds)
                 request.tools, request.may_call = list(self.tools.values()), may_call
-                request.output_schema = self.answers.schema
+                request.output_schema, request.prefix = self.answers.schema, self._prefix
                 reply = await self._reply(request)
             except ContextOverflow:
                 size = self.history.tokens(self._overhead)
@@ -113,5 +115,5 @@ class Conversation:
         limit, size = self.turn.scope.context_tokens, self.history.tokens(self._overhead)
         if limit and size > limit:
             raise LimitReached(
-                f"the request needs about {size:,} tokens, past the context_tokens limit of {limit:,}."
+                f"a request of about {size:,} tokens passes the context_tokens limit of {limit:,}."
             )

@@ -9,6 +9,7 @@ from retinue.journal.events import (
     Call,
     Compacted,
     Event,
+    Item,
     Message,
     Outcome,
     Reply,
@@ -16,7 +17,6 @@ from retinue.journal.events import (
     ToolStarted,
     TurnStarted,
 )
-from retinue.models.protocol import Item
 from retinue.tools import paging
 
 Capped = TypeVar("Capped", Message, ToolResult)

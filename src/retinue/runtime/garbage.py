@@ -1,0 +1,27 @@
+"""Less frequent cycle collection while trees run.
+
+Thousands of sessions in flight are thousands of live objects that no collection can free. At
+Python's default threshold, scanning them takes a fifth of a wide tree's CPU time.
+"""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+THRESHOLD = 50_000
+_DEFAULTS = (700, 2000)
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """An application that chose its own threshold keeps it."""
+    before = gc.get_threshold()
+    if before[0] not in _DEFAULTS:
+        yield
+        return
+    gc.set_threshold(THRESHOLD, *before[1:])
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == THRESHOLD:
+            gc.set_threshold(*before)

@@ -1,0 +1,55 @@
+import os
+
+import pytest
+from support.postgres import Postgres
+from support.provider import Provider
+
+from retinue import Runtime
+
+CLEARED = ("RETINUE_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AZURE_", "OPENROUTER_")
+CLEARED += ("OLLAMA_", "CLAUDE", "CODEX_", "XDG_", "HF_TOKEN")
+MODEL_CACHE = os.environ.get("HF_HUB_CACHE") or os.path.expanduser("~/.cache/huggingface/hub")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, tmp_path_factory, monkeypatch):
+    """A scratch home and working folder, with no provider variable from outside."""
+    for name in [name for name in os.environ if name.startswith(CLEARED)]:
+        monkeypatch.delenv(name)
+    user = tmp_path_factory.mktemp("h")
+    monkeypatch.setenv("HOME", str(user))
+    monkeypatch.setenv("RETINUE_HOME", str(user / "retinue"))
+    monkeypatch.setenv("HF_HUB_CACHE", MODEL_CACHE)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.chdir(tmp_path)
+    return user / "retinue"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, monkeypatch):
+    """Runs the test once on each database."""
+    if request.param == "postgres":
+        url = request.getfixturevalue("postgres").new_database()
+        monkeypatch.setenv("RETINUE_DATABASE_URL", url)
+    return request.param
+
+
+@pytest.fixture
+async def runtime(database):
+    async with Runtime() as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """A model server on loopback, which the OpenAI and Anthropic variables point at."""
+    with Provider() as server:
+        for name, value in server.environ.items():
+            monkeypatch.setenv(name, value)
+        yield server
