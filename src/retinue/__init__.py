@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from retinue.definitions.limits import Limits as Limits
     from retinue.definitions.models import ModelDefinition as ModelDefinition
     from retinue.definitions.models import ModelSettings as ModelSettings
+    from retinue.definitions.resources import Environment as Environment
+    from retinue.definitions.resources import HttpTool as HttpTool
+    from retinue.definitions.resources import McpServer as McpServer
+    from retinue.definitions.resources import Vault as Vault
     from retinue.errors import DefinitionError as DefinitionError
     from retinue.errors import Refused as Refused
     from retinue.errors import RetinueError as RetinueError
@@ -30,8 +34,11 @@ if TYPE_CHECKING:
 _MODULES = {
     "Agent": "library.agent",
     "DefinitionError": "errors",
+    "Environment": "definitions.resources",
+    "HttpTool": "definitions.resources",
     "Interaction": "journal.events",
     "Limits": "definitions.limits",
+    "McpServer": "definitions.resources",
     "ModelDefinition": "definitions.models",
     "ModelSettings": "definitions.models",
     "Persona": "definitions.agents",
@@ -46,6 +53,7 @@ _MODULES = {
     "ToolError": "tools.tool",
     "TurnFailed": "library.results",
     "Usage": "journal.events",
+    "Vault": "definitions.resources",
     "tool": "tools.functions",
 }
 __all__ = list(_MODULES)

@@ -42,6 +42,7 @@ class Environment(Definition):
     workspace: str | None = None
     sandbox: bool = False
     network: Literal["none", "unrestricted"] | list[str] | None = None
+    readable: list[str] = Field([], description="More folders that the sandbox may read.")
     folder: Folder = None
 
 

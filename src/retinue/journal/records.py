@@ -37,6 +37,8 @@ class Scope(Value):
     permission_mode: PermissionMode = "ask"
     model: str | None = None
     workspace: str = ""
+    git_folder: str = ""
+    """When the workspace is a worktree, the `.git` that it shares, which a sandbox must show."""
     environments: tuple[str, ...] = ()
     """Every environment named from the root down. All of them apply."""
     vaults: tuple[str, ...] | None = None

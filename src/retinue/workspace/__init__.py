@@ -1,0 +1,1 @@
+"""Where agents work and what confines them: processes, sandboxes, repositories and vaults."""
