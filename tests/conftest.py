@@ -3,6 +3,7 @@ import os
 import pytest
 from support.postgres import Postgres
 from support.provider import Provider
+from support.server import Server
 
 from retinue import Runtime
 
@@ -53,3 +54,12 @@ def provider(monkeypatch):
         for name, value in server.environ.items():
             monkeypatch.setenv(name, value)
         yield server
+
+
+@pytest.fixture
+def server(request, provider):
+    """On SQLite, or on both databases in a test that also uses `database`."""
+    if "database" in request.fixturenames:
+        request.getfixturevalue("database")
+    with Server() as running:
+        yield running

@@ -1,0 +1,37 @@
+"""The ASGI application."""
+
+from importlib import import_module
+from importlib.metadata import version
+from pkgutil import iter_modules
+
+from fastapi import FastAPI
+
+from retinue.runtime.host import Host
+from retinue.server import routes, tokens
+from retinue.server.gate import PREFIX, Gate, Identify, Requests
+from retinue.server.principals import Principal
+from retinue.server.problems import report_problems
+
+
+def create_app(host: Host, identify: Identify | None = None) -> FastAPI:
+    """`host` is open. `identify` recognises bearer tokens besides those that are stored."""
+
+    async def principal(token: str) -> Principal | None:
+        found = await identify(token) if identify else None
+        return found or await host.journal.read(lambda tx: tokens.identify(tx, token))
+
+    app = FastAPI(
+        title="Retinue",
+        version=version("retinue"),
+        openapi_url=f"{PREFIX}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.host, app.state.identify, app.state.requests = host, principal, Requests()
+    for module in iter_modules(routes.__path__):
+        if router := getattr(import_module(f"{routes.__name__}.{module.name}"), "router", None):
+            app.include_router(router, prefix=PREFIX)
+    report_problems(app)
+    app.add_middleware(Gate, identify=principal, requests=app.state.requests)
+    return app

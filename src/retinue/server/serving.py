@@ -1,0 +1,127 @@
+"""Serving a host on a socket, and resuming the trees that a server left unfinished."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import uvicorn
+from fastapi import FastAPI
+
+from retinue import settings
+from retinue.engines import engine
+from retinue.errors import Refused, RetinueError, StoreError
+from retinue.runtime.host import Host
+from retinue.server.app import create_app
+from retinue.server.gate import Identify
+
+logger = logging.getLogger("retinue")
+
+BACKLOG = 4096
+RESUME_SECONDS = 5
+"""How often to look for trees whose server has gone."""
+
+
+def tcp_socket(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        listener = socket.create_server((address, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        raise Refused(f"cannot listen on {address}:{port}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def unix_socket(path: str) -> socket.socket:
+    """A socket that only this user can open. The caller removes any stale file first."""
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        listener.bind(path)
+        os.chmod(path, 0o600)
+    except OSError as error:
+        listener.close()
+        raise Refused(f"cannot listen on {path}: {error.strerror or error}.") from None
+    listener.listen(BACKLOG)
+    return listener
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to whoever runs the event loop."""
+        yield
+
+
+@asynccontextmanager
+async def listening(app: FastAPI, *sockets: socket.socket) -> AsyncIterator[None]:
+    """Answer requests inside the block. Leaving it ends open streams and waits, but no turn."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(config)
+    running = asyncio.create_task(server.serve(list(sockets)))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        app.state.requests.end()
+        await asyncio.shield(running)
+
+
+async def serve(
+    *sockets: socket.socket,
+    host: Host | None = None,
+    identify: Identify | None = None,
+    stop: asyncio.Event | None = None,
+    ready: Callable[[FastAPI], object] | None = None,
+) -> None:
+    """Open a host and serve it until `stop` or a signal, which leaves its trees resumable."""
+    host = host or Host(settings.database_url(), engine, served=True)
+    stop = stop or asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await host.open()
+    try:
+        app, warned = create_app(host, identify), set[str]()
+        async with listening(app, *sockets):
+            await resume_served(host, warned)
+            if ready:
+                ready(app)
+            while not stop.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), RESUME_SECONDS)
+                    break
+                with suppress(StoreError):
+                    await resume_served(host, warned)
+    finally:
+        await host.close()
+
+
+async def resume_served(host: Host, warned: set[str]) -> None:
+    """Take over each tree that a server started and that no process runs."""
+    sql = (
+        "SELECT id FROM sessions WHERE parent IS NULL AND busy = 1 AND served = 1 ORDER BY created"
+    )
+
+    async def resume(root: str) -> None:
+        try:
+            await host.resume(root)
+        except RetinueError as error:
+            if root not in warned:
+                warned.add(root)
+                logger.warning("cannot resume %s: %s", root, error)
+
+    roots = [row[0] for row in await host.journal.read(lambda tx: tx.all(sql))]
+    await asyncio.gather(*(resume(root) for root in roots if root not in host.trees))
