@@ -67,6 +67,8 @@ class Outcome(Value):
     barrier_seconds: float | None = None
     stopped: tuple[str, ...] = ()
     """The children that were still live, and ended with this turn."""
+    changes: str = ""
+    """The branch and diff of its worktree, when `output` is typed and so cannot hold them."""
 
 
 class Call(Value):

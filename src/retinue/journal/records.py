@@ -41,6 +41,10 @@ class Scope(Value):
     """When the workspace is a worktree, the `.git` that it shares, which a sandbox must show."""
     environments: tuple[str, ...] = ()
     """Every environment named from the root down. All of them apply."""
+    sandbox: bool = False
+    network: tuple[str, ...] | None = None
+    readable: tuple[str, ...] = ()
+    """What they came to when the turn started. A child's own definitions cannot widen it."""
     vaults: tuple[str, ...] | None = None
     """What an ancestor narrowed vault access to, if any did."""
     account: str | None = None

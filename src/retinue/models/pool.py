@@ -11,7 +11,7 @@ from retinue.errors import DefinitionError
 from retinue.models.endpoint import Endpoint
 from retinue.models.local import DEFAULT_LOCAL_MODEL, LocalModel
 from retinue.models.protocol import Model
-from retinue.models.providers import connect
+from retinue.models.providers import Vaulted, connect
 from retinue.models.remote import RemoteModel
 
 
@@ -37,22 +37,29 @@ class ModelPool:
     def __init__(self) -> None:
         self._http: aiohttp.ClientSession | None = None
         self._endpoints: dict[str, Endpoint] = {}
-        self._secrets: set[str] = set()
+        self._secrets: list[str] = []
+        """The longest first, since one may hold another."""
 
-    def model(self, definition: ModelDefinition, environ: Mapping[str, str]) -> Model:
+    def model(
+        self,
+        definition: ModelDefinition,
+        environ: Mapping[str, str],
+        vaulted: Vaulted | None = None,
+    ) -> Model:
         """Raises `DefinitionError` if its key or address is missing. Sends nothing."""
         if definition.model.startswith("local:"):
             return LocalModel(definition)
-        connection = connect(definition, environ)
+        connection = connect(definition, environ, vaulted)
         self.guard(*connection.secrets)
         limit = definition.max_concurrency
         endpoint = self._endpoints.setdefault(connection.base_url, Endpoint(limit))
         endpoint.narrow(limit)
         return RemoteModel(connection, endpoint, self.http)
 
-    def guard(self, *secrets: str) -> None:
+    def guard(self, *secrets: str, shortest: int = 12) -> None:
         """Have `redact` remove these. Short ones are placeholders, and occur in ordinary text."""
-        self._secrets.update(secret for secret in secrets if len(secret) >= 12)
+        if new := {s for s in secrets if len(s) >= shortest and s not in self._secrets}:
+            self._secrets = sorted([*self._secrets, *new], key=len, reverse=True)
 
     def redact(self, text: str) -> str:
         for secret in self._secrets:

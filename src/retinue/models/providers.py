@@ -1,6 +1,6 @@
 """Where each provider is, and which variables hold its key and address."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
@@ -82,7 +82,13 @@ class Connection:
     secrets: tuple[str, ...] = field(repr=False)
 
 
-def connect(definition: ModelDefinition, environ: Mapping[str, str]) -> Connection:
+Vaulted = Callable[[str], dict[str, str]]
+"""Gives the vaults' headers for an address, named in lower case."""
+
+
+def connect(
+    definition: ModelDefinition, environ: Mapping[str, str], vaulted: Vaulted | None = None
+) -> Connection:
     prefix, _, model = definition.model.partition(":")
     provider, who = PROVIDERS[prefix], f"the model {definition.model}"
     chosen = definition.base_url and reveal(definition.base_url, environ, who)
@@ -101,11 +107,12 @@ def connect(definition: ModelDefinition, environ: Mapping[str, str]) -> Connecti
     key = "" if elsewhere else next(filter(None, map(environ.get, provider.key_variables)), "")
     if definition.api_key:
         key = reveal(definition.api_key, environ, who)
+    held = vaulted(base_url) if vaulted else {}
     if (
         not (key := key.strip())
         and not elsewhere
         and provider.price_list
-        and not definition.headers
+        and not (definition.headers or held)
     ):
         raise DefinitionError(f"{who} needs a key. Set {provider.key_variables[0]}.")
     extra = {name: reveal(value, environ, who) for name, value in definition.headers.items()}
@@ -115,7 +122,7 @@ def connect(definition: ModelDefinition, environ: Mapping[str, str]) -> Connecti
         headers[provider.key_header] = f"Bearer {key}" if bearer else key
     if provider.format == "messages":
         headers["anthropic-version"] = definition.api_version or "2023-06-01"
-    headers |= extra
+    headers = {name: v for name, v in (headers | extra).items() if name.lower() not in held} | held
     if not all(text.isprintable() for pair in headers.items() for text in pair):
         raise DefinitionError(f"the key or a header of {who} holds a line break. Remove it.")
     origin = f"{prefix} {_host(base_url)}" + (f" {model}" if prefix == "openrouter" else "")

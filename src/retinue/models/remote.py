@@ -35,6 +35,11 @@ _FORMATS: dict[str, Any] = {
 }
 
 
+def proxy_for(url: URL) -> str | None:
+    direct = url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or "")
+    return None if direct else getproxies().get(url.scheme)
+
+
 class RemoteModel:
     def __init__(
         self, connection: Connection, endpoint: Endpoint, http: Callable[[], aiohttp.ClientSession]
@@ -43,10 +48,7 @@ class RemoteModel:
         self._definition = connection.definition
         self._format = _FORMATS[connection.provider.format]
         self._url = URL(connection.base_url + self._format.PATH).update_query(connection.query)
-        direct = self._url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(
-            self._url.host or ""
-        )
-        self._proxy = None if direct else getproxies().get(self._url.scheme)
+        self._proxy = proxy_for(self._url)
         self._tariff = Tariff(self._definition, connection.provider.price_list)
         self.name = connection.name
         self.context_tokens = self._tariff.context_tokens

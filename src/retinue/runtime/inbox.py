@@ -59,9 +59,10 @@ def silence(tx: Transaction, session: SessionRow) -> None:
 def describe(outcome: Outcome, child: str) -> str:
     """An outcome as the parent's model reads it. A failure never looks like an empty result."""
     stopped = f"\n\n(Stopped, unfinished: {', '.join(outcome.stopped)})" if outcome.stopped else ""
+    output = f"{outcome.output}\n\n{outcome.changes}" if outcome.changes else outcome.output
     if outcome.kind == "result":
-        return outcome.output + stopped
-    partial = f"\n\nPartial work:\n{outcome.output}" if outcome.output else ""
+        return output + stopped
+    partial = f"\n\nPartial work:\n{output}" if output else ""
     return f"Child {child} ended without a result ({outcome.kind}): {outcome.error}{partial}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.code import Code, import_object
@@ -11,6 +11,9 @@ from retinue.definitions.models import OBJECT_PREFIX
 from retinue.journal import catalog
 from retinue.models.pool import ModelPool, model_definition
 from retinue.models.protocol import Model
+
+if TYPE_CHECKING:
+    from retinue.workspace.vaults import Keyring
 
 T = TypeVar("T")
 
@@ -51,12 +54,22 @@ class Plan:
             return self.code[path]
         return self.once(("object", path, folder), lambda: import_object(path, folder))
 
-    def model(self, name: str | None) -> Model:
+    def keyring(self, vaults: tuple[str, ...] | None) -> "Keyring":
+        """The secrets of these vaults, which are usually a scope's."""
+        from retinue.workspace.vaults import Keyring
+
+        return self.once(
+            ("keyring", vaults),
+            lambda: Keyring.open(vaults or (), self.definitions, self.environ, self.pool),
+        )
+
+    def model(self, name: str | None, vaults: tuple[str, ...] | None = None) -> Model:
         if name and name.startswith(OBJECT_PREFIX):
             return cast(Model, self.object(name.removeprefix(OBJECT_PREFIX)))
 
         def build() -> Model:
             definition = model_definition(name, self.definitions, self.environ)
-            return self.pool.model(definition, self.environ)
+            vaulted = self.keyring(vaults).headers_for if vaults else None
+            return self.pool.model(definition, self.environ, vaulted)
 
-        return self.once(("model", name), build)
+        return self.once(("model", name, vaults), build)

@@ -6,7 +6,7 @@ from retinue.definitions.bundle import Target
 from retinue.definitions.orchestrations import OrchestrationDefinition
 from retinue.journal.records import Overrides, Scope
 from retinue.runtime.plan import Plan
-from retinue.runtime.scope import scope_for
+from retinue.runtime.scope import needs_settling, scope_for
 from retinue.runtime.turn import Engine
 
 
@@ -16,9 +16,13 @@ def preflight(engine: Callable[[str], Engine], plan: Plan, target: Target, scope
     while pending:
         target, scope = pending.pop()
         priced = any(budget.usd is not None for budget in scope.budgets)
-        key = (target.name, target.team and target.team.name, scope.model, priced)
+        key = (target.name, target.team and target.team.name, scope.model, priced, scope.vaults)
         if key not in seen:
             seen.add(key)
+            if target.agent and needs_settling(target.agent):
+                from retinue.runtime import workspaces
+
+                workspaces.check(plan, target.agent, scope)
             engine(target.engine).check(plan, target, scope)
             for child in plan.definitions.delegates(target):
                 chosen = Overrides(model=child_model(target, child))

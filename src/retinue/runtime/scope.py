@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.bundle import Target
 from retinue.definitions.limits import PERMISSION_MODES
 from retinue.journal.records import Budget, Overrides, Scope
@@ -37,9 +38,15 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
     if agent and agent.vaults:
         allowed = agent.vaults if above.vaults is None else above.vaults
         changes["vaults"] = tuple(vault for vault in agent.vaults if vault in allowed)
-    changes["workspace"] = chosen.workspace or above.workspace
+    if chosen.workspace and not above.environments:  # which a dispatch may not leave
+        changes["workspace"] = chosen.workspace
     changes["account"] = chosen.account or above.account
     return replace(above, **changes)
+
+
+def needs_settling(agent: AgentDefinition) -> bool:
+    """Whether `workspaces` has anything to do for it. Other turns never import that."""
+    return bool(agent.environment or agent.repository or agent.isolation or agent.vaults)
 
 
 def remetered(scope: Scope, meter: str) -> Scope:

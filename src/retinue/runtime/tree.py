@@ -5,7 +5,7 @@ import inspect
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from retinue.models.protocol import ModelError
 from retinue.runtime import budgets, lifecycle
 from retinue.runtime.budgets import LimitReached, Meters, Totals
 from retinue.runtime.plan import Plan
+from retinue.runtime.scope import needs_settling
 from retinue.runtime.turn import Superseded, Turn
 
 if TYPE_CHECKING:
@@ -196,8 +197,26 @@ class Tree:
             self.time_barrier(turn.session.id, time.time() + outcome.barrier_seconds)
 
     async def _outcome(self, turn: Turn) -> Outcome:
+        outcome, redact = await self._attempt(turn, self._run_engine), self.host.pool.redact
+        outcome.output, outcome.error = (
+            redact(outcome.output),
+            outcome.error and redact(outcome.error),
+        )
+        return outcome
+
+    async def _run_engine(self, turn: Turn) -> Outcome:
+        run, agent = self.host.engine(turn.target.engine).run, turn.target.agent
+        if not agent or not (turn.scope.vaults or needs_settling(agent)):
+            return await run(turn)
+        from retinue.runtime import workspaces
+
+        if worktree := await workspaces.settle(turn, agent):
+            return await workspaces.report(turn, worktree, await self._attempt(turn, run))
+        return await run(turn)
+
+    async def _attempt(self, turn: Turn, run: Callable[[Turn], Awaitable[Outcome]]) -> Outcome:
         try:
-            return await self.host.engine(turn.target.engine).run(turn)
+            return await run(turn)
         except (Superseded, StoreError, MissingCode):
             raise
         except LimitReached as error:

@@ -29,13 +29,17 @@ class Boundary:
 
     @classmethod
     def of(cls, definitions: Definitions, scope: Scope) -> "Boundary":
-        environments = [definitions.get(Environment, name) for name in scope.environments]
-        policies = [policy for each in environments if (policy := _hosts(each)) is not None]
+        """What the scope inherited, narrowed by the environments that it names."""
+        environments = [
+            e for name in scope.environments if (e := definitions.find(Environment, name))
+        ]
+        policies = [p for p in (scope.network, *map(_hosts, environments)) if p is not None]
         shown = [
             tuple(resolved(path, each.folder) for path in each.readable)
             for each in environments
             if each.sandbox
         ]
+        shown += [scope.readable] if scope.sandbox else []
         return cls(
             scope.workspace or os.getcwd(),
             bool(shown),
@@ -66,4 +70,5 @@ def _hosts(environment: Environment) -> tuple[str, ...] | None:
 
 
 def _common_folders(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(max(a, b, key=len) for a in first for b in second if within(a, b) or within(b, a))
+    inner = (max(a, b, key=len) for a in first for b in second if within(a, b) or within(b, a))
+    return tuple(dict.fromkeys(inner))

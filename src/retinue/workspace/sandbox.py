@@ -20,13 +20,16 @@ _SYSTEM_SECRETS = (
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 
 
-def check(boundary: Boundary) -> None:
-    """Raise `SetupError` unless this machine can enforce the boundary."""
-    if not boundary.confined:
-        return
-    _probe(_program("bwrap", "a sandbox or a network policy", "bubblewrap"))
+def check_programs(boundary: Boundary) -> None:
+    if boundary.confined:
+        _probe(_program("bwrap", "a sandbox or a network policy", "bubblewrap"))
     if boundary.network:
         proxy_program()
+
+
+def check(boundary: Boundary) -> None:
+    """Raise `SetupError` unless this machine can enforce the boundary."""
+    check_programs(boundary)
     if boundary.sandbox:
         for folder in (boundary.workspace, *boundary.readable):
             for hidden in (resolved("~"), resolved(settings.home())):

@@ -22,13 +22,15 @@ OVERFLOW_ATTEMPTS = 3
 class Conversation:
     @classmethod
     async def open(cls, turn: Turn) -> "Conversation":
-        sees_images = not turn.plan.model(turn.scope.model).name.startswith("local:")
+        model = turn.plan.model(turn.scope.model, turn.scope.vaults)
+        sees_images = not model.name.startswith("local:")
         return cls(turn, await select_tools(turn, images=sees_images))
 
     def __init__(self, turn: Turn, tools: dict[str, Tool]) -> None:
         assert turn.target.agent
         self.turn, self.agent, self._tools = turn, turn.target.agent, tools
-        self._models = [turn.plan.model(n) for n in (turn.scope.model, *self.agent.fallback_models)]
+        names = (turn.scope.model, *self.agent.fallback_models)
+        self._models = [turn.plan.model(name, turn.scope.vaults) for name in names]
         windows = filter(None, (turn.scope.context_tokens, self._models[0].context_tokens))
         turn.window = self._window = min(windows, default=None)
         self._prefix = Prefix()
