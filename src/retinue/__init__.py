@@ -16,17 +16,20 @@ if TYPE_CHECKING:
     from retinue.definitions.resources import HttpTool as HttpTool
     from retinue.definitions.resources import McpServer as McpServer
     from retinue.definitions.resources import Vault as Vault
+    from retinue.engines.workflow.context import WorkflowContext as WorkflowContext
     from retinue.errors import DefinitionError as DefinitionError
     from retinue.errors import Refused as Refused
     from retinue.errors import RetinueError as RetinueError
     from retinue.journal.events import Interaction as Interaction
     from retinue.journal.events import Usage as Usage
     from retinue.library.agent import Agent as Agent
+    from retinue.library.orchestration import Orchestration as Orchestration
     from retinue.library.results import RunEvent as RunEvent
     from retinue.library.results import RunResult as RunResult
     from retinue.library.results import TurnFailed as TurnFailed
     from retinue.library.runtime import Runtime as Runtime
     from retinue.library.session import Session as Session
+    from retinue.library.workflow import workflow as workflow
     from retinue.tools.functions import tool as tool
     from retinue.tools.tool import ToolContext as ToolContext
     from retinue.tools.tool import ToolError as ToolError
@@ -41,6 +44,7 @@ _MODULES = {
     "McpServer": "definitions.resources",
     "ModelDefinition": "definitions.models",
     "ModelSettings": "definitions.models",
+    "Orchestration": "library.orchestration",
     "Persona": "definitions.agents",
     "Refused": "errors",
     "RetinueError": "errors",
@@ -54,7 +58,9 @@ _MODULES = {
     "TurnFailed": "library.results",
     "Usage": "journal.events",
     "Vault": "definitions.resources",
+    "WorkflowContext": "engines.workflow.context",
     "tool": "tools.functions",
+    "workflow": "library.workflow",
 }
 __all__ = list(_MODULES)
 

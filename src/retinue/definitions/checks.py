@@ -140,6 +140,10 @@ def _orchestration_faults(each: OrchestrationDefinition, known: Definitions) -> 
     for name in each.members():
         if name not in listed:
             yield from _missing(known, ("settings",), name, *TARGET_KINDS)
+    if each.strategy == "hierarchical" and not each.coordinator():
+        yield ("strategy",), 'it has no manager. Set "manager", or give a participant that role.'
+    if not each.workers():
+        yield ("participants",), f'"{each.coordinator()}" has nobody to work with. Add someone.'
     if each.strategy != "sequential":
         yield from _model_faults(known, ("settings", "model"), each.settings.model)
 

@@ -9,6 +9,12 @@ from retinue.definitions.base import Definition, Fields, Name
 from retinue.definitions.limits import Limits, Positive
 
 Strategy = Literal["sequential", "parallel", "router", "hierarchical", "debate"]
+COORDINATING_ROLES = {
+    "parallel": "aggregator",
+    "router": "router",
+    "hierarchical": "manager",
+    "debate": "judge",
+}
 
 
 class Participant(Fields):
@@ -43,14 +49,26 @@ class OrchestrationDefinition(Definition):
 
     def coordinator(self) -> str | None:
         """The aggregator, router, manager or judge: from the settings, else by role."""
-        role, named = {
-            "sequential": (None, None),
-            "parallel": ("aggregator", self.settings.aggregator),
-            "router": ("router", self.settings.router_agent),
-            "hierarchical": ("manager", self.settings.manager),
-            "debate": ("judge", self.settings.judge),
-        }[self.strategy]
-        return named or next((p.agent_name for p in self.participants if p.role == role), None)
+        if not (role := COORDINATING_ROLES.get(self.strategy)):
+            return None
+        named: str | None = getattr(self.settings, "router_agent" if role == "router" else role)
+        by_role = (p.agent_name for p in self.participants if p.role.lower() == role)
+        return named or next(by_role, None)
+
+    def workers(self) -> list[Participant]:
+        """The participants that do not coordinate. To do both, an agent is listed twice."""
+        role = COORDINATING_ROLES.get(self.strategy)
+        listed = {each.agent_name for each in self.participants if each.role.lower() == role}
+        named = {self.coordinator()} - listed
+        return [
+            p for p in self.participants if p.role.lower() != role and p.agent_name not in named
+        ]
+
+    def roles(self) -> dict[str, str]:
+        roles = {each.agent_name: each.role for each in self.participants}
+        if coordinator := self.coordinator():
+            roles[coordinator] = COORDINATING_ROLES[self.strategy]
+        return roles
 
     def members(self) -> list[str]:
         """Every target that a run may dispatch to."""

@@ -1,49 +1,11 @@
 """What a run gives back."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-from retinue.errors import RetinueError
-from retinue.journal.events import Event, Interaction, OutcomeKind, Usage
+from retinue.journal.events import Event
+from retinue.runtime.results import RunResult, TurnFailed, interaction_data
 
-
-@dataclass
-class RunResult:
-    """`usage` covers the turn and all that it caused. Without a result, `output` is partial."""
-
-    session_id: str
-    turn: int
-    outcome: OutcomeKind
-    output: Any
-    error: str | None
-    usage: Usage
-    interactions: list[Interaction] = field(default_factory=list)
-
-    def to_data(self) -> dict[str, Any]:
-        data = {
-            name: getattr(self, name)
-            for name in ("session_id", "turn", "outcome", "output", "error")
-        }
-        data["usage"] = self.usage.to_data()
-        if self.interactions:
-            data["interactions"] = [interaction_data(each) for each in self.interactions]
-        return data
-
-
-def interaction_data(interaction: Interaction) -> dict[str, Any]:
-    data = interaction.to_data()
-    return {"interaction_id": data.pop("id"), **data}
-
-
-class TurnFailed(RetinueError):
-    """A run had an outcome other than `result`."""
-
-    code = "TURN_FAILED"
-
-    def __init__(self, result: RunResult) -> None:
-        super().__init__(f"{result.outcome}: {result.error}")
-        self.result = result
-        self.interactions = result.interactions
+__all__ = ["RunEvent", "RunResult", "TurnFailed", "interaction_data"]
 
 
 @dataclass

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from msgspec.structs import asdict, replace
 
@@ -35,6 +36,9 @@ class Dispatch:
     """The same key again gives the same turn."""
     retry: bool = False
     """If that turn, or the last of `session`, failed or was capped, go on from there."""
+    replayed: Literal["keep", "continue"] | None = None
+    """A workflow's call, which its key alone identifies. It says what becomes of the call if an
+    earlier attempt of the workflow left it without a result."""
     joins: bool = False
     """If the session is mid-turn, reach that turn at its next step instead of queueing."""
     images: tuple[str, ...] = ()
@@ -83,7 +87,7 @@ def dispatch(
     if request.joins and (joined := tx.value("SELECT turn FROM joined WHERE key = ?", key)):
         return tx.turn(joined)
     earlier = _earlier_turn(tx, request, key, task)
-    if earlier and not (request.retry and _is_retryable(earlier)):
+    if earlier and not _is_retried(tx, earlier, request, caller):
         return earlier
     if not earlier and not task.strip() and not request.images:
         raise Refused("the task is empty. Say what is to be done.")
@@ -114,7 +118,9 @@ def dispatch(
     spec = Spec(task, scope, plan.own, plan.saved, overrides, request.images)
     spec.blocking = request.blocking and direct
     if earlier and earlier.outcome:
-        spec.task, spec.retry_of = earlier.spec.task, earlier.outcome.error or earlier.outcome.kind
+        spec.task = earlier.spec.task
+        if earlier.started or earlier.spec.retry_of:  # or else the session never got its task
+            spec.retry_of = earlier.outcome.error or earlier.outcome.kind
         key = earlier.key
         tx.update(earlier, key=None)
         if session.parent:
@@ -157,15 +163,18 @@ def _earlier_turn(tx: Transaction, request: Dispatch, key: str | None, task: str
     earlier = next(iter(tx.turns("key = ?", key)), None)
     if earlier:
         same_target = not request.target or request.target == tx.session(earlier.session).target
-        if earlier.spec.task != task or not same_target:
+        if (earlier.spec.task != task and not request.replayed) or not same_target:
             what = "task" if same_target else "target"
             message = f'the id "{request.key}" was used with a different {what}. Use a new id.'
             raise Conflict(message, code="IDEMPOTENCY_KEY_CONFLICT")
     return earlier
 
 
-def _is_retryable(turn: TurnRow) -> bool:
-    return turn.outcome is not None and turn.outcome.kind in RETRYABLE
+def _is_retried(tx: Transaction, turn: TurnRow, request: Dispatch, caller: TurnRow | None) -> bool:
+    kind = turn.outcome.kind if turn.outcome else None
+    if request.replayed == "continue" and caller and turn.parent_turn != caller.id:
+        return kind in (*RETRYABLE, "abandoned") and not tx.session(turn.session).closed
+    return request.retry and kind in RETRYABLE
 
 
 def _existing(

@@ -22,6 +22,7 @@ from retinue.journal.records import SessionRow, TurnRow, turn_id
 from retinue.journal.secrets import seal
 from retinue.journal.transaction import Notice, Transaction
 from retinue.models.pool import ModelPool
+from retinue.runtime import plugins
 from retinue.runtime.dispatch import Dispatch, dispatch, root_id, session_target, turn_key
 from retinue.runtime.garbage import collecting_rarely
 from retinue.runtime.plan import Plan
@@ -49,7 +50,7 @@ class Host:
         self.code: Code = {}
         """For trees that bring none of their own."""
         self.deps_factory: Callable[..., Any] | None = None
-        self.observers: list[Callable[[Turn, Event], None]] = []
+        self.observers: list[Callable[[Turn, Event], None]] = [plugins.announce]
         """Told of each event of the turns that run here, as it happens."""
         self.resources = AsyncExitStack()
         """What engines and tools share across trees. Closed with the host."""
@@ -62,6 +63,7 @@ class Host:
         self._context = contextvars.copy_context()
 
     async def open(self) -> None:
+        plugins.load()
         await self.journal.open()
         self.resources.enter_context(collecting_rarely())
         self.resources.push_async_callback(self.pool.close)
@@ -107,8 +109,8 @@ class Host:
 
         def add(tx: Transaction) -> TurnRow:
             turn = self._store(tx, app, tree, request, plan, tx.turn(caller.row.id))
-            if turn.state == "running" and turn.epoch:  # it may have waited for this call's code
-                tx.on_commit.append(lambda: self._relaunch(tree, turn.session))
+            if replay := tree.unreplayed.get(turn.session):
+                tx.on_commit.append(replay.set)
             return turn
 
         return await caller.write(add)
@@ -210,20 +212,6 @@ class Host:
         if deps is not None:
             tree.deps = deps
 
-    def _relaunch(self, tree: Tree, session: str) -> None:
-        async def launch() -> None:
-            where = (
-                "root = ? AND state = 'running' AND session IN "
-                "(SELECT id FROM sessions WHERE root = ? AND path LIKE ?)"
-            )
-            for turn in await self.journal.read(
-                lambda tx: tx.turns(where, tree.root, tree.root, f"%{session}%")
-            ):
-                tree.launch(turn.id)
-
-        if session not in tree.turns:
-            self.chore(launch())
-
     async def resume(self, root: str, *, deps: Any = None) -> bool:
         """Take over a tree that nobody runs. Returns whether this process now runs it.
 
@@ -262,6 +250,7 @@ class Host:
             return False
         running = tx.turns("root = ? AND state = 'running' ORDER BY created", root.id)
         if root.owner != self.journal.owner:
+            tree.await_replays(tx, running)
             tx.update(root, owner=self.journal.owner, served=int(self.served))
             for turn in running:
                 if turn.started != tx.now:

@@ -38,6 +38,8 @@ class Tree:
         self.environ: Mapping[str, str] = os.environ
         self.code: dict[str, Code] = {}
         """By session. A session without an entry uses its nearest ancestor's."""
+        self.unreplayed: dict[str, asyncio.Event] = {}
+        """By session: set when a resumed workflow repeats the call, which brings its code."""
         self.meters = Meters()
         self.resources = AsyncExitStack()
         """Closed when this process lets the tree go."""
@@ -87,6 +89,14 @@ class Tree:
             self._plans.setdefault(key, plan)
         return self._plans[key]
 
+    def await_replays(self, tx: Transaction, running: list[TurnRow]) -> None:
+        """Hold the calls that workflows had in flight, and all below them."""
+        for turn in running:
+            if turn.started != tx.now and tx.session(turn.session).engine == "workflow":
+                for call in tx.turns("parent_turn = ? AND state != 'done'", turn.id):
+                    if call.spec.blocking:
+                        self.unreplayed[call.session] = asyncio.Event()
+
     def launch(self, turn_id: str) -> None:
         if turn_id not in self.tasks and not self.suspended:
             self.tasks[turn_id] = asyncio.create_task(
@@ -97,6 +107,8 @@ class Tree:
     def cancel(self, session: str, turn_id: str) -> None:
         """The turn has ended in the store. If its engine did not end it, end the engine."""
         turn = self.turns.get(session)
+        if replay := self.unreplayed.pop(session, None):
+            replay.set()
         if (task := self.tasks.get(turn_id)) and not (
             turn and turn.row.id == turn_id and turn.ending
         ):
@@ -144,12 +156,6 @@ class Tree:
         except asyncio.CancelledError:
             if turn and turn.fault and not isinstance(turn.fault, Superseded):
                 self.host.fail(self, turn.fault)
-        except MissingCode as error:
-            # A workflow brings its children's code when it replays its calls, which starts them.
-            if not (
-                turn and turn.row.spec.blocking and turn.row.epoch and self._under_workflow(turn)
-            ):
-                self.host.fail(self, error)
         except Exception as error:
             self.host.fail(self, error)
         finally:
@@ -159,17 +165,15 @@ class Tree:
                     del self.turns[turn.session.id]
                 turn.announce(TurnEnded(turn.row.outcome or Outcome("pending")))
 
-    def _under_workflow(self, turn: Turn) -> bool:
-        return not any(id in self.code for id in turn.session.lineage[1:]) and any(
-            id in self.turns and self.turns[id].session.engine == "workflow"
-            for id in turn.session.lineage[:-1]
-        )
-
     async def _load(self, turn_id: str) -> Turn | None:
         journal = self.host.journal
         if not (checkpoint := await journal.read(lambda tx: self._checkpoint(tx, turn_id))):
             return None
         session, row, history, totals, mail = checkpoint
+        for id in session.lineage if self.unreplayed else ():
+            if (replay := self.unreplayed.get(id)) and not replay.is_set():
+                await replay.wait()
+                return await self._load(turn_id)
         self.meters.learn(totals)
         plan = await self.plan(row.spec.own, row.spec.saved, self.code_for(session))
         try:

@@ -1,0 +1,190 @@
+"""One run of a strategy: who takes part, what each has seen, and handing work between them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from retinue.definitions.orchestrations import COORDINATING_ROLES, OrchestrationDefinition
+from retinue.engines.workflow.replay import Replay, outcome_of
+from retinue.errors import Refused, RetinueError
+from retinue.journal.events import Event, Handoff, Note, Outcome
+from retinue.journal.records import Overrides
+from retinue.runtime.dispatch import Dispatch
+
+T = TypeVar("T")
+ATTEMPTS = 3
+"""How often a coordinator is asked for something usable."""
+_FORGETFUL = ("orchestration", "workflow", "command")
+
+
+@dataclass(eq=False)
+class Seat:
+    """One participant's session in a run."""
+
+    name: str
+    role: str
+    id: str
+    model: str | None = None
+    seen: set["Contribution"] = field(default_factory=set)
+    briefed: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.role})" if self.role else self.name
+
+
+@dataclass(eq=False)
+class Contribution:
+    seat: Seat
+    outcome: Outcome
+    subject: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome.kind == "result"
+
+    @property
+    def failure(self) -> str:
+        return f"{self.seat.name} failed ({self.outcome.kind}): {self.outcome.error}"
+
+    def require(self) -> str:
+        """The output. Without one, the run fails."""
+        if not self.ok:
+            raise RetinueError(self.failure)
+        return self.outcome.output
+
+    def __str__(self) -> str:
+        heading = ", ".join(filter(None, (self.seat.label, self.subject)))
+        return f"[{heading}]\n{self.outcome.output if self.ok else self.failure}"
+
+
+class Blackboard:
+    def __init__(self, replay: Replay, definition: OrchestrationDefinition) -> None:
+        self._replay, self._turn = replay, replay.turn
+        self._handed = {e.key for e in replay.history if isinstance(e, Handoff)}
+        self._settled = _built_upon(replay.history)
+        self.task, self.settings = replay.turn.task, definition.settings
+        self.participants = [
+            Seat(each.agent_name, each.role, str(position))
+            for position, each in enumerate(definition.workers())
+        ]
+        self.coordinator = None
+        if name := definition.coordinator():
+            role = COORDINATING_ROLES[definition.strategy]
+            self.coordinator = Seat(name, role, role, self.settings.model)
+        everyone = (seat.label for seat in (*self.participants, self.coordinator) if seat)
+        self._roster = ", ".join(dict.fromkeys(everyone))
+
+    def seat(self, name: str) -> Seat:
+        """The first participant of that name, or else a seat for one that only settings name."""
+        return next((s for s in self.participants if s.name == name), Seat(name, "", name))
+
+    def choices(self) -> str:
+        """The participants with their descriptions, for a coordinator to choose from."""
+        find = self._turn.plan.definitions.target
+        lines = (
+            ": ".join(filter(None, (f"- {s.label}", find(s.name).definition.description)))
+            for s in self.participants
+        )
+        return "\n".join(dict.fromkeys(lines))
+
+    async def ask(
+        self,
+        seat: Seat,
+        shown: Sequence[Contribution] = (),
+        request: str = "",
+        *,
+        subject: str = "",
+        handoffs: Iterable[tuple[str | None, str]] | None = None,
+    ) -> Contribution:
+        """Give a participant its turn, with those of the contributions `shown` that are new to it.
+
+        `handoffs` are the sources and payloads to record: by default, the last contribution.
+        """
+        engine = self._turn.plan.definitions.target(seat.name).engine
+        remembers = engine not in _FORGETFUL
+        first = not (seat.briefed and remembers)
+        new = [each for each in shown if first or each not in seat.seen]
+        message = self._message(seat, new, request, first, roster=engine not in _FORGETFUL[:2])
+        key = self._replay.key(seat.id, seat.name, message)
+        if handoffs is None:
+            handoffs = handed_over(new[-1:]) or [(None, request or self.task)]
+        dispatch = Dispatch(
+            task=message,
+            target=seat.name,
+            key=key,
+            conversation=f"{seat.name}/{seat.id}" if remembers else None,
+            images=self._turn.row.spec.images if first else (),
+            title=self.task[:80],
+            overrides=Overrides(model=seat.model),
+            replayed="keep" if key in self._settled else "continue",
+        )
+        events = [Handoff(source, seat.name, payload, key) for source, payload in handoffs]
+        try:
+            child = await self._replay.call(dispatch, () if key in self._handed else events)
+        except Refused as error:
+            return Contribution(seat, Outcome("failed", error=str(error)), subject)
+        contribution = Contribution(seat, outcome_of(child), subject)
+        seat.briefed = True
+        seat.seen.update(new, [contribution])
+        return contribution
+
+    async def consult(self, seat: Seat, request: str, read: Callable[[str], T], what: str) -> T:
+        """Ask until `read` accepts the reply. The `ValueError` that it raises is sent back."""
+        reply = await self.ask(seat, request=request, handoffs=[(None, self.task)])
+        attempts = ATTEMPTS * self._replay.attempt
+        while True:
+            try:
+                return read(reply.require())
+            except ValueError as error:
+                if not (attempts := attempts - 1):
+                    raise RetinueError(f"{seat.name} gave no usable {what}: {error}") from None
+                again = f"That {what} cannot be used: {error}\n\n{request}"
+            reply = await self.ask(seat, request=again, handoffs=())
+
+    async def conclude(self, work: Sequence[Contribution], request: str) -> str:
+        """The coordinator's answer from the work, or without one the work itself, labelled."""
+        if not any(each.ok for each in work):
+            causes = dict.fromkeys(each.failure for each in work)
+            raise RetinueError("\n".join(["every participant failed.", *causes]))
+        if not self.coordinator:
+            return "\n\n".join(map(str, work))
+        latest = {each.seat: each for each in work}.values()
+        answer = await self.ask(self.coordinator, work, request, handoffs=handed_over(latest))
+        return answer.require()
+
+    def _message(
+        self, seat: Seat, new: Sequence[Contribution], request: str, first: bool, *, roster: bool
+    ) -> str:
+        if not (roster or new or request):
+            return self.task
+        parts = []
+        if first and roster:
+            parts.append(f"Participants: {self._roster}. You are {seat.label}.")
+        if new:
+            parts += ["Contributions so far:" if first else "New contributions:", *map(str, new)]
+        if first or not request:
+            parts.append(f"Task: {self.task}")
+        return "\n\n".join(filter(None, (*parts, request)))
+
+
+def handed_over(work: Iterable[Contribution]) -> list[tuple[str | None, str]]:
+    return [(c.seat.name, c.outcome.output if c.ok else c.failure) for c in work]
+
+
+def _built_upon(history: Sequence[Event]) -> set[str]:
+    """The calls that ended before a later one began and succeeded.
+
+    A retry leaves these as they are, failed or not, since a new outcome would undo later work.
+    """
+    ended: list[str] = []
+    ended_before: dict[str, int] = {}
+    count = 0
+    for event in history:
+        if isinstance(event, Handoff):
+            ended_before.setdefault(event.key, len(ended))
+        elif isinstance(event, Note) and event.kind == "call":
+            ended.append(event.data["key"])
+            if event.data.get("outcome") == "result":
+                count = max(count, ended_before.get(event.data["key"], 0))
+    return set(ended[:count])

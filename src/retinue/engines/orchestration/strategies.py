@@ -1,0 +1,105 @@
+"""The five strategies."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from retinue.engines.orchestration.blackboard import Blackboard, Contribution, Seat, handed_over
+from retinue.engines.orchestration.planning import Item, plan_request, read_plan
+from retinue.engines.orchestration.routing import by_rule, read_choice
+from retinue.engines.workflow.context import in_batches
+from retinue.errors import RetinueError
+from retinue.journal.events import Outcome
+
+
+async def sequential(board: Blackboard) -> str:
+    """Each participant works in order and sees what came before."""
+    work: list[Contribution] = []
+    for participant in board.participants:
+        work.append(await board.ask(board.seat(participant.name), work))
+        answer = work[-1].require()
+    return answer
+
+
+async def parallel(board: Blackboard) -> str:
+    """All get the same input, and an aggregator may make one answer of theirs."""
+    work = await in_batches(board.ask, board.participants, board.settings.max_concurrency)
+    return await board.conclude(work, "Combine the contributions into one answer to the task.")
+
+
+async def router(board: Blackboard) -> str:
+    """A rule picks one participant, or else the router does, or else the default takes it."""
+    name, source = by_rule(board.settings.router_rules, board.task), None
+    if not name and (seat := board.coordinator):
+        names = [each.name for each in board.participants]
+        request = f"Who should handle the task?\n{board.choices()}\n\nReply with one name only."
+        name = await board.consult(seat, request, partial(read_choice, names=names), "choice")
+        source = seat.name
+    by_role = (each.name for each in board.participants if "default" in (each.role, each.name))
+    if not (name := name or board.settings.default or next(by_role, None)):
+        raise RetinueError("no router rule matches the input. Set router_agent or default.")
+    return (await board.ask(board.seat(name), handoffs=[(source, board.task)])).require()
+
+
+async def hierarchical(board: Blackboard) -> str:
+    """The manager plans, each worker starts as soon as it can, and the manager answers."""
+    manager, slots = board.coordinator, asyncio.Semaphore(board.settings.max_concurrency)
+    assert manager
+    read = partial(read_plan, workers=[each.name for each in board.participants])
+    plan = await board.consult(manager, plan_request(board.choices()), read, "plan")
+    seats = _seats(board, plan)
+
+    async def work(item: Item) -> Contribution:
+        seat, subject = seats[item], f"item {item.id}"
+        needed = [await jobs[each] for each in _prerequisites(item, plan)]
+        if failed := next((each for each in needed if not each.ok), None):
+            cause = f"it did not start, because {failed.subject} failed."
+            return Contribution(seat, Outcome("failed", error=cause), subject)
+        handoffs = [(manager.name, item.task), *handed_over(jobs[i].result() for i in item.needs)]
+        async with slots:
+            request = f"Your part: {item.task}"
+            return await board.ask(seat, needed, request, subject=subject, handoffs=handoffs)
+
+    jobs = {item: asyncio.create_task(work(item)) for item in plan}
+    done = await asyncio.gather(*jobs.values())
+    return await board.conclude(done, "Now write the final answer to the task, not another plan.")
+
+
+async def debate(board: Blackboard) -> str:
+    """Debaters speak in turn for some rounds, and a judge may rule. One that fails drops out."""
+    said: list[Contribution] = []
+    debaters, rounds = list(board.participants), board.settings.rounds
+    for number in range(1, rounds + 1):
+        for debater in list(debaters):
+            request = f"Round {number} of {rounds}. Make your case, and answer the others."
+            said.append(await board.ask(debater, said, request, subject=f"round {number}"))
+            if not said[-1].ok:
+                debaters.remove(debater)
+    return await board.conclude(said, "Weigh the arguments and give your verdict.")
+
+
+def _seats(board: Blackboard, plan: list[Item]) -> dict[Item, Seat]:
+    """An item that follows from its worker's earlier one continues that session."""
+    seats: dict[Item, Seat] = {}
+    latest: dict[Seat, Item] = {}
+    for item in plan:
+        own = (seats[i] for i in _prerequisites(item, plan) if latest[seats[i]] is i)
+        fresh = Seat(item.agent, board.seat(item.agent).role, f"item {item.id}")
+        seats[item] = next((seat for seat in own if seat.name == item.agent), fresh)
+        latest[seats[item]] = item
+    return seats
+
+
+def _prerequisites(item: Item, plan: list[Item]) -> list[Item]:
+    """All that an item needs, directly or not, in the order of the plan."""
+    needed = set(item.needs)
+    for each in reversed(plan):
+        if each in needed:
+            needed.update(each.needs)
+    return [each for each in plan if each in needed]
+
+
+STRATEGIES: dict[str, Callable[[Blackboard], Coroutine[Any, Any, str]]] = {
+    each.__name__: each for each in (sequential, parallel, router, hierarchical, debate)
+}

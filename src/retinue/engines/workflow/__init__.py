@@ -1,0 +1,60 @@
+"""The workflow engine: a user's async function, whose calls are ordinary dispatches."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from retinue.definitions.bundle import Target
+from retinue.definitions.orchestrations import WorkflowDefinition
+from retinue.engines.workflow import values
+from retinue.engines.workflow.context import WorkflowContext
+from retinue.engines.workflow.replay import Replay
+from retinue.errors import DefinitionError, RetinueError
+from retinue.journal.events import Outcome
+from retinue.journal.records import Scope
+from retinue.runtime.plan import Plan, Program
+from retinue.runtime.turn import Turn
+
+
+def check(plan: Plan, target: Target, scope: Scope) -> None:
+    _function(plan, target)
+
+
+async def run(turn: Turn) -> Outcome:
+    function, replay = _function(turn.plan, turn.target), Replay(turn)
+    own = Program(await turn.host.snapshots.get(turn.plan.own), turn.plan.code)
+    context = WorkflowContext(replay, own, await turn.tree.dependencies(turn.session.user_id))
+    declared = values.returned_by(inspect.unwrap(function))
+
+    async def main() -> str:
+        try:
+            value = await function(context, turn.task)
+        except SystemExit as error:  # it would pass through the event loop, and end every run
+            raise RetinueError(f"the workflow raised {error!r}.") from None
+        if declared not in (None, str):
+            adapter = values.adapter(declared)
+            return adapter.dump_json(adapter.validate_python(value), by_alias=True).decode()
+        if value is None or isinstance(value, str):
+            return value or ""
+        return values.adapter(Any).dump_json(value).decode()
+
+    return await replay.drive(main)
+
+
+def require_signature(function: Any, name: str) -> None:
+    try:
+        inspect.signature(function).bind("ctx", "task")
+        fits = inspect.iscoroutinefunction(function)
+    except (TypeError, ValueError):
+        fits = False
+    if not fits:
+        raise DefinitionError(f'the workflow "{name}" must be: async def function(ctx, task).')
+
+
+def _function(plan: Plan, target: Target) -> Callable[..., Any]:
+    definition = target.definition
+    assert isinstance(definition, WorkflowDefinition)
+    found: Callable[..., Any] = plan.object(definition.function, definition.folder)
+    function = getattr(found, "function", found)
+    require_signature(function, definition.name)
+    return function

@@ -1,0 +1,197 @@
+"""`ctx`: all that a workflow does durably."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from retinue.definitions.checks import check
+from retinue.definitions.orchestrations import WorkflowDefinition
+from retinue.engines.workflow import values
+from retinue.engines.workflow.replay import Replay, outcome_of
+from retinue.errors import Refused
+from retinue.journal.events import Outcome, Usage
+from retinue.journal.records import TurnRow
+from retinue.journal.transaction import Transaction
+from retinue.models.images import image_url
+from retinue.runtime import views
+from retinue.runtime.dispatch import Dispatch
+from retinue.runtime.plan import Program
+from retinue.runtime.results import RunResult, TurnFailed
+from retinue.threads import in_thread
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Declared(Protocol):
+    """An agent, orchestration or workflow object."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def program(self) -> Program: ...
+
+
+class WorkflowContext:
+    def __init__(self, replay: Replay, own: Program, deps: Any) -> None:
+        turn = replay.turn
+        self._replay, self._plan, self._own = replay, turn.plan, own
+        self._fanout = turn.scope.fanout
+        self.session_id, self.user, self.deps = turn.session.id, turn.session.user_id, deps
+        self.images = turn.row.spec.images
+        """What the workflow's own task came with."""
+        replay.is_busy = self._sleeps
+
+    async def run(
+        self,
+        target: Declared | str,
+        task: str,
+        *,
+        key: str | None = None,
+        images: Sequence[str | Path] = (),
+        title: str = "",
+    ) -> Any:
+        """Run a child and return its output, typed if it has an `output_type`.
+
+        Any outcome but `result` raises `TurnFailed`. A replay finds the call by `key`, or else by
+        its target and task.
+        """
+        request = self._request(target, task, key)
+        request.images, request.title = tuple(map(image_url, images)), title
+        child = await self._replay.call(request)
+        if (outcome := outcome_of(child)).kind != "result":
+            raise TurnFailed(self._result(request, child, child.usage), request.target)
+        return self._typed(request, outcome)
+
+    async def map(
+        self, target: Declared | str, tasks: Iterable[str], *, concurrency: int | None = None
+    ) -> list[RunResult]:
+        """Run a batch, and return each item's outcome in order. A failure ends only its item.
+
+        At most `concurrency` items are under way at once, by default the fan-out cap.
+        """
+        if isinstance(tasks, str):
+            raise TypeError("ctx.map takes a list of tasks. For one task, use ctx.run.")
+        if concurrency is not None and concurrency < 1:
+            raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
+        requests = [self._request(target, task, None) for task in tasks]
+
+        async def attempt(request: Dispatch) -> TurnRow | RunResult:
+            try:
+                return await self._replay.call(request)
+            except Refused as error:
+                if request.task.strip() and error.code != Refused.code:
+                    raise  # the target's fault, and so every item's
+                return RunResult("", 0, "failed", "", str(error), Usage())
+
+        def usages(tx: Transaction) -> list[Usage]:
+            return [views.turn_usage(tx, e) if isinstance(e, TurnRow) else e.usage for e in ended]
+
+        turn = self._replay.turn
+        with turn.activity.blocked:
+            ended = await in_batches(attempt, requests, concurrency or self._fanout)
+        return [
+            self._result(request, each, usage) if isinstance(each, TurnRow) else each
+            for request, each, usage in zip(
+                requests, ended, await turn.host.journal.read(usages), strict=True
+            )
+        ]
+
+    async def step(
+        self, function: Callable[..., Any], /, *args: Any, key: str | None = None, **kwargs: Any
+    ) -> Any:
+        """Call a function, sync or async, and store what it returns or raises for any replay."""
+        if not callable(function):
+            if inspect.iscoroutine(function):
+                function.close()
+            raise TypeError("ctx.step takes a function and its arguments: ctx.step(fetch, url).")
+        inner = function.func if isinstance(function, partial) else function
+        name = getattr(inner, "__qualname__", type(inner).__qualname__)
+        call = partial(function, *args, **kwargs)
+
+        async def perform() -> dict[str, Any]:
+            value = call() if inspect.iscoroutinefunction(inner) else await in_thread(call)
+            return values.dump_value(await value if inspect.isawaitable(value) else value, name)
+
+        parts = (name, values.fingerprint([call.args, call.keywords])) if key is None else (key,)
+        entry = await self._replay.step(self._replay.key("step", *map(str, parts)), name, perform)
+        return values.load_value(entry, values.returned_by(inner))
+
+    def _request(self, target: Declared | str, task: str, key: str | None) -> Dispatch:
+        if not isinstance(task, str):
+            raise TypeError(f"the task must be text, not {type(task).__name__}.")
+        if isinstance(target, str):
+            name, program = target, None
+        elif hasattr(target, "program"):
+            name, own = target.name, target.program
+            program = self._plan.once(own, lambda: self._joined(own))
+        else:
+            raise TypeError(f"{target!r} is not an agent, orchestration, workflow or name.")
+        parts = (name, task) if key is None else (str(key),)
+        key = self._replay.key("call", *parts)
+        return Dispatch(task=task, target=name, program=program, key=key, replayed="continue")
+
+    def _joined(self, program: Program) -> Program:
+        """An object may name what came with the workflow, such as a model in its file."""
+        check(program.definitions, self._plan.definitions)
+        own = self._own
+        return Program(program.definitions.over(own.definitions), own.code | program.code)
+
+    def _result(self, request: Dispatch, child: TurnRow, usage: Usage) -> RunResult:
+        outcome = outcome_of(child)
+        output = self._typed(request, outcome) if outcome.kind == "result" else outcome.output
+        return RunResult(child.session, child.number, outcome.kind, output, outcome.error, usage)
+
+    def _typed(self, request: Dispatch, outcome: Outcome) -> Any:
+        def output_type() -> Any:
+            known = request.program.definitions if request.program else self._plan.definitions
+            target = known.target(request.target)
+            if isinstance(found := target.definition, WorkflowDefinition):
+                return values.returned_by(inspect.unwrap(load(found.function, found.folder)))
+            agent = target.agent
+            return load(agent.output_type, agent.folder) if agent and agent.output_type else None
+
+        def load(path: str, folder: str | None) -> Any:
+            code = request.program.code if request.program else {}
+            return code.get(path) or self._plan.object(path, folder)
+
+        kind = self._plan.once(("output", request.program, request.target), output_type)
+        if kind in (None, str):
+            return outcome.output
+        return values.adapter(kind).validate_json(outcome.output)
+
+    def _sleeps(self) -> bool:
+        """Whether a coroutine that holds this context is in `asyncio.sleep`."""
+        for task in asyncio.all_tasks():
+            coroutine: Any = task.get_coro()
+            frames = []
+            while frame := getattr(coroutine, "cr_frame", None):
+                frames.append(frame)
+                coroutine = getattr(coroutine, "cr_await", None)
+            asleep = frames and frames[-1].f_code is asyncio.sleep.__code__
+            if asleep and any(value is self for f in frames for value in f.f_locals.values()):
+                return True
+        return False
+
+
+async def in_batches(
+    function: Callable[[T], Awaitable[R]], items: Sequence[T], concurrency: int
+) -> list[R]:
+    """Apply `function` to each item, starting the next only when one has ended."""
+    pending, results = iter(enumerate(items)), dict[int, R]()
+
+    async def work() -> None:
+        for position, item in pending:
+            results[position] = await function(item)
+
+    workers = [asyncio.create_task(work()) for _ in items[:concurrency]]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    return [results[position] for position in range(len(items))]

@@ -1,0 +1,295 @@
+"""Running a function whose calls and steps are journalled, so that it can be run again.
+
+Each outcome is noted in the turn's history as it is handed to the function. After a crash the
+function starts over: noted outcomes come back in that order, calls in flight reattach, and
+nothing new starts until all of them were asked for. A retry is a new turn with its own notes.
+It reuses what earlier attempts finished, and leaves the function free to take another path.
+"""
+
+import asyncio
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from retinue.engines.workflow.order import Order
+from retinue.engines.workflow.values import dump_error, load_error
+from retinue.errors import DefinitionError, MissingCode, Refused, RetinueError, StoreError
+from retinue.journal.events import Event, Note, Outcome, TurnStarted, storable
+from retinue.journal.records import TurnRow
+from retinue.journal.transaction import Transaction
+from retinue.runtime import inbox, lifecycle
+from retinue.runtime.budgets import LimitReached
+from retinue.runtime.dispatch import Dispatch, turn_key
+from retinue.runtime.turn import Superseded, Turn
+
+TICK_SECONDS = 0.25
+PATIENCE_SECONDS = 2
+"""How long a replay waits for the function to ask for the next thing in its journal."""
+
+Entry = dict[str, Any]
+
+
+class Replay:
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.attempt = turn.row.number - turn.row.chain + 1
+        starts = [i for i, event in enumerate(turn.events) if isinstance(event, TurnStarted)]
+        self.history = turn.events[starts[-min(self.attempt, len(starts))] :]
+        """The events of this attempt and of those that it retries."""
+        self.is_busy: Callable[[], bool] = lambda: False
+        """Whether the function waits for something of its own, and so may still make a call."""
+        self._noted = _entries(turn.events[turn.start :], "call", "step")
+        self._cancelled = _entries(turn.events[turn.start :], "cancelled")
+        self._earlier_steps = _entries(self.history, "step")
+        self._expected = {key: entry["name"] for key, entry in self._noted.items()}
+        """What the journal holds and the function has not asked for yet."""
+        self._order = Order(self._noted)
+        self._unreleased = len(self._noted)
+        self._caught_up = asyncio.Event()
+        self._occurrences = Counter[str]()
+        self._inside: set[asyncio.Task[Any] | None] = set()
+        self._live = 0
+        self._work: list[str] = []
+        self._last_note: Awaitable[None] | None = None
+        self._limit: LimitReached | None = None
+        self._over: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._owner, self._closed = asyncio.current_task(), False
+
+    def key(self, *parts: str) -> str:
+        """Names a call by what it is and by how often that was asked before."""
+        digest = hashlib.blake2b(storable("\0".join(parts)).encode(), digest_size=10).hexdigest()
+        self._occurrences[digest] += 1
+        return f"{digest}.{self._occurrences[digest]}"
+
+    async def drive(self, function: Callable[[], Coroutine[Any, Any, str]]) -> Outcome:
+        if self.turn.row.epoch:
+            await self.turn.host.journal.read(self._find_calls_in_flight)
+        self._check_progress()
+        main = asyncio.create_task(function())
+        watch = [] if self._caught_up.is_set() else [asyncio.create_task(self._watch())]
+        try:
+            ends: list[asyncio.Future[Any]] = [main, self._over]
+            await asyncio.wait(ends, return_when="FIRST_COMPLETED")
+            returned = main.done()
+        finally:
+            self._closed = True
+            if tasks := [task for task in {main, *watch, *self._inside} if task and task.cancel()]:
+                await asyncio.wait(tasks)
+        error = main.exception() if not main.cancelled() else RetinueError("it cancelled itself.")
+        if not returned:
+            error = self._over.result()
+        elif not error and self._expected:
+            error = self._mismatch()
+        if not error:
+            return Outcome("result", storable(main.result()), then="finish")
+        if isinstance(error, Superseded | StoreError | MissingCode):
+            raise error
+        kind = "" if isinstance(error, RetinueError) else f"{type(error).__name__}: "
+        return Outcome(
+            "limit-reached" if isinstance(error, LimitReached) else "failed",
+            "\n\n".join(self._work),
+            storable(f"{kind}{error}") + _place(error),
+        )
+
+    async def call(self, request: Dispatch, before: Sequence[Event] = ()) -> TurnRow:
+        """Dispatch, and return the ended turn. `before` is stored ahead of the child's start."""
+        key, name = request.key or "", request.target
+        request.blocking, request.counted = True, False
+        with self._entered(), self.turn.activity.blocked:
+            if not (entry := self._recall(key, name)):
+                return await self._make(request, before)
+            if "error" in entry:
+                await self._replay(key)
+                raise load_error(entry)
+            child = await self.turn.host.journal.read(lambda tx: tx.turn(entry["turn"]))
+            await self._replay(key)
+            self._keep(name, outcome_of(child))
+            return child
+
+    async def step(self, key: str, name: str, function: Callable[[], Awaitable[Entry]]) -> Entry:
+        """Run `function` unless what it gave is stored. What it raises is stored too."""
+        with self._entered():
+            if entry := self._recall(key, name):
+                await self._replay(key)
+                if "error" in entry:
+                    raise load_error(entry)
+                return entry
+            await self._caught_up.wait()
+            if self._limit:
+                await self._halt(self._limit)
+            with self._counted(), self.turn.activity.working:
+                if self._last_note:  # what the step acts on has to be on disk
+                    await asyncio.shield(self._last_note)
+                try:
+                    entry = self._earlier_steps.get(key, {})
+                    entry = entry if "value" in entry else await function()
+                except Exception as error:
+                    await self._note("step", key, name, dump_error(error))
+                    raise
+                await self._note("step", key, name, entry)
+            return entry
+
+    async def _make(self, request: Dispatch, before: Sequence[Event]) -> TurnRow:
+        key, name, turn = request.key or "", request.target, self.turn
+        stored_key, started = turn_key(request, turn.row, ""), time.monotonic()
+        try:
+            if self._expected.pop(stored_key or "", None):
+                self._check_progress()
+            else:
+                await self._caught_up.wait()
+                if (limit := await self._spent()) and not await self._has_result(stored_key):
+                    await self._halt(limit)
+            with self._counted():
+                if before:
+                    turn.record(*before)
+                child = await turn.dispatch(request)
+                outcome = child.outcome = await turn.collect(child)
+                await self._caught_up.wait()
+                self._keep(name, outcome)
+                if outcome.kind != "limit-reached" or not (limit := await self._spent()):
+                    entry = {"turn": child.id, "outcome": outcome.kind}
+                    await self._note("call", key, name, entry, child.id)
+                    return child
+            await self._halt(limit)
+        except (Superseded, StoreError, MissingCode) as error:
+            self._end(error)
+            await _for_ever()
+        except (Refused, DefinitionError) as error:
+            await self._note("call", key, name, dump_error(error))
+            raise
+        except asyncio.CancelledError:
+            if not self._closed and self._owner and not self._owner.cancelling():
+                turn.record(Note("cancelled", {"key": key, "seconds": time.monotonic() - started}))
+                turn.write(lambda tx: _stop(tx, stored_key))
+            raise
+
+    def _keep(self, name: str, outcome: Outcome) -> None:
+        if outcome.output:
+            self._work.append(f"[{name}]\n{outcome.output}")
+
+    async def _note(self, kind: str, key: str, name: str, entry: Entry, *consumes: str) -> None:
+        """It does not wait for the disk: any later write of the turn comes after this one."""
+        note = Note(kind, entry | {"key": key, "name": name})
+        self._last_note = self.turn.record(note, consumes=consumes)
+        if len(self._inside) > 1 or self._order.is_busy:
+            self._order.keys.append(key)
+            await self._order.release(key)
+
+    def _recall(self, key: str, name: str) -> Entry | None:
+        if (entry := self._noted.get(key)) and entry["name"] == name:
+            del self._expected[key]
+            return entry
+        return None
+
+    async def _replay(self, key: str) -> None:
+        try:
+            await self._order.release(key)
+        finally:
+            self._unreleased -= 1
+            self._check_progress()
+
+    def _check_progress(self) -> None:
+        if not self._expected and not self._unreleased:
+            self._caught_up.set()
+
+    def _find_calls_in_flight(self, tx: Transaction) -> None:
+        noted = {entry.get("turn") for entry in self._noted.values()}
+        for child in tx.turns("parent_turn = ? ORDER BY created", self.turn.row.id):
+            if child.key and child.spec.blocking and child.id not in noted:
+                self._expected[child.key] = tx.session(child.session).target
+
+    async def _watch(self) -> None:
+        """End the turn if the function stands still short of the end of its journal."""
+        timeouts = max((entry["seconds"] for entry in self._cancelled.values()), default=0)
+        progress, still = None, 0.0
+        while self._expected:
+            await asyncio.sleep(TICK_SECONDS)
+            before, progress = progress, (len(self._expected), self._unreleased)
+            stuck = progress == before and self._inside and not self.is_busy()
+            still = still + TICK_SECONDS if stuck else 0
+            if still > PATIENCE_SECONDS + timeouts and self._expected:
+                self._end(self._mismatch())
+
+    def _mismatch(self) -> RetinueError:
+        return RetinueError(
+            f'the code of "{self.turn.target.name}" no longer matches its journal, which holds a '
+            f'call to "{next(iter(self._expected.values()))}" that it did not make again. If you '
+            "changed the code, retry the run. If not, move time and randomness into ctx.step."
+        )
+
+    async def _spent(self) -> LimitReached | None:
+        try:
+            await self.turn.check_budget()
+        except LimitReached as limit:
+            return limit
+        return None
+
+    async def _has_result(self, key: str | None) -> bool:
+        found = await self.turn.host.journal.read(lambda tx: tx.turns("key = ?", key))
+        return any(child.outcome and child.outcome.kind == "result" for child in found)
+
+    async def _halt(self, limit: LimitReached) -> NoReturn:
+        """Raising would let the function catch the limit. The turn ends once no call is live."""
+        self._limit = limit
+        if not self._live:
+            self._end(limit)
+        await _for_ever()
+
+    def _end(self, error: Exception) -> None:
+        if not self._over.done():
+            self._over.set_result(error)
+
+    @contextmanager
+    def _entered(self) -> Iterator[None]:
+        if self._closed:
+            raise asyncio.CancelledError
+        self._inside.add(task := asyncio.current_task())
+        try:
+            yield
+        finally:
+            self._inside.discard(task)
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._live += 1
+        try:
+            yield
+        finally:
+            self._live -= 1
+            if self._limit and not self._live:
+                self._end(self._limit)
+
+
+def outcome_of(child: TurnRow) -> Outcome:
+    assert child.outcome
+    return child.outcome
+
+
+def _entries(events: Sequence[Event], *kinds: str) -> dict[str, Entry]:
+    return {e.data["key"]: e.data for e in events if isinstance(e, Note) and e.kind in kinds}
+
+
+def _stop(tx: Transaction, key: str | None) -> None:
+    for child in tx.turns("key = ?", key):
+        if child.state != "done":
+            abandoned = Outcome("abandoned", error="its workflow cancelled the call.")
+            lifecycle.end_turn(tx, child, abandoned, tell=False)
+        inbox.consume(tx, child.parent or "", child.id)
+
+
+def _place(error: BaseException) -> str:
+    """Where in the user's code an unexpected exception arose."""
+    trace, place = error.__traceback__, ""
+    while trace and not isinstance(error, RetinueError):
+        if not trace.tb_frame.f_globals.get("__name__", "").startswith(("retinue.", "asyncio.")):
+            place = f" ({trace.tb_frame.f_code.co_qualname}, line {trace.tb_lineno})"
+        trace = trace.tb_next
+    return place
+
+
+async def _for_ever() -> NoReturn:
+    await asyncio.Event().wait()
+    raise AssertionError

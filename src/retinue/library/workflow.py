@@ -1,0 +1,63 @@
+"""`@workflow`: a durable strategy of the user's own."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, overload
+
+from retinue.definitions.code import path_of
+from retinue.definitions.limits import Limits
+from retinue.definitions.orchestrations import WorkflowDefinition
+from retinue.engines.workflow import require_signature
+from retinue.engines.workflow.context import WorkflowContext
+from retinue.engines.workflow.values import returned_by
+from retinue.library.declaration import Declaration
+from retinue.library.runnable import Runnable
+
+Function = Callable[[WorkflowContext, str], Awaitable[Any]]
+
+
+class Workflow(Runnable):
+    def __init__(
+        self,
+        function: Function,
+        name: str | None = None,
+        description: str | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self.name = name or str(getattr(function, "__name__", function))
+        require_signature(function, self.name)
+        self.function = self.__wrapped__ = function
+        self.output_type = returned_by(function)
+        summary = (function.__doc__ or "").strip().partition("\n\n")[0]
+        path = path_of(function)
+        self.definition = WorkflowDefinition.parse(
+            {
+                "name": self.name,
+                "description": description or " ".join(summary.split()),
+                # Functions from one factory share a path, so their names tell them apart.
+                "function": f"{path}<{self.name}>" if "<" in path else path,
+                "limits": limits,
+            }
+        )
+
+    def __repr__(self) -> str:
+        return f"Workflow({self.name!r})"
+
+    def declare(self, declaration: Declaration) -> None:
+        declaration.add(self, self.definition)
+        declaration.code[self.definition.function] = self.function
+
+
+@overload
+def workflow(function: Function, /) -> Workflow: ...
+@overload
+def workflow(
+    *, name: str | None = None, description: str | None = None, limits: Limits | None = None
+) -> Callable[[Function], Workflow]: ...
+def workflow(function: Function | None = None, /, **options: Any) -> Any:
+    """Make `async def name(ctx, task)` something that runs like an agent and survives crashes.
+
+    Its docstring describes it to an agent that delegates to it. A return annotation types
+    `result.output`.
+    """
+    return Workflow(function, **options) if function else partial(Workflow, **options)
