@@ -19,7 +19,7 @@ def row(view: View, prefix: str = "") -> tuple[str, ...]:
     """Tokens and cost include the session's subtree."""
     elapsed = duration((view["ended_at"] or time.time()) - view["started_at"])
     figures = (elapsed, tokens(view["total"]), cost(view["total"]))
-    name = prefix + one_line(view["target"], 64)
+    name = prefix + one_line(view["agent" if view["kind"] == "subagent" else "target"], 64)
     return (name, view["id"][:8], state_of(view), *figures, one_line(view["title"], 60))
 
 

@@ -75,6 +75,9 @@ class Spec(Value):
     """Whether the parent waits in a call for the outcome, rather than being woken by it."""
     retry_of: str | None = None
     """For a retry, why the previous attempt ended."""
+    stoppable: bool = True
+    """False for a subagent that its program cannot stop by itself."""
+    interactive: bool = False
 
 
 class SessionRow(Struct):

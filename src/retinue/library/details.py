@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from retinue.journal.events import Note
 from retinue.journal.records import SessionRow
 from retinue.journal.transaction import Transaction
 from retinue.library.results import interaction_data
@@ -12,9 +13,12 @@ def details(tx: Transaction, session: SessionRow) -> dict[str, Any]:
     owner = tx.session(session.root).owner
     entries = tx.entries("session = ? ORDER BY seq", session.id)
     pending = interactions.pending(tx, session.app, session)
+    notes = [entry.event for entry in entries if isinstance(entry.event, Note)]
+    accounts = [note.data for note in notes if note.kind == "account"]
     return views.summary(tx, session).to_data() | {
         "suspended": bool(session.busy) and not (owner and tx.connection.is_alive(owner)),
         "scope": tx.last_turn(session).spec.scope.to_data() if session.turns else {},
+        "account": accounts[-1] if accounts else None,
         "pending_interactions": [interaction_data(each) for each in pending],
         "events": [
             {"seq": entry.seq, "turn": entry.turn, "time": entry.time} | entry.event.to_data()

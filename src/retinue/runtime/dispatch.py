@@ -52,6 +52,12 @@ class Dispatch:
     counted: bool = True
     """Whether a new session counts toward the sessions cap."""
     group: str | None = None
+    subagent: str | None = None
+    """The caller's program has started a subagent of this name itself. The turn only mirrors it,
+    in the caller's process and scope, so no relation or cap applies and nothing is delivered."""
+    stoppable: bool = True
+    interactive: bool = False
+    """The program takes over this process's terminal."""
 
     user: str | None = None
     principal: str | None = None
@@ -94,8 +100,12 @@ def dispatch(
 
     parent = tx.session(caller.session) if caller else None
     session = tx.session(earlier.session) if earlier else _existing(tx, root, request, parent)
+    if request.subagent and caller and parent:
+        return _mirror(tx, request, caller, parent, session)
     if session:
         lifecycle.require_open(session)
+        if session.kind == "subagent":
+            raise Refused(f"session {session.id} is a coding agent's own subagent. Ask its parent.")
         if request.joins and session.running:
             return _join(tx, session, task, request, key, caller)
         if request.target and request.target != session.target:
@@ -116,7 +126,7 @@ def dispatch(
     overrides = _merged(request.overrides, previous) if previous else request.overrides
     scope = turn_scope(tx, target, overrides, parent_turn, caller, turn_id(session.id, chain))
     spec = Spec(task, scope, plan.own, plan.saved, overrides, request.images)
-    spec.blocking = request.blocking and direct
+    spec.blocking, spec.interactive = request.blocking and direct, request.interactive
     if earlier and earlier.outcome:
         spec.task = earlier.spec.task
         if earlier.started or earlier.spec.retry_of:  # or else the session never got its task
@@ -130,6 +140,39 @@ def dispatch(
     return lifecycle.add_turn(
         tx, session, spec, chain=chain, parent_turn=parent_turn, key=key, job_group=request.group
     )
+
+
+def _mirror(
+    tx: Transaction,
+    request: Dispatch,
+    caller: TurnRow,
+    parent: SessionRow,
+    session: SessionRow | None,
+) -> TurnRow:
+    if not session:
+        id = os.urandom(8).hex()
+        session = SessionRow(
+            *(id, parent.app, parent.root, parent.id, f"{parent.path}/{id}", parent.target),
+            kind="subagent",
+            agent=_one_line(request.subagent or "")[:64],
+            engine=parent.engine,
+            title=_one_line(request.title or request.task[:200])[:80],
+            team=parent.team,
+            user_id=parent.user_id,
+            principal=parent.principal,
+            conversation=request.conversation,
+            created=tx.now,
+            updated=tx.now,
+        )
+        _add_session(tx, session, parent, counted=False)
+    above = caller.spec
+    spec = Spec(storable(request.task), above.scope, above.own, above.saved)
+    spec.blocking, spec.stoppable = True, request.stoppable
+    return lifecycle.add_turn(tx, session, spec, chain=session.turns + 1, parent_turn=caller.id)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(storable(text).replace("\0", "").split())
 
 
 def open_chat(tx: Transaction, app: str, request: Dispatch, plan: Plan) -> SessionRow:
@@ -245,7 +288,7 @@ def _session(
     parent: SessionRow | None,
 ) -> SessionRow:
     id = os.urandom(8).hex() if parent else root
-    title = " ".join(storable(request.title or request.task[:200]).replace("\0", "").split())
+    title = _one_line(request.title or request.task[:200])
     session = SessionRow(
         *(id, app, root, None, id, target.name, target.kind, target.definition.name, target.engine),
         title=title[: 500 if request.title else 80],

@@ -30,14 +30,15 @@ def consume(tx: Transaction, session: str, turn: str) -> None:
     tx.execute("DELETE FROM inbox WHERE session = ? AND turn = ?", session, turn)
 
 
-def drain(tx: Transaction, session: SessionRow) -> list[Message]:
-    """Move every entry into the history of the running turn."""
-    rows = tx.all("SELECT turn, message FROM inbox WHERE session = ? ORDER BY seq", session.id)
+def drain(tx: Transaction, session: SessionRow, *, outcomes: bool = True) -> list[Message]:
+    """Move the entries into the history of the running turn."""
+    where = "session = ?" if outcomes else "session = ? AND turn IS NULL"
+    rows = tx.all(f"SELECT turn, message FROM inbox WHERE {where} ORDER BY seq", session.id)
     messages = [_message(tx, turn) if turn else _decode_message(body) for turn, body in rows]
     for message in messages:
         tx.append(session.root, session.id, session.running, message)
     if rows:
-        tx.execute("DELETE FROM inbox WHERE session = ?", session.id)
+        tx.execute(f"DELETE FROM inbox WHERE {where}", session.id)
     return messages
 
 

@@ -85,7 +85,7 @@ def add_turn(tx: Transaction, session: SessionRow, spec: Spec, **fields: Any) ->
 
 
 def has_room(tx: Transaction, session: SessionRow, parent_turn: str | None) -> bool:
-    if session.busy or not session.parent or not parent_turn:
+    if session.busy or not session.parent or not parent_turn or session.kind == "subagent":
         return True
     return tx.session(session.parent).live < tx.turn(parent_turn).spec.scope.fanout
 
@@ -174,7 +174,7 @@ def end_turn(tx: Transaction, turn: TurnRow, outcome: Outcome, *, tell: bool = T
             outcome = _settle(tx, session, turn, outcome)
     tx.update(turn, state="done", ended=tx.now, outcome=outcome)
     tx.append(turn.root, session.id, turn.number, TurnEnded(outcome))
-    if session.parent:
+    if session.parent and session.kind != "subagent":  # whose program tells its parent
         _report(tx, tx.session(session.parent), turn, tell)
     if not was_running:
         refresh(tx, session)
@@ -273,8 +273,24 @@ def _end_children(tx: Transaction, parent: SessionRow, reason: str) -> tuple[str
     return tuple(stopped)
 
 
+def operations(session: SessionRow, last: TurnRow | None) -> tuple[str, ...]:
+    """What can be done to this session alone, given its latest turn."""
+    live = last and (session.busy or last.state == "queued")
+    return ("stop",) if last and live and last.spec.stoppable else ()
+
+
+def _require_control(tx: Transaction, session: SessionRow) -> None:
+    if session.running and not operations(session, tx.last_turn(session)):
+        raise Conflict(
+            f"the program of session {session.id} cannot stop it alone. Stop its parent.",
+            code="CHILD_RUN_CONTROL_UNAVAILABLE",
+        )
+
+
 def stop(tx: Transaction, session: SessionRow, reason: str, *, tell: bool = True) -> bool:
     """Abandon all work in a subtree. Returns whether there was any. Follow-ups stay possible."""
+    if tell:  # else it ends with its parent
+        _require_control(tx, session)
     queued, was_busy = _queued(tx, session), session.busy
     abandoned = Outcome("abandoned", error=reason)
     for turn in queued:
@@ -307,6 +323,8 @@ def adopt(tx: Transaction, session: SessionRow, by: str) -> None:
     """Release a turn's collectors. The session then awaits the person who took it over."""
     if not session.running:
         raise Conflict(f"session {session.id} has no turn under way.")
+    if session.kind == "subagent":
+        raise Refused(f"session {session.id} is a coding agent's own subagent. Adopt its parent.")
     outcome = Outcome("adopted", error=f"{by} took the session over.")
     end_turn(tx, tx.turn(turn_id(session.id, session.running)), outcome)
 

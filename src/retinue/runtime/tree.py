@@ -210,6 +210,8 @@ class Tree:
 
     async def _run_engine(self, turn: Turn) -> Outcome:
         run, agent = self.host.engine(turn.target.engine).run, turn.target.agent
+        if turn.session.kind == "subagent":  # which works wherever its program does
+            return await run(turn)
         if not agent or not (turn.scope.vaults or needs_settling(agent)):
             return await run(turn)
         from retinue.runtime import workspaces

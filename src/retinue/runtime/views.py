@@ -5,6 +5,7 @@ from retinue.journal.events import OutcomeKind, Usage, Value
 from retinue.journal.records import SessionRow, State, TurnRow
 from retinue.journal.transaction import Transaction
 from retinue.runtime.dispatch import root_id
+from retinue.runtime.lifecycle import operations
 
 SUMMARY_CHARACTERS = 400
 
@@ -31,6 +32,7 @@ class SessionView(Value, omit_defaults=False):
     summary: str
     usage: Usage
     total: Usage
+    operations: tuple[str, ...] = ()
 
 
 def find_session(tx: Transaction, app: str, id: str) -> SessionRow:
@@ -144,4 +146,5 @@ def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
         summary=outcome.output[:SUMMARY_CHARACTERS] if outcome else "",
         usage=usage,
         total=usage,
+        operations=operations(session, last),
     )

@@ -79,7 +79,7 @@ async def _send(ctx: ToolContext, child: SessionRow, text: str, *, blocking: boo
 
 
 def _children(tx: Transaction, turn: Turn) -> list[SessionRow]:
-    return tx.sessions("parent = ? ORDER BY created", turn.session.id)
+    return tx.sessions("parent = ? AND kind != 'subagent' ORDER BY created", turn.session.id)
 
 
 def _listing(tx: Transaction, turn: Turn) -> str:

@@ -43,10 +43,8 @@ def _lines(data: Mapping[str, Any]) -> Iterator[str]:
         "state": data["state"] + (" (suspended)" if data["suspended"] else ""),
         "outcome": " ".join(filter(None, (data["outcome"], data["error"]))),
         "turns": data["turns"],
-        **{
-            name: data["scope"].get(name)
-            for name in ("model", "permission_mode", "workspace", "account")
-        },
+        **{name: data["scope"].get(name) for name in ("model", "permission_mode", "workspace")},
+        "account": data["account"],
         "usage": f"{tokens(data['usage'])} tokens, {cost(data['usage'])}",
         "with children": f"{tokens(data['total'])} tokens, {cost(data['total'])}",
     }

@@ -1,0 +1,40 @@
+"""What an agent's `options` may hold, for each coding-agent engine."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from retinue.definitions.base import Fields
+from retinue.definitions.limits import PermissionMode
+from retinue.definitions.models import Price
+
+
+class CodingOptions(Fields):
+    price: Price | None = Field(None, description="For a model whose price is not listed.")
+
+
+class ClaudeOptions(CodingOptions):
+    disallowed_tools: list[str] = Field([], description="Claude Code tools to take away.")
+    setting_sources: list[Literal["user", "project", "local"]] = Field(
+        [], description="Settings files to load. Their rules and hooks act without approval."
+    )
+    settings: dict[str, JsonValue] = Field({}, description="As in a settings.json.")
+    agents: dict[str, dict[str, JsonValue]] = Field({}, description="Subagent types, by name.")
+
+
+class CodexOptions(CodingOptions):
+    config: dict[str, JsonValue] = Field({}, description="As in a config.toml.")
+
+
+class AcpOptions(CodingOptions):
+    modes: dict[PermissionMode, str] = Field(
+        {}, description="The program's own mode for each permission mode."
+    )
+    config: dict[str, str] = Field({}, description="The program's session options, by id.")
+
+
+ENGINE_OPTIONS: dict[str, type[CodingOptions]] = {
+    "claude": ClaudeOptions,
+    "codex": CodexOptions,
+    "acp": AcpOptions,
+}
