@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from retinue.definitions.base import Definition, Fields, Name
+from retinue.definitions.capabilities import Capability
 from retinue.definitions.limits import Limits, PermissionMode, Seconds
 from retinue.definitions.models import ModelSettings
 
@@ -42,12 +43,6 @@ class Persona(Definition):
     preset_dialogue: list[DialogueLine] = []
     tools: ToolSelection = []
     folder: Folder = None
-
-
-class Capability(Fields):
-    type: Literal["memory", "knowledge", "knowledge_graph"]
-    enabled: bool = True
-    config: dict[str, JsonValue] = {}
 
 
 class AgentDefinition(Definition):

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from retinue import settings
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import TARGET_KINDS, Definitions
+from retinue.definitions.capabilities import KnowledgeConfig
 from retinue.definitions.checks import check, check_imports
 from retinue.engines import engine
 from retinue.errors import RetinueError
@@ -28,6 +30,9 @@ from retinue.runtime.dispatch import Dispatch
 from retinue.runtime.host import Host
 from retinue.runtime.plan import Program
 from retinue.runtime.views import SessionView
+
+if TYPE_CHECKING:
+    from retinue.tools.capabilities.knowledge import Collection
 
 logger = logging.getLogger("retinue")
 
@@ -124,6 +129,16 @@ class Runtime:
 
     async def saved(self) -> Definitions:
         return await self.host.snapshots.get(await self.host.snapshots.latest(self.app))
+
+    async def knowledge(self, collection: str, embedding_model: str | None = None) -> "Collection":
+        """The documents that agents with the `knowledge` capability search."""
+        from retinue.tools.capabilities.knowledge import Collection, embedder_for
+        from retinue.tools.capabilities.shelf import Shelf
+
+        KnowledgeConfig.parse({"collection": collection})
+        definitions = self._known.definitions.over(await self.saved())
+        embedder = embedder_for(embedding_model, definitions, self.host.pool, os.environ)
+        return Collection(self.host.journal, Shelf(self.app, collection), embedder)
 
     def session(self, id: str) -> Session:
         return Session(self, id)

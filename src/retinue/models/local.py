@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +21,7 @@ DEFAULT_LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_MAX_TOKENS = 400
 DEFAULT_CONTEXT_TOKENS = 8192
 
-_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+_FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model"]
 _loading = threading.Lock()
 
 
@@ -110,28 +109,33 @@ def _load(source: str) -> Any:
     os.environ.setdefault("RUST_LOG", "error")  # it logs to standard output
     from mistralrs import ModelDType, Runner, Which
 
-    folder = download(source, _say)
+    folder = download(source, _FILES)
     _say(f"Loading {source}.")
     which: Any = Which.Plain(model_id=folder, dtype=ModelDType.F32)
     return Runner(which=which, in_situ_quant="Q8_0", token_source="none")
 
 
-def download(source: str, say: Callable[[str], None]) -> str:
-    """The folder with the model's files. Only the first use needs the network."""
+def download(source: str, patterns: list[str]) -> str:
+    """The folder with a model's files, whose weights the first pattern matches.
+
+    Only the first use needs the network.
+    """
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if Path(source).expanduser().is_dir():
         return str(Path(source).expanduser())
     try:
-        folder = snapshot_download(source, allow_patterns=_FILES, local_files_only=True)
-        if any(Path(folder).glob("*.safetensors")):
+        folder = snapshot_download(source, allow_patterns=patterns, local_files_only=True)
+        if any(Path(folder).glob(patterns[0])):
             return folder
     except FileNotFoundError:
         pass
-    files = snapshot_download(source, allow_patterns=_FILES, dry_run=True)
+    with disable_progress_bars():
+        files = snapshot_download(source, allow_patterns=patterns, dry_run=True)
     size = sum(file.file_size or 0 for file in files if file.will_download)
-    say(f"Downloading {source} from huggingface.co ({size / 1e9:.1f} GB). This happens once.")
-    return snapshot_download(source, allow_patterns=_FILES)
+    _say(f"Downloading {source} from huggingface.co ({size / 1e6:,.0f} MB). This happens once.")
+    return snapshot_download(source, allow_patterns=patterns)
 
 
 def _say(text: str) -> None:

@@ -11,7 +11,7 @@ from retinue.errors import DefinitionError
 from retinue.models.endpoint import Endpoint
 from retinue.models.local import DEFAULT_LOCAL_MODEL, LocalModel
 from retinue.models.protocol import Model
-from retinue.models.providers import Vaulted, connect
+from retinue.models.providers import Connection, Vaulted, connect
 from retinue.models.remote import RemoteModel
 
 
@@ -49,12 +49,20 @@ class ModelPool:
         """Raises `DefinitionError` if its key or address is missing. Sends nothing."""
         if definition.model.startswith("local:"):
             return LocalModel(definition)
+        return RemoteModel(*self.connect(definition, environ, vaulted), self.http)
+
+    def connect(
+        self,
+        definition: ModelDefinition,
+        environ: Mapping[str, str],
+        vaulted: Vaulted | None = None,
+    ) -> tuple[Connection, Endpoint]:
         connection = connect(definition, environ, vaulted)
         self.guard(*connection.secrets)
         limit = definition.max_concurrency
         endpoint = self._endpoints.setdefault(connection.base_url, Endpoint(limit))
         endpoint.narrow(limit)
-        return RemoteModel(connection, endpoint, self.http)
+        return connection, endpoint
 
     def guard(self, *secrets: str, shortest: int = 12) -> None:
         """Have `redact` remove these. Short ones are placeholders, and occur in ordinary text."""

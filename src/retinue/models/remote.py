@@ -1,9 +1,9 @@
 """A model behind HTTP: one streamed request, with its timers, retried while that may help."""
 
 import asyncio
-import random
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 from urllib.request import getproxies, proxy_bypass
 
@@ -11,16 +11,14 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from retinue.journal.events import Log, Reply, Requested
+from retinue.journal.events import Reply, Requested
 from retinue.models import anthropic_messages, openai_chat, openai_responses
 from retinue.models.endpoint import Endpoint
 from retinue.models.failures import from_response
 from retinue.models.prices import Tariff
 from retinue.models.protocol import MAX_REPLY_BYTES, Draft, ModelError, Request
 from retinue.models.providers import Connection
-
-LONGEST_WAIT = 300
-"""A provider that asks for a longer pause than this has failed."""
+from retinue.models.retries import with_retries
 
 
 class Reader(Protocol):
@@ -56,33 +54,10 @@ class RemoteModel:
 
     async def reply(self, request: Request) -> Reply:
         request.settings = request.settings.over(self._definition.settings)
-        attempt = 0
-        while True:
-            async with self._endpoint:
-                if request.admit:
-                    await request.admit()
-                try:
-                    return await self._attempt(request)
-                except ModelError as error:
-                    failure = self._named(error)
-                if attempt >= self._definition.retries or not failure.transient:
-                    raise failure
-                pause = failure.wait or min(30, 0.5 * 2**attempt) * random.uniform(0.5, 1)
-                if pause > LONGEST_WAIT:
-                    raise ModelError(f"{failure} It asks to wait {pause:.0f} s.")
-                if failure.wait is not None:
-                    self._endpoint.rest(pause)
-            if request.emit:
-                request.emit(Log("warning", f"{failure} Trying again in {pause:.1f} s."))
-            await asyncio.sleep(pause)
-            attempt += 1
-
-    def _named(self, error: ModelError) -> ModelError:
-        """Providers quote the key in some errors, and those are stored."""
-        text = str(error)
-        for secret in self._connection.secrets:
-            text = text.replace(secret, "[secret]")
-        return type(error)(f"{self.name}: {text}", transient=error.transient, wait=error.wait)
+        attempt = partial(self._attempt, request)
+        return await with_retries(
+            self._connection, self._endpoint, attempt, request.admit, request.emit
+        )
 
     async def _attempt(self, request: Request) -> Reply:
         body = self._format.encode(request, self._connection) | request.settings.extra_body

@@ -64,6 +64,10 @@ def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
                     tools.append(_BUILT_IN[name]())
                 else:
                     raise DefinitionError(f'the tool "{name}" of "{agent.name}" is not available.')
+        if agent.capabilities:
+            from retinue.tools.capabilities import capability_tools
+
+            tools += capability_tools(plan, agent)
         return list({tool.origin: tool for tool in tools}.values())
 
     return plan.once(("own tools", agent.name), build) if agent.engine == "loop" else []
