@@ -1,0 +1,219 @@
+"""Connections to MCP servers. A tree's sessions share each, and one task of its own holds it."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import astuple
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
+
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
+
+from retinue.errors import RetinueError
+from retinue.models.pool import ModelPool
+from retinue.runtime.host import Host
+from retinue.runtime.tree import Tree
+from retinue.runtime.turn import Turn
+from retinue.tools.extensions import ServerSettings
+from retinue.tools.mcp import transports
+from retinue.tools.mcp.elicitation import Callers
+from retinue.tools.tool import ToolError
+from retinue.workspace.processes import Boundary
+
+T = TypeVar("T")
+
+START_SECONDS = 120
+"""Long enough for `npx` or `uvx` to download a server."""
+IDLE_SECONDS = 600
+"""How long a chat's servers wait for its next message."""
+MAX_PAGES = 1000
+
+
+class _Link:
+    """One run of a server's process, or one session with a remote one."""
+
+    def __init__(self, server: ServerSettings, boundary: Boundary, callers: Callers) -> None:
+        self._server, self._boundary, self._callers = server, boundary, callers
+        self.client: Client | None = None
+        self.tools: list[types.Tool] | None = None
+        self.said = bytearray()
+        self.failure: BaseException | None = None
+        self.ready, self.over = asyncio.Event(), asyncio.Event()
+        self.task = asyncio.create_task(self._hold(), context=contextvars.Context())
+
+    async def _hold(self) -> None:
+        try:
+            try:
+                await self._serve("auto")
+            except* ConnectionClosedError:  # some older servers exit on the newer greeting
+                if self.client or self._server.url:
+                    raise
+                self.said.clear()
+                await self._serve("legacy")
+        except Exception as error:
+            self.failure = error
+        finally:
+            self.over.set()
+            self.ready.set()
+
+    async def _serve(self, mode: str) -> None:
+        transport = (
+            transports.http(self._server, self.said, self._lost)
+            if self._server.url
+            else transports.stdio(self._server, self._boundary, self.said, self._lost)
+        )
+        client = Client(
+            transport,
+            mode="legacy" if self._server.sse else mode,
+            client_info=types.Implementation(name="retinue", version="1"),
+            elicitation_callback=self._callers.elicit,
+            message_handler=self._notified,
+            cache=None,
+        )
+        async with asyncio.timeout(START_SECONDS) as starting, client:
+            self.tools = await list_tools(client)
+            starting.reschedule(None)
+            self.client = client
+            self.said.clear()
+            self.ready.set()
+            await self.over.wait()
+
+    def _lost(self) -> None:
+        if self.client:
+            self.over.set()
+
+    async def _notified(self, message: Any) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self.tools = None
+
+
+async def list_tools(client: Client) -> list[types.Tool]:
+    tools: dict[str, types.Tool] = {}
+    cursor = None
+    for _ in range(MAX_PAGES if client.server_capabilities.tools else 0):
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        if not (cursor := page.next_cursor):
+            break
+    if cursor:
+        raise RetinueError(f"its list of tools did not end within {MAX_PAGES} pages.")
+    return list(tools.values())
+
+
+class Connection:
+    """It connects on first use, and again after the server has gone."""
+
+    def __init__(self, server: ServerSettings, boundary: Boundary, pool: ModelPool) -> None:
+        self.name, self.callers = server.name, Callers(server.name)
+        self._server, self._boundary, self._pool = server, boundary, pool
+        self._links: list[_Link] = []
+
+    async def tools(self) -> list[types.Tool]:
+        link = await self._link()
+        if link.tools is None:
+            link.tools = await self.request(list_tools, repeatable=True)
+        return link.tools
+
+    async def request(self, send: Callable[[Client], Awaitable[T]], *, repeatable: bool) -> T:
+        """After a lost connection it is sent again only if that is harmless."""
+        link = await self._link()
+        assert link.client
+        try:
+            return await send(link.client)
+        except MCPError as error:
+            gone = isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            if not gone and not link.over.is_set():
+                raise self._error("refused the call", error, None) from None
+            link.over.set()
+            if not repeatable and not isinstance(error, SessionNotFoundError):
+                unknown = "was lost, so the call's outcome is unknown. Check before you repeat it"
+                raise self._error(unknown, error, link) from None
+        link = await self._link()
+        assert link.client
+        try:
+            return await send(link.client)
+        except MCPError as error:
+            raise self._error("failed", error, link) from None
+
+    async def close(self) -> None:
+        for link in self._links:
+            link.over.set() if link.client else link.task.cancel()
+        if self._links:
+            await asyncio.wait([link.task for link in self._links])
+
+    async def _link(self) -> _Link:
+        if not self._links or self._links[-1].over.is_set():
+            self._links = [link for link in self._links if not link.task.done()]
+            self._links.append(_Link(self._server, self._boundary, self.callers))
+        link = self._links[-1]
+        await link.ready.wait()
+        if not link.client:
+            raise self._error("is not available", link.failure, link)
+        return link
+
+    def _error(self, what: str, error: BaseException | None, link: _Link | None) -> ToolError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, ConnectionClosedError) and self._server.url:
+            error = error.__cause__ or error
+        cause = f"no answer in {START_SECONDS} s" if isinstance(error, TimeoutError) else str(error)
+        said = self._pool.redact(link.said.decode(errors="replace")).strip()[-1000:] if link else ""
+        text = f'the MCP server "{self.name}" {what}: {cause.rstrip(".") or repr(error)}. {said}'
+        return ToolError(self._pool.redact(text.strip()))
+
+
+class _Connections:
+    """Those of one host, by root. A server's state is never shared between trees."""
+
+    def __init__(self) -> None:
+        self.by_root: dict[str, dict[Hashable, Connection]] = {}
+        self.trees: WeakSet[Tree] = WeakSet()
+        self.timers: dict[str, asyncio.TimerHandle] = {}
+
+    async def release(self, host: Host, root: str) -> None:
+        if self._in_use(host, root):
+            return
+        sql = "SELECT chat FROM sessions WHERE id = ? AND state = 'AWAITING'"
+        chat = await host.journal.read(lambda tx: tx.value(sql, root))
+        if self._in_use(host, root):
+            return
+        if chat:
+            self.keep(root)
+            self.timers[root] = asyncio.get_running_loop().call_later(
+                IDLE_SECONDS, lambda: host.chore(self.close(root))
+            )
+        else:
+            await self.close(root)
+
+    def keep(self, root: str) -> None:
+        if timer := self.timers.pop(root, None):
+            timer.cancel()
+
+    async def close(self, *roots: str) -> None:
+        closing = [each for root in roots for each in self.by_root.pop(root, {}).values()]
+        for root in roots:
+            self.keep(root)
+        await asyncio.gather(*(connection.close() for connection in closing))
+
+    def _in_use(self, host: Host, root: str) -> bool:
+        return host.trees.get(root) in self.trees
+
+
+_hosts: WeakKeyDictionary[Host, _Connections] = WeakKeyDictionary()
+
+
+def connection(turn: Turn, server: ServerSettings) -> Connection:
+    host, tree = turn.host, turn.tree
+    if not (known := _hosts.get(host)):
+        made = known = _hosts[host] = _Connections()
+        host.resources.push_async_callback(lambda: made.close(*made.by_root))
+    if tree not in known.trees:
+        known.trees.add(tree)
+        known.keep(tree.root)
+        tree.resources.push_async_callback(known.release, host, tree.root)
+    boundary = Boundary.of(turn.plan.definitions, turn.scope)
+    key = (repr(astuple(server)), boundary if boundary.confined and server.argv else None)
+    shared = known.by_root.setdefault(tree.root, {})
+    if key not in shared:
+        shared[key] = Connection(server, boundary, host.pool)
+    return shared[key]

@@ -1,0 +1,61 @@
+"""The `shell` tool."""
+
+import asyncio
+import shutil
+from asyncio.subprocess import DEVNULL, STDOUT
+from functools import cache
+
+from pydantic import Field
+
+from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
+from retinue.workspace.processes import Boundary, start_process
+
+KEPT_BYTES = 500_000
+"""Of the start of the output, and as much of its end."""
+
+
+class _Arguments(Arguments):
+    """Run a command in the workspace, in a new shell. What it starts ends when it does."""
+
+    command: str = Field(min_length=1)
+    timeout_seconds: float = Field(120, gt=0)
+
+
+@cache
+def shell() -> Tool:
+    return built_in("shell", _Arguments, _call, effect="shell")
+
+
+async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
+    turn, output, dropped = ctx.turn, bytearray(), 0
+    argv = ["bash" if shutil.which("bash") else "sh", "-c", arguments.command]
+    boundary = Boundary.of(turn.plan.definitions, turn.scope)
+    async with start_process(
+        argv, boundary, stdin=DEVNULL, stderr=STDOUT, readable=await _skill_folders(ctx)
+    ) as process:
+        assert process.stdout
+        try:
+            async with asyncio.timeout(arguments.timeout_seconds):
+                while chunk := await process.stdout.read(2**20):
+                    output += chunk
+                    if (excess := len(output) - 2 * KEPT_BYTES) > 0:
+                        del output[KEPT_BYTES : KEPT_BYTES + excess]
+                        dropped += excess
+                ending = f"[Exit code {code}]" if (code := await process.wait()) else ""
+        except TimeoutError:
+            ending = f"[Stopped after {arguments.timeout_seconds:g} s]"
+    if dropped:
+        output[KEPT_BYTES:KEPT_BYTES] = f"\n[{dropped:,} bytes left out]\n".encode()
+    text = output.decode(errors="replace").replace("\0", "\ufffd")
+    # A long result is cut at its end, so a failure is stated first.
+    return Output(f"{ending}\n{text}" if ending else text or "[No output]", error=bool(ending))
+
+
+async def _skill_folders(ctx: ToolContext) -> list[str]:
+    """A skill's scripts must run in a sandbox too."""
+    agent = ctx.turn.target.agent
+    if not (ctx.turn.scope.sandbox and agent and (agent.skills or agent.plugins)):
+        return []
+    from retinue.tools.extensions import extensions_of
+
+    return [skill.folder for skill in (await extensions_of(ctx.turn)).all_skills]

@@ -1,0 +1,104 @@
+"""Files that are read and written without leaving one folder, by `..` or by a link."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from retinue import settings
+from retinue.errors import Refused
+from retinue.workspace.boundary import resolved, within
+
+MAX_FILE_BYTES = 20 * 2**20
+
+_SKIPPED = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache", ".ruff_cache")
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Folder:
+    def __init__(self, root: str, called: str = "the workspace") -> None:
+        self.root, self._called = resolved(root), called
+        home = resolved(settings.home())
+        self._hidden = home if within(home, self.root) else None
+
+    def locate(self, path: str) -> str:
+        """Where a path leads, with every link followed."""
+        if "\0" in path:
+            raise Refused("a path cannot hold a null character.")
+        found = os.path.realpath(os.path.join(self.root, path))
+        if not within(found, self.root) or (self._hidden and within(found, self._hidden)):
+            raise Refused(f"{path} is outside {self._called}.")
+        return found
+
+    def read(self, path: str) -> bytes:
+        with self._parent(path) as (folder, name):
+            descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                os.close(descriptor)
+                raise Refused(f"{path} is not a plain file.")
+            with open(descriptor, "rb") as stream:
+                if len(content := stream.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+                    raise Refused(f"{path} is larger than the limit of 20 MB.")
+                return content
+
+    def write(self, path: str, content: bytes) -> None:
+        """Whole or not at all, and on disk before it returns."""
+        if ".git" in os.path.relpath(self.locate(path), self.root).lower().split(os.sep):
+            raise Refused(f"{path} is git's own, and changing it could run a program.")
+        with self._parent(path, create=True) as (folder, name):
+            draft = f".retinue-{os.urandom(6).hex()}"
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            try:
+                with open(os.open(draft, flags, 0o666, dir_fd=folder), "wb") as stream:
+                    with suppress(FileNotFoundError):
+                        old = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                        if stat.S_ISDIR(old.st_mode):
+                            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+                        os.fchmod(stream.fileno(), old.st_mode & 0o777)
+                    stream.write(content)
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                os.fsync(folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+
+    def files(self, path: str = ".") -> Iterator[str]:
+        """The plain files at or below a path, from the root, without links or tools' caches."""
+        if not os.path.exists(start := self.locate(path)):
+            raise Refused(f"{path}: No such file or directory.")
+        pending, skip = [start], len(self.root.rstrip(os.sep)) + 1
+        if os.path.isfile(start):
+            yield pending.pop()[skip:]
+        while pending:
+            with suppress(OSError), os.scandir(pending.pop()) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+                yield from (e.path[skip:] for e in entries if e.is_file(follow_symlinks=False))
+                pending += [
+                    e.path
+                    for e in reversed(entries)
+                    if e.is_dir(follow_symlinks=False)
+                    and e.name not in _SKIPPED
+                    and e.path != self._hidden
+                ]
+
+    @contextmanager
+    def _parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """Open each folder on the way, so that a link made after `locate` is not followed."""
+        *steps, name = os.path.relpath(self.locate(path), self.root).split(os.sep)
+        opened: list[int] = []
+        try:
+            opened.append(os.open(self.root, _FOLDER))
+            for step in steps:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(step, dir_fd=opened[-1])
+                opened.append(os.open(step, _FOLDER, dir_fd=opened[-1]))
+            yield opened[-1], name
+        except OSError as error:
+            raise Refused(f"{path}: {error.strerror}.") from None
+        finally:
+            for descriptor in opened:
+                os.close(descriptor)
