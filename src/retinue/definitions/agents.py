@@ -1,8 +1,9 @@
 """Agents, personas and teams."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from retinue.definitions.base import Definition, Fields, Name
 from retinue.definitions.capabilities import Capability
@@ -28,6 +29,17 @@ ToolSelection = Annotated[
 ]
 Folder = Annotated[
     str | None, Field(description="Where import paths and relative paths resolve from.")
+]
+
+
+def _no_password(source: str) -> str:
+    if re.match(r"https?://[^/]*:[^/]*@", source):
+        raise ValueError("an address may not hold a password. Put it in a vault.")
+    return source
+
+
+GitSource = Annotated[
+    str, AfterValidator(_no_password), Field(description="A path, or a git URL[#ref[:folder]].")
 ]
 
 
@@ -68,15 +80,15 @@ class AgentDefinition(Definition):
     tools: ToolSelection = []
     tool_execution: Literal["sequential", "parallel"] = "sequential"
     mcp_servers: list[Name] = []
-    skills: list[str] = []
-    plugins: list[str] = []
+    skills: list[GitSource] = []
+    plugins: list[GitSource] = []
     capabilities: list[Capability] = []
 
     permission_mode: PermissionMode | None = None
     confirm_before: list[str] = []
     approval_timeout: Seconds | None = Field(None, description="Deny after this many seconds.")
 
-    repository: str | None = None
+    repository: GitSource | None = None
     environment: Name | None = None
     vaults: list[Name] = []
     isolation: Literal["worktree"] | None = None

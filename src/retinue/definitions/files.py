@@ -9,6 +9,8 @@ from typing import Any
 from retinue.definitions.agent_files import read_agent_file
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KINDS, Definitions
+from retinue.definitions.mcp_files import is_mcp_file, mcp_servers, read_json, read_mcp_file
+from retinue.definitions.resources import McpServer
 from retinue.definitions.yaml_text import MAX_BYTES, Document, read_yaml
 from retinue.errors import DefinitionError, Problem
 
@@ -44,6 +46,8 @@ def read_path(path: str | Path) -> Loaded:
         files = sorted(f for f in path.iterdir() if f.suffix.lower() in (".yaml", ".yml", ".md"))
     reader = _Reader()
     for file in files:
+        if file.suffix.lower() == ".json" and reader.add_if_servers(file):
+            continue
         try:
             with file.open("rb") as stream:
                 text = stream.read(MAX_BYTES + 1)
@@ -67,6 +71,7 @@ class _Reader:
     def __init__(self) -> None:
         self._kinds: dict[str, list[Definition]] = {kind: [] for kind in KINDS}
         self._loaded = Loaded()
+        self._server_files: dict[Path, list[str]] = {}
 
     def loaded(self) -> Loaded:
         definitions = Definitions.of(each for kind in self._kinds.values() for each in kind)
@@ -77,6 +82,7 @@ class _Reader:
         if isinstance(data, dict):  # x- keys are the customary home of anchors
             data = {key: value for key, value in data.items() if not str(key).startswith("x-")}
             self._drop_can_spawn(data.get("agents"), document)
+            self._take_servers(data, document, folder)
         try:
             definitions = Definitions.parse(data)
         except DefinitionError as error:
@@ -85,6 +91,40 @@ class _Reader:
         for kind in KINDS:
             for position, definition in enumerate(getattr(definitions, kind)):
                 self._add(kind, definition, folder, document, (kind, position))
+
+    def add_if_servers(self, file: Path) -> bool:
+        """Read an `mcpServers` file, whose other keys are another program's."""
+        data = read_json(file)
+        keys = set(data) if isinstance(data, dict) else set()
+        if found := bool(keys & {"mcpServers", "servers"}) and keys.isdisjoint(KINDS):
+            self._servers_in(file)
+        return found
+
+    def _servers_in(self, file: Path) -> list[str]:
+        if (key := file.resolve()) not in self._server_files:
+            servers = read_mcp_file(file, self._loaded.warnings)
+            self._server_files[key] = [server.name for server in servers]
+            self._add_servers(servers, str(file))
+        return self._server_files[key]
+
+    def _add_servers(self, servers: list[McpServer], place: str) -> None:
+        for server in servers:
+            self._loaded._places["mcp_servers", len(self._kinds["mcp_servers"])] = lambda _: place
+            self._kinds["mcp_servers"].append(server)
+
+    def _take_servers(self, data: dict[str, Any], document: Document, folder: Path | None) -> None:
+        """Replace an `mcpServers` key, and the paths of such files, with their servers."""
+        if "mcpServers" in data:
+            place, warnings = document.place(("mcpServers",)), self._loaded.warnings
+            self._add_servers(mcp_servers(data.pop("mcpServers"), place, folder, warnings), place)
+        agents = data.get("agents")
+        for owner in (data, *(agents if isinstance(agents, list) else ())) if folder else ():
+            listed = owner.get("mcp_servers") if isinstance(owner, dict) else None
+            if isinstance(listed := [listed] if is_mcp_file(listed) else listed, list):
+                owner["mcp_servers"] = [each for each in listed if not is_mcp_file(each)]
+                for path in filter(is_mcp_file, listed):
+                    names = self._servers_in(Path(folder or "", Path(path).expanduser()))
+                    owner["mcp_servers"] += [] if owner is data else names
 
     def add_agent(
         self, agent: Definition, document: Document, warnings: list[str], folder: Path
@@ -120,6 +160,6 @@ class _Reader:
 def _names_paths(definition: Definition) -> bool:
     """Whether a definition has anything that resolves from its file's folder."""
     fields = ("command", "function", "output_type", "skills", "plugins", "repository", "workspace")
-    return any(getattr(definition, name, None) for name in (*fields, "capabilities")) or any(
-        ":" in tool for tool in getattr(definition, "tools", ())
-    )
+    return any(
+        getattr(definition, name, None) for name in (*fields, "readable", "capabilities")
+    ) or any(":" in tool for tool in getattr(definition, "tools", ()))

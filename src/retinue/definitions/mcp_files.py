@@ -16,6 +16,11 @@ _UNDERSTOOD = (*_ADDRESSES, "type", "transport", "transportType", "disabled", "c
 _AS_THEY_ARE = ("command", "args", "env", "headers", "description", "enabled")
 
 
+def is_mcp_file(entry: object) -> bool:
+    """Whether an entry of `mcp_servers` is a path. No name has a dot."""
+    return isinstance(entry, str | Path) and str(entry).lower().endswith(".json")
+
+
 def read_json(path: Path) -> Any:
     try:
         with path.open("rb") as stream:

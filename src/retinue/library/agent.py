@@ -1,6 +1,8 @@
 """`Agent`: an agent declared in Python."""
 
+import logging
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, Literal
 
 import retinue.engines.loop  # noqa: F401  # loaded now, so that the first turn does not stall
@@ -22,6 +24,7 @@ class Agent(Runnable):
 
     Args:
         tools: Functions, and names of built-in tools.
+        mcp_servers: `McpServer` objects, names, and paths of `mcpServers` JSON files.
         delegates: Agents, orchestrations and workflows that it may hand work to.
         output_type: Any type that pydantic can validate. `result.output` is then one.
         background: With `tool_prefix`, `dedupe_tools` and `delegation`, a switch of the team that
@@ -33,7 +36,7 @@ class Agent(Runnable):
         name: str,
         *,
         model: AnyModel | None = None,
-        tools: Iterable[Callable[..., Any] | str] | Literal["all", "none"] = (),
+        tools: Iterable[Callable[..., Any] | Definition | str] | Literal["all", "none"] = (),
         delegates: Iterable[Runnable | str] = (),
         output_type: Any = None,
         fallback_models: Iterable[AnyModel] = (),
@@ -46,9 +49,13 @@ class Agent(Runnable):
         self.name, self.output_type, self.delegates = name, output_type, tuple(delegates)
         self._code: Code = {}
         self._uses: list[Definition] = []
+        if "mcp_servers" in fields:
+            fields["mcp_servers"] = _servers(fields["mcp_servers"])
         for key in ("persona", "environment", "mcp_servers", "vaults"):
             if key in fields:
                 fields[key] = self._by_name(fields[key])
+        for key in fields.keys() & {"skills", "plugins", "repository"}:
+            fields[key] = _as_text(fields[key])
         if model is not None:
             fields["model"] = self._model(model, "model")
         if output_type is not None:
@@ -121,3 +128,20 @@ class Agent(Runnable):
             names.add(name)
             paths.append(register(self._code, tool, f"{self.name} {name}"))
         return paths
+
+
+def _servers(given: Any) -> list[Any]:
+    from retinue.definitions.mcp_files import is_mcp_file, read_mcp_file
+
+    servers, warnings = list[Any](), list[str]()
+    for each in given if isinstance(given, list | tuple) else [given]:
+        servers += read_mcp_file(Path(each).expanduser(), warnings) if is_mcp_file(each) else [each]
+    for warning in warnings:
+        logging.getLogger("retinue").warning("%s", warning)
+    return servers
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    return str(value) if isinstance(value, Path) else value

@@ -7,7 +7,7 @@ from pathlib import Path
 from retinue.errors import Refused
 
 MAX_IMAGE_BYTES = 20 * 2**20
-_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def image_url(image: str | Path, workspace: str | None = None) -> str:
@@ -21,7 +21,7 @@ def image_url(image: str | Path, workspace: str | None = None) -> str:
         media_type = (
             "image/webp" if path.suffix.lower() == ".webp" else mimetypes.guess_type(path)[0]
         )
-        if media_type not in _TYPES:
+        if media_type not in IMAGE_TYPES:
             raise Refused(f"the image {image} is not a PNG, JPEG, GIF or WebP file.")
         if path.stat().st_size > MAX_IMAGE_BYTES or not path.is_file():
             raise Refused(f"the image {image} is not a file of at most 20 MB.")

@@ -245,6 +245,8 @@ def _settle(tx: Transaction, session: SessionRow, turn: TurnRow, outcome: Outcom
         for event in events
         if isinstance(event, Reply | ToolResult) and event.text
     ]
+    if (scope := turn.spec.scope).git_folder:
+        texts.append(f"Any changes are kept in the worktree {scope.workspace}")
     return replace(outcome, output="\n".join(text[:2000] for text in texts[-8:]))
 
 

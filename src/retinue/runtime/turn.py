@@ -153,8 +153,9 @@ class Turn:
             self.announce(event)
 
     def log(self, line: Log) -> None:
-        logger.debug("%s %s: %s", self.session.id, line.level, line.text)
-        self.record(Log(line.level, storable(line.text)))
+        text = self.host.pool.redact(storable(line.text))
+        logger.debug("%s %s: %s", self.session.id, line.level, text)
+        self.record(Log(line.level, text))
 
     def announce(self, event: Event) -> None:
         for observer in self.host.observers:

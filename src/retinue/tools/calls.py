@@ -83,7 +83,8 @@ class Step:
         arguments = tool.parse(call.arguments)
         if mode == "read-only" and not tool.read_only:
             raise ToolError(f"Denied: this session is read-only, and {call.name} is not.")
-        if tool.confirm or tool.effect in _GATED_EFFECTS.get(mode, ()):
+        contained = tool.effect == "shell" and self._turn.scope.sandbox
+        if tool.confirm or (tool.effect in _GATED_EFFECTS.get(mode, ()) and not contained):
             shown = msgspec.json.decode(call.arguments)
             request = Interaction("approval", tool=call.name, arguments=shown, call_id=call.id)
             answer = await self._turn.ask(call.id, request)
@@ -99,6 +100,7 @@ class Step:
         try:
             with self._turn.activity.working:
                 async with asyncio.timeout(limit) as timeout:
+                    context.timer = timeout
                     return await tool.call(context, arguments)
         except TimeoutError:
             if not timeout.expired():

@@ -71,7 +71,9 @@ def file_tools() -> dict[str, Tool]:
 def shown(folder: Folder, path: str, line: int = 1, count: int = sys.maxsize) -> Output:
     content = folder.read(path)
     if (kind := mimetypes.guess_type(path)[0]) in IMAGE_TYPES:
-        return Output("See the image.", (f"data:{kind};base64,{base64.b64encode(content).decode()}",))
+        return Output(
+            "See the image.", (f"data:{kind};base64,{base64.b64encode(content).decode()}",)
+        )
     if b"\0" in content:
         raise ToolError(f"{path} is not UTF-8 text.")
     lines = content.splitlines(keepends=True)

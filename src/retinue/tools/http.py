@@ -30,12 +30,18 @@ MAX_REDIRECTS = 10
 def http_tool(definition: HttpTool) -> Tool:
     schema: dict[str, Any] = {"type": "object", "properties": {}, **definition.parameters}
     # An argument that the admin did not describe is not sent. An empty registry fetches no `$ref`.
-    strict = {"additionalProperties": False, **schema} if "properties" in definition.parameters or not definition.parameters else schema
+    strict = (
+        {"additionalProperties": False, **schema}
+        if "properties" in definition.parameters or not definition.parameters
+        else schema
+    )
     validator = validator_for(schema, Draft202012Validator)(strict, registry=Registry())
 
     def parse(text: str) -> Any:
         if fault := best_match(validator.iter_errors(arguments := json.loads(text))):
-            raise ToolError(f"Invalid arguments. {fault.json_path}: {fault.message}. Call it again.")
+            raise ToolError(
+                f"Invalid arguments. {fault.json_path}: {fault.message}. Call it again."
+            )
         return arguments
 
     reads = definition.method == "GET"

@@ -1,11 +1,20 @@
 """Which tools an agent has. It can call these and no others."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
-from retinue.definitions.agents import CORE_TOOLS, AgentDefinition, Persona
+from retinue.definitions.agents import (
+    BUILT_IN_TOOLS,
+    CORE_TOOLS,
+    WORKSPACE_TOOLS,
+    AgentDefinition,
+    Persona,
+)
 from retinue.definitions.bundle import Target
+from retinue.definitions.resources import HttpTool
 from retinue.errors import DefinitionError, suggestion
+from retinue.journal.records import Scope
 from retinue.runtime.plan import Plan
 from retinue.runtime.turn import Turn
 from retinue.tools.children import manage_children
@@ -26,18 +35,31 @@ _RESERVED = ("read_result",)
 
 async def select_tools(turn: Turn, *, images: bool = True) -> dict[str, Tool]:
     """By the names that the model uses. `images` says whether delegations may pass images."""
-    plan, target = turn.plan, turn.target
+    plan, target, agent = turn.plan, turn.target, turn.target.agent
+    assert agent
 
-    def select() -> dict[str, Tool]:
-        assert target.agent
-        tools = own_tools(plan, target.agent)
+    def select(served: Sequence[Tool] = ()) -> dict[str, Tool]:
+        tools = [*own_tools(plan, agent), *served]
         if target.team and target.team.dedupe_tools:
-            children = (child.agent for child in plan.definitions.delegates(target))
-            theirs = {t.origin for agent in children if agent for t in own_tools(plan, agent)}
-            tools = [tool for tool in tools if tool.origin not in theirs]
-        return _named([*team_tools(plan, target, images=images), *tools], target.agent)
+            children = [child.agent for child in plan.definitions.delegates(target) if child.agent]
+            theirs = {tool.origin for child in children for tool in own_tools(plan, child)}
+            names = {n for c in children for n in (*_server_names(plan, c), *c.mcp_servers)}
+            tools = [t for t in tools if t.origin not in theirs and not t.is_served_as(names)]
+        return _named([*team_tools(plan, target, images=images), *tools], agent)
 
-    return plan.once(("tools", turn.session.target, turn.session.team, images), select)
+    if not _is_served(plan, agent):
+        return plan.once(("tools", turn.session.target, turn.session.team, images), select)
+    from retinue.tools.served import served_tools, warn
+
+    fixed = [*team_tools(plan, target), *own_tools(plan, agent)]
+    served = await served_tools(turn, _server_names(plan, agent), [tool.name for tool in fixed])
+    known, chosen = [*fixed, *served.tools], select(served.tools)
+    for name in _ungated(plan, agent, [*known, *chosen.values()]):
+        error = _nothing_to_confirm(agent, name, known)
+        if served.complete or get_close_matches(name, [tool.name for tool in known]):
+            raise error
+        warn(turn, f"{error} It may be that of a server which is off.")
+    return chosen
 
 
 def team_tools(plan: Plan, target: Target, *, images: bool = True) -> list[Tool]:
@@ -48,22 +70,23 @@ def team_tools(plan: Plan, target: Target, *, images: bool = True) -> list[Tool]
 
 
 def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
-    """What an agent and its persona select."""
+    """What an agent and its persona select, apart from the tools of MCP servers."""
 
     def build() -> list[Tool]:
-        persona = plan.definitions.find(Persona, agent.persona)
         tools = []
-        owners: list[Persona | AgentDefinition] = [persona, agent] if persona else [agent]
-        for owner in owners:
-            for name in owner.tools:
-                if ":" in name:
-                    tools.append(function_tool(plan.object(name, owner.folder)))
-                elif name == "all":
-                    tools += [_BUILT_IN[each]() for each in CORE_TOOLS]
-                elif name in _BUILT_IN:
-                    tools.append(_BUILT_IN[name]())
-                else:
-                    raise DefinitionError(f'the tool "{name}" of "{agent.name}" is not available.')
+        for name, folder in _selected(plan, agent):
+            if ":" in name:
+                tools.append(function_tool(plan.object(name, folder)))
+            elif name == "all":
+                tools += [_built_in(each) for each in CORE_TOOLS]
+            elif name in BUILT_IN_TOOLS:
+                tools.append(_built_in(name))
+            elif not plan.definitions.find(HttpTool, name) and not plan.definitions.mcp_servers:
+                raise DefinitionError(f'the tool "{name}" of "{agent.name}" is not available.')
+        if defined := _http_tools(plan, agent):
+            from retinue.tools.http import http_tool
+
+            tools += map(http_tool, defined)
         if agent.capabilities:
             from retinue.tools.capabilities import capability_tools
 
@@ -74,17 +97,80 @@ def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
 
 
 def check_tools(plan: Plan, target: Target) -> None:
-    """Load an agent's functions, and refuse a `confirm_before` that would gate nothing."""
+    """Load an agent's functions, and refuse a `confirm_before` that would gate nothing.
+
+    With MCP servers or plugins, `select_tools` does the second, before the first model call.
+    """
     assert target.agent
     agent = target.agent
     tools = [*own_tools(plan, agent), *team_tools(plan, target)]
+    for name in () if _is_served(plan, agent) else _ungated(plan, agent, tools):
+        raise _nothing_to_confirm(agent, name, tools)
+
+
+def check_access(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
+    """Refuse tools that lack a folder, a variable or a vault."""
+    if agent.skills or agent.plugins or agent.mcp_servers:
+        from retinue.tools.extensions import check_extensions
+
+        check_extensions(plan, agent, scope)
+    for definition in _http_tools(plan, agent):
+        from retinue.tools.http import access
+
+        access(plan, scope, definition)
+
+
+def _selected(plan: Plan, agent: AgentDefinition) -> list[tuple[str, str | None]]:
+    """Each name, and the folder that it resolves from."""
+    persona = plan.definitions.find(Persona, agent.persona)
+    owners: list[Persona | AgentDefinition] = [persona, agent] if persona else [agent]
+    return [(name, owner.folder) for owner in owners for name in owner.tools]
+
+
+def _built_in(name: str) -> Tool:
+    if name == "shell":
+        from retinue.tools.shell import shell
+
+        return shell()
+    if name in WORKSPACE_TOOLS:
+        from retinue.tools.files import file_tools
+
+        return file_tools()[name]
+    return _BUILT_IN[name]()
+
+
+def _http_tools(plan: Plan, agent: AgentDefinition) -> list[HttpTool]:
+    names = {name for name, _ in _selected(plan, agent) if name not in BUILT_IN_TOOLS}
+    return [t for t in plan.definitions.http_tools if t.enabled and names & {"all", t.name}]
+
+
+def _server_names(plan: Plan, agent: AgentDefinition) -> list[str]:
+    """The selected names that may stand for tools of MCP servers."""
+    if not plan.definitions.mcp_servers:
+        return []
+    known = {*BUILT_IN_TOOLS, *plan.definitions.names("http_tools")}
+    return [name for name, _ in _selected(plan, agent) if ":" not in name and name not in known]
+
+
+def _is_served(plan: Plan, agent: AgentDefinition) -> bool:
+    return bool(agent.mcp_servers or agent.skills or agent.plugins or _server_names(plan, agent))
+
+
+def _ungated(plan: Plan, agent: AgentDefinition, tools: list[Tool]) -> list[str]:
+    """The names in `confirm_before` that are no tool's. One that is switched off still counts."""
+    if not agent.confirm_before:
+        return []
     known = {name for tool in tools for name in (tool.name, *tool.aliases)}
+    known |= {each.name for each in plan.definitions.http_tools if not each.enabled}
+    known |= set(agent.mcp_servers)
     targets = plan.definitions.names("agents", "teams", "orchestrations", "workflows")
     known |= {f"{prefix}_{name}" for prefix in ("spawn", "transfer_to") for name in targets}
-    for name in agent.confirm_before:
-        if name not in known:
-            hint = suggestion(name, [tool.name for tool in tools])
-            raise DefinitionError(f'"{agent.name}" has no tool "{name}" to confirm.{hint}')
+    return [name for name in agent.confirm_before if name not in known]
+
+
+def _nothing_to_confirm(agent: AgentDefinition, name: str, tools: list[Tool]) -> DefinitionError:
+    hint = suggestion(name, [tool.name for tool in tools])
+    return DefinitionError(f'"{agent.name}" has no tool "{name}" to confirm.{hint}')
 
 
 def _named(tools: Iterable[Tool], agent: AgentDefinition) -> dict[str, Tool]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from retinue.definitions.agents import AgentDefinition
+from retinue.definitions.resources import McpServer
 from retinue.errors import RetinueError
 from retinue.journal.events import Log
 from retinue.runtime.turn import Turn
@@ -41,7 +41,7 @@ async def served_tools(turn: Turn, selected: Collection[str], taken: Collection[
     served = Served(complete=len(extensions.mcp_servers) == len(agent.mcp_servers))
 
     async def offered(name: str) -> list[Tool]:
-        server = next(each for each in plan.definitions.mcp_servers if each.name == name)
+        server = plan.definitions.get(McpServer, name)
         try:
             if server.enabled:
                 return await _list(turn, server_settings(plan, turn.scope, server))
@@ -56,25 +56,16 @@ async def served_tools(turn: Turn, selected: Collection[str], taken: Collection[
         if "all" not in wanted and all(owners.values()):
             others = [n for n in others if any(n in each for each in owners.values())]
         found = [tool for each in await asyncio.gather(*map(offered, others)) for tool in each]
-        tools += [tool for tool in found if selects(wanted, tool)]
+        tools += [tool for tool in found if tool.is_served_as(wanted)]
         for name in sorted(wanted - {"all"} - {alias for tool in found for alias in tool.aliases}):
             warn(turn, f'"{agent.name}" selects the tool "{name}", which no enabled server offers.')
 
     local = [*skill_tools(extensions), *plugin_agent_tools(turn, extensions.plugins)]
     counts = Counter([*taken, *(tool.name for tool in (*local, *tools))])
-    served.tools = local + [replace(t, name=t.aliases[0]) if counts[t.name] > 1 else t for t in tools]
+    served.tools = local + [
+        replace(t, name=t.aliases[0]) if counts[t.name] > 1 else t for t in tools
+    ]
     return served
-
-
-def selects(selected: Collection[str], tool: Tool) -> bool:
-    """Whether these names choose a tool of an MCP server."""
-    named = "all" in selected or any(alias in selected for alias in tool.aliases)
-    return named and tool.origin.startswith("mcp ")
-
-
-def shares(agent: AgentDefinition, selected: Collection[str], tool: Tool) -> bool:
-    """Whether another agent has this tool too. None of its servers is started to find out."""
-    return selects([*selected, *agent.mcp_servers], tool)
 
 
 def warn(turn: Turn, text: str) -> None:

@@ -56,7 +56,9 @@ def skill_tools(extensions: Extensions) -> list[Tool]:
 
 async def _use(skills: dict[str, Skill], ctx: ToolContext, arguments: _Use) -> Output:
     if not (skill := skills.get(arguments.name)):
-        raise ToolError(f'You have no skill "{arguments.name}".{suggestion(arguments.name, skills)}')
+        raise ToolError(
+            f'You have no skill "{arguments.name}".{suggestion(arguments.name, skills)}'
+        )
     folder = Folder(skill.folder, "the skill's folder")
     if arguments.file:
         return await in_thread(lambda: shown(folder, arguments.file))
@@ -66,8 +68,11 @@ async def _use(skills: dict[str, Skill], ctx: ToolContext, arguments: _Use) -> O
 
 
 def plugin_agent_tools(turn: Turn, plugins: list[Plugin]) -> list[Tool]:
+    """A plugin's own agents do not get each other."""
+    assert turn.target.agent
     team, tools = turn.target.team, []
-    for plugin in plugins if not team or team.delegation else ():
+    others = [plugin for plugin in plugins if not _is_from(plugin, turn.target.agent)]
+    for plugin in others if not team or team.delegation else ():
         for agent in (agent for agent in plugin.agents if agent.enabled):
             tool = built_in(
                 f"{team.tool_prefix if team else 'spawn'}_{agent.name}",
@@ -85,6 +90,10 @@ def plugin_agent_tools(turn: Turn, plugins: list[Plugin]) -> list[Tool]:
     return tools
 
 
+def _is_from(plugin: Plugin, agent: AgentDefinition) -> bool:
+    return agent.folder == plugin.folder and any(agent.name == own.name for own in plugin.agents)
+
+
 async def _delegate(
     plugin: Plugin, agent: AgentDefinition, ctx: ToolContext, arguments: _Task
 ) -> Output:
@@ -93,11 +102,7 @@ async def _delegate(
     own = await ctx.turn.host.snapshots.get(plan.own)
 
     def build() -> Program:
-        extended = {
-            "skills": [skill.folder for skill in plugin.skills],
-            "mcp_servers": [*agent.mcp_servers, *(server.name for server in plugin.mcp_servers)],
-        }
-        brought = Definitions.of([agent.model_copy(update=extended), *plugin.mcp_servers])
+        brought = Definitions.of([agent.model_copy(update={"plugins": [plugin.folder]})])
         check(brought, plan.definitions)
         return Program(brought.over(own), plan.code)
 

@@ -1,17 +1,23 @@
 """A tool, whatever its source, and what it is given when called."""
 
+import asyncio
 import hashlib
+import os
 import re
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Collection, Container
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
 
+from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar
 
 from retinue.errors import RetinueError
-from retinue.journal.events import Outcome
+from retinue.journal.events import Answer, Interaction, Outcome
+from retinue.journal.transaction import Transaction
+from retinue.runtime import interactions
 from retinue.runtime.turn import Turn
 
 Deps = TypeVar("Deps", default=Any)
@@ -30,6 +36,10 @@ class ToolContext(Generic[Deps]):
     turn: Turn = field(repr=False)
     call_id: str
     deps: Deps
+    timer: asyncio.Timeout | None = field(default=None, repr=False)
+    """The call's time limit."""
+    _asking: int = 0
+    _seconds_left: float = 0
 
     @property
     def user(self) -> str | None:
@@ -51,6 +61,39 @@ class ToolContext(Generic[Deps]):
     def idempotency_key(self) -> str:
         """The same when this call is repeated after a crash, and different for any other call."""
         return f"{self.session_id}-{self.call_id}"
+
+    async def ask(self, draft: Interaction) -> Answer:
+        """Wait for a person, off the call's clock. The question ends with the call."""
+        turn, key = self.turn, os.urandom(8).hex()
+        draft = replace(draft, call_id=self.call_id)
+
+        def withdraw(tx: Transaction) -> None:
+            if tx.turn(turn.row.id).state == "running":
+                asked = interactions.ask(tx, tx.session(turn.session.id), key, draft, None)
+                interactions.withdraw(tx, asked, "the call that asked has ended.")
+
+        self._count_asking(+1)
+        try:
+            return await turn.ask(key, draft)
+        except asyncio.CancelledError:
+            turn.host.journal.write(turn.row.root, withdraw)
+            raise
+        finally:
+            self._count_asking(-1)
+
+    def _count_asking(self, change: int) -> None:
+        self._asking += change
+        now, working = asyncio.get_running_loop().time(), self.turn.activity.working
+        if not self.timer or self._asking != max(change, 0):
+            return
+        with suppress(RuntimeError):  # the call's timer has ended
+            if self._asking:
+                working.__exit__()
+                self._seconds_left = (self.timer.when() or now) - now
+                self.timer.reschedule(None)
+            else:
+                working.__enter__()
+                self.timer.reschedule(now + self._seconds_left)
 
 
 @dataclass(slots=True)
@@ -85,6 +128,12 @@ class Tool:
     """It runs beside the step's other calls."""
     waits: bool = False
     """It waits for children or people, so no time limit applies."""
+    instructions: str = ""
+    """Added to the system prompt."""
+
+    def is_served_as(self, names: Collection[str]) -> bool:
+        """Whether it is an MCP server's tool, and these names select it."""
+        return self.origin.startswith("mcp ") and any(n in names for n in ("all", *self.aliases))
 
 
 class Arguments(BaseModel):

@@ -67,6 +67,10 @@ def _mounts(boundary: Boundary) -> Iterator[tuple[str, ...]]:
     wanted = _existing((*own, *boundary.readable, resolved("/etc/resolv.conf")))
     writable = _existing((boundary.workspace, *boundary.writable))
     readable = [path for path in wanted if resolved(path) not in hidden and path not in writable]
+    links = [path for path in readable if os.path.islink(path)]
+    for link in links:  # nothing can be mounted on one that shows already
+        if any(link != each and within(link, each) for each in (*system, *readable, *writable)):
+            readable.remove(link)
     for path in (*system, *readable):
         yield "--ro-bind", path, path
     for path in writable:

@@ -31,7 +31,9 @@ def set_secret(name: str, header: str | None, hosts: tuple[str, ...], bearer: bo
     secrets = {}
     if header := header or ("Authorization" if bearer else None):
         asked = sys.stdin.isatty()
-        value = (click.prompt(header, hide_input=True, err=True) if asked else sys.stdin.read()).strip()
+        value = (
+            click.prompt(header, hide_input=True, err=True) if asked else sys.stdin.read()
+        ).strip()
         if not (value and value.isprintable() and value.isascii()):
             raise DefinitionError("give the secret on standard input, as one line of ASCII text.")
         secrets[header] = seal(f"Bearer {value}" if bearer else value)
@@ -95,7 +97,9 @@ def _save(change: "Callable[[Definitions], Vault]") -> None:
     from retinue.definitions.bundle import Definitions
     from retinue.journal import catalog
 
-    _write(lambda tx, app: catalog.save(tx, app, Definitions.of([change(catalog.current(tx, app))])))
+    _write(
+        lambda tx, app: catalog.save(tx, app, Definitions.of([change(catalog.current(tx, app))]))
+    )
 
 
 def _write(change: "Callable[[Transaction, str], None]") -> None:

@@ -11,7 +11,7 @@ from retinue.runtime.plan import Plan
 from retinue.runtime.scope import DEFAULT_STEPS
 from retinue.runtime.turn import Turn
 from retinue.tools.calls import Step
-from retinue.tools.selection import check_tools
+from retinue.tools.selection import check_access, check_tools
 
 REMINDERS = 2
 
@@ -29,6 +29,7 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
                 "model with price: {input: ..., output: ...}, or limit tokens instead."
             )
     check_tools(plan, target)
+    check_access(plan, agent, scope)
     answers_of(plan, agent)
 
 

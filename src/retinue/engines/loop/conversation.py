@@ -40,6 +40,7 @@ class Conversation:
         parts = (
             persona.system_prompt if persona else "",
             self.agent.system_prompt,
+            *(tool.instructions for tool in tools.values()),
             self.answers.instructions(),
         )
         self._system = "\n\n".join(filter(None, parts))

@@ -30,7 +30,12 @@ async def server_tools(turn: Turn, server: ServerSettings) -> list[Tool]:
                 json.loads,
                 partial(_call, shared, listed.name, repeatable),
                 origin=f"mcp {server.name} {listed.name}",
-                aliases=(*qualified, listed.name, f"mcp__{server.name}__{listed.name}", server.name),
+                aliases=(
+                    *qualified,
+                    listed.name,
+                    f"mcp__{server.name}__{listed.name}",
+                    server.name,
+                ),
                 idempotent=repeatable,
                 read_only=bool(hints.read_only_hint),
             )

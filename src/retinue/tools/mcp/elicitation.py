@@ -62,10 +62,14 @@ class Callers:
         return types.ElicitResult(action="cancel") if question.cancelled() else question.result()
 
     async def _ask(self, ctx: ToolContext, params: Any) -> types.ElicitResult:
-        prompt = ctx.turn.host.pool.redact(f'The MCP server "{self._server}" asks: {params.message}')
+        prompt = ctx.turn.host.pool.redact(
+            f'The MCP server "{self._server}" asks: {params.message}'
+        )
         if isinstance(params, types.ElicitRequestURLParams):
             request = Interaction("approval", f"{prompt} Open {params.url}", self._server, {})
-            return types.ElicitResult(action="accept" if (await ctx.ask(request)).approved else "decline")
+            return types.ElicitResult(
+                action="accept" if (await ctx.ask(request)).approved else "decline"
+            )
         schema, complaint = params.requested_schema, ""
         fields, required = schema.get("properties", {}), schema.get("required", ())
         questions = tuple(_question(name, each, name in required) for name, each in fields.items())
@@ -91,7 +95,9 @@ def _question(name: str, schema: dict[str, Any], required: bool) -> Question:
     options = choices.get("enum") or [each["const"] for each in titled if "const" in each]
     if not options:
         return Question(name, label, required=required)
-    return Question(name, label, "multiselect" if many else "select", tuple(map(str, options)), required)
+    return Question(
+        name, label, "multiselect" if many else "select", tuple(map(str, options)), required
+    )
 
 
 def _typed(values: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
@@ -103,9 +109,13 @@ def _typed(values: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
         kind = str(fields[name].get("type"))
         try:
-            content[name] = TypeAdapter(_SCALARS[kind]).validate_python(value) if kind in _SCALARS else value
+            content[name] = (
+                TypeAdapter(_SCALARS[kind]).validate_python(value) if kind in _SCALARS else value
+            )
         except ValueError:
             raise ValueError(f'"{name}" takes a value of the type {kind}.') from None
-        for fault in Draft202012Validator(fields[name], registry=Registry()).iter_errors(content[name]):
+        for fault in Draft202012Validator(fields[name], registry=Registry()).iter_errors(
+            content[name]
+        ):
             raise ValueError(f'"{name}": {fault.message}.')
     return content

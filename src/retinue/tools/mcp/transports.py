@@ -77,7 +77,9 @@ async def stdio(
 
 
 @asynccontextmanager
-async def http(server: ServerSettings, said: bytearray, lost: Callable[[], None]) -> AsyncIterator[Any]:
+async def http(
+    server: ServerSettings, said: bytearray, lost: Callable[[], None]
+) -> AsyncIterator[Any]:
     """The SDK follows a redirect only within the origin, so the headers go nowhere else."""
 
     async def heard(response: httpx2.Response) -> None:
