@@ -132,3 +132,12 @@ def sent(lines):
         elif not line and event != Sent():
             yield event
             event = Sent()
+
+
+def team(server, entry, **delegates):
+    """Save the team "team". Each agent's model has the agent's name."""
+    relations = [{"from": a, "to": b} for a, targets in delegates.items() for b in targets]
+    names = dict.fromkeys([entry, *(relation["to"] for relation in relations)])
+    agents = [{"name": name, "model": f"openai-chat:{name}"} for name in names]
+    teams = [{"name": "team", "entry_agent": entry, "relations": relations}]
+    ok(server.api.post("/config/import", json={"agents": agents, "teams": teams}))

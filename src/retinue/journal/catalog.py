@@ -1,7 +1,7 @@
 """An app's saved definitions, and the immutable snapshots of definitions that turns keep."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -28,11 +28,14 @@ def lock(app: str) -> str:
     return f"definitions of {app}"
 
 
-def saved(tx: Transaction, app: str, kind: str | None = None) -> list[Saved]:
+def saved(
+    tx: Transaction, app: str, kind: str | None = None, start: str = "", limit: int = 2**31
+) -> list[Saved]:
+    """In order of name, from the name `start` on."""
     rows = tx.all(
         "SELECT kind, body, version, updated FROM definitions "
-        "WHERE app = ? AND kind = coalesce(?, kind) ORDER BY name",
-        *(app, kind),
+        "WHERE app = ? AND kind = coalesce(?, kind) AND name >= ? ORDER BY name LIMIT ?",
+        *(app, kind, start, limit),
     )
     return [Saved(KINDS[row[0]].parse(msgspec.json.decode(row[1])), *row[2:]) for row in rows]
 
@@ -41,10 +44,20 @@ def current(tx: Transaction, app: str) -> Definitions:
     return Definitions.of(each.definition for each in saved(tx, app))
 
 
-def save(
-    tx: Transaction, app: str, new: Definitions, versions: Mapping[str, int] | None = None
-) -> None:
-    """Create or replace definitions, all or none. `versions` gives those expected, by name."""
+def require_version(name: str, version: int, expected: int | None) -> None:
+    if expected not in (None, version):
+        message = f'"{name}" is now at version {version}. Read it and try again.'
+        raise Conflict(message, code="AGENT_VERSION_CONFLICT")
+
+
+def save(tx: Transaction, app: str, new: Definitions) -> None:
+    """Create or replace definitions, all or none."""
+    for definition, version in changes(tx, app, new):
+        _write(tx, app, definition, version)
+
+
+def changes(tx: Transaction, app: str, new: Definitions) -> list[tuple[Definition, int]]:
+    """Check what `save` is given, and return what it would write, with each new version."""
     old = {_key(each.definition): each for each in saved(tx, app)}
     for definition in new.each():
         before = old.get(_key(definition))
@@ -52,10 +65,6 @@ def save(
             kind = noun(KIND_OF[type(before.definition)])
             message = f'the name "{definition.name}" is taken by a saved {kind}. Choose another.'
             raise Conflict(message, code="NAME_TAKEN")
-        version = before.version if before else 0
-        if (versions or {}).get(definition.name, version) != version:
-            message = f'"{definition.name}" is now at version {version}. Read it and try again.'
-            raise Conflict(message, code="AGENT_VERSION_CONFLICT")
     others = [each.definition for key, each in old.items() if key not in new.index]
     check(new, Definitions.of(others))
     _check_dependants(others, new.each(), "this change")
@@ -65,10 +74,12 @@ def save(
         for model in others
         if isinstance(model, ModelDefinition) and model.default and model.kind in defaults
     ]
-    for definition in (*new.each(), *demoted):
-        before = old.get(_key(definition))
-        if not before or before.definition != definition:
-            _write(tx, app, definition, before.version + 1 if before else 1)
+    pairs = ((each, old.get(_key(each))) for each in (*new.each(), *demoted))
+    return [
+        (each, before.version + 1 if before else 1)
+        for each, before in pairs
+        if not before or before.definition != each
+    ]
 
 
 def delete(tx: Transaction, app: str, kind: str, name: str) -> None:

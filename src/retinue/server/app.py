@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pkgutil import iter_modules
@@ -9,6 +10,8 @@ from fastapi import FastAPI
 from retinue.runtime.host import Host
 from retinue.server import routes, tokens
 from retinue.server.gate import PREFIX, Gate, Identify, Requests
+from retinue.server.metrics import Metrics
+from retinue.server.openapi import describe
 from retinue.server.principals import Principal
 from retinue.server.problems import report_problems
 
@@ -32,6 +35,8 @@ def create_app(host: Host, identify: Identify | None = None) -> FastAPI:
     for module in iter_modules(routes.__path__):
         if router := getattr(import_module(f"{routes.__name__}.{module.name}"), "router", None):
             app.include_router(router, prefix=PREFIX)
+    app.state.metrics = Metrics(host)
+    app.openapi = partial(describe, app)  # type: ignore[method-assign]
     report_problems(app)
     app.add_middleware(Gate, identify=principal, requests=app.state.requests)
     return app

@@ -71,3 +71,8 @@ def reach(tx: Transaction, principal: Principal, id: str, *, write: bool = False
     if write and not principal.reaches(session, write=True):
         raise Forbidden("changing another token's session needs the scope sessions:write.")
     return session
+
+
+def operator(app: str) -> Principal:
+    """Whoever can open the store needs no token."""
+    return Principal("operator", app, frozenset({"admin"}))

@@ -95,6 +95,7 @@ async def serve(
     await host.open()
     try:
         app, warned = create_app(host, identify), set[str]()
+        host.observers.append(app.state.metrics.observe)
         async with listening(app, *sockets):
             await resume_served(host, warned)
             if ready:
