@@ -20,10 +20,11 @@ class Item:
     needs: list["Item"] = field(default_factory=list)
 
 
-def plan_request(workers: str) -> str:
+def plan_request(workers: str, first: str) -> str:
+    example = json.dumps([{"agent": first, "task": "WHAT TO DO"}])
     return (
         f"Split the task among these workers:\n{workers}\n\n"
-        'Reply with only a JSON list, such as [{"agent": "NAME", "task": "WHAT TO DO"}]. Items run '
+        f"Reply with only a JSON list, such as {example}. Items run "
         'at once. If one needs the results of others, add "depends_on": [their numbers, from 1].'
     )
 
@@ -56,6 +57,14 @@ def read_plan(reply: str, workers: Sequence[str]) -> list[Item]:
     except CycleError as error:
         cycle = " -> ".join(item.id for item in error.args[1])
         raise ValueError(f"these items wait for each other: {cycle}.") from None
+
+
+def is_plan(reply: str, workers: Sequence[str]) -> bool:
+    """Whether the reply is a plan and little else."""
+    try:
+        return bool(read_plan(reply, workers)) and len(extract_json(reply)) > len(reply) / 2
+    except ValueError:
+        return False
 
 
 def _listed(reply: str) -> list[Any]:

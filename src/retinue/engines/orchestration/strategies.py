@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from retinue.engines.orchestration.blackboard import Blackboard, Contribution, Seat, handed_over
-from retinue.engines.orchestration.planning import Item, plan_request, read_plan
+from retinue.engines.orchestration.planning import Item, is_plan, plan_request, read_plan
 from retinue.engines.orchestration.routing import by_rule, read_choice
 from retinue.engines.workflow.context import in_batches
 from retinue.errors import RetinueError
@@ -46,8 +46,9 @@ async def hierarchical(board: Blackboard) -> str:
     """The manager plans, each worker starts as soon as it can, and the manager answers."""
     manager, slots = board.coordinator, asyncio.Semaphore(board.settings.max_concurrency)
     assert manager
-    read = partial(read_plan, workers=[each.name for each in board.participants])
-    plan = await board.consult(manager, plan_request(board.choices()), read, "plan")
+    names = [each.name for each in board.participants]
+    request = plan_request(board.choices(), names[0])
+    plan = await board.consult(manager, request, partial(read_plan, workers=names), "plan")
     seats = _seats(board, plan)
 
     async def work(item: Item) -> Contribution:
@@ -58,12 +59,17 @@ async def hierarchical(board: Blackboard) -> str:
             return Contribution(seat, Outcome("failed", error=cause), subject)
         handoffs = [(manager.name, item.task), *handed_over(jobs[i].result() for i in item.needs)]
         async with slots:
-            request = f"Your part: {item.task}"
-            return await board.ask(seat, needed, request, subject=subject, handoffs=handoffs)
+            part = f"Your part: {item.task}"
+            return await board.ask(seat, needed, part, subject=subject, handoffs=handoffs)
 
     jobs = {item: asyncio.create_task(work(item)) for item in plan}
     done = await asyncio.gather(*jobs.values())
-    return await board.conclude(done, "Now write the final answer to the task, not another plan.")
+    request = "The work is done. Write the final answer to the task from it."
+    answer = await board.conclude(done, request)
+    if is_plan(answer, names):  # a small model keeps to its last format, until it starts afresh
+        fresh = Seat(manager.name, manager.role, "answer", manager.model)
+        answer = (await board.ask(fresh, done, request, handoffs=())).require()
+    return answer
 
 
 async def debate(board: Blackboard) -> str:
