@@ -132,6 +132,7 @@ def off(function: Callable[..., Any]) -> None:
 class _Open:
     """A turn's calls that have started and not ended."""
 
+    over: bool = False
     model: events.Requested | None = None
     tools: dict[str, str] = field(default_factory=dict)
 
@@ -142,6 +143,8 @@ _open: WeakKeyDictionary[Turn, _Open] = WeakKeyDictionary()
 def _observe(turn: Turn, event: events.Event) -> None:
     """Every start gets one end, whatever becomes of the call."""
     calls = _open.setdefault(turn, _Open())
+    if calls.over:  # it was suspended while its outcome was being stored
+        return
     match event:
         case events.TurnStarted():
             for kind in (TurnStarted,) if turn.session.parent else (RunStarted, TurnStarted):
@@ -161,6 +164,7 @@ def _observe(turn: Turn, event: events.Event) -> None:
         case events.Handoff():
             _fire(turn, AgentHandoff, event.source, event.target, event.payload)
         case events.TurnEnded():
+            calls.over = True
             _end_model_call(turn, calls, None)
             for id, tool in calls.tools.items():
                 _fire(turn, ToolCallEnded, id, tool, "The turn ended first.", True)

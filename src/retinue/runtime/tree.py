@@ -163,7 +163,8 @@ class Tree:
                 turn.activity.close()
                 if self.turns.get(turn.session.id) is turn:
                     del self.turns[turn.session.id]
-                turn.announce(TurnEnded(turn.row.outcome or Outcome("pending")))
+                if not turn.row.outcome:
+                    turn.announce(TurnEnded(Outcome("pending")))
 
     async def _load(self, turn_id: str) -> Turn | None:
         journal = self.host.journal
@@ -196,7 +197,6 @@ class Tree:
                 await turn.mail.wait()
             if await turn.read_mail():
                 outcome = await self._outcome(turn)
-        turn.row.outcome = outcome
         if outcome.barrier_seconds:
             self.time_barrier(turn.session.id, time.time() + outcome.barrier_seconds)
 

@@ -21,6 +21,7 @@ from retinue.journal.events import (
     Outcome,
     Reply,
     ToolResult,
+    TurnEnded,
     TurnStarted,
     Waiting,
     storable,
@@ -213,9 +214,14 @@ class Turn:
     async def end(self, outcome: Outcome) -> bool:
         """Record the outcome, unless it is premature."""
 
+        def ended() -> None:  # before the parent hears of it, so that observers see cause first
+            self.row.outcome = outcome
+            self.announce(TurnEnded(outcome))
+
         def end(tx: Transaction) -> bool:
             if ends := lifecycle.may_end(tx, tx.session(self.row.session), outcome):
                 lifecycle.end_turn(tx, tx.turn(self.row.id), outcome)
+                tx.on_commit.append(ended)
             return ends
 
         self.ending = True

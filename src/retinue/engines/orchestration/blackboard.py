@@ -160,7 +160,9 @@ class Blackboard:
             return self.task
         parts = []
         if first and roster:
-            parts.append(f"You are {seat.label}. Participants, for your reference only: {self._roster}.")
+            parts.append(
+                f"You are {seat.label}. Participants, for your reference only: {self._roster}."
+            )
         if new:
             parts += ["Contributions so far:" if first else "New contributions:", *map(str, new)]
         if first or not request:
