@@ -49,10 +49,15 @@ async def main():
             for label, (size, count) in SIZES.items():
                 arguments, theirs, ours = {"size": size}, [], []
                 for _ in range(ROUNDS):
-                    theirs.append(await timed(lambda a=arguments: client.call_tool("text", a), count))
+                    theirs.append(
+                        await timed(lambda a=arguments: client.call_tool("text", a), count)
+                    )
                     ours.append(await timed(lambda a=arguments: tool.call(ctx, a), count))
                 sdk, own = statistics.median(theirs), statistics.median(ours)
-                print(f"{label}: SDK {sdk:.2f} ms, Retinue {own:.2f} ms, {own / sdk:.2f}x (target 1.2x)")
+                print(
+                    f"{label}: SDK {sdk:.2f} ms, Retinue {own:.2f} ms, "
+                    f"{own / sdk:.2f}x (target 1.2x)"
+                )
             return "Measured."
 
         marks, theirs = [], []

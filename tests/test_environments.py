@@ -61,6 +61,19 @@ async def test_children_share_the_workspace_and_cannot_widen_the_sandbox(tmp_pat
     assert "is outside the sandbox of its parent" in found[2]
 
 
+async def test_a_workspace_that_becomes_a_link_does_not_lead_out_of_the_sandbox(tmp_path, home):
+    write(home.parent, {"private/diary": "hidden"})
+
+    def swap() -> None:
+        (tmp_path / "inner").rmdir()
+        (tmp_path / "inner").symlink_to(home.parent / "private")
+
+    inner = Environment(name="inner", workspace="inner", sandbox=True)
+    calls = (call("swap"), shell("cat diary"), call("read_file", path="diary"))
+    found, _ = await attempt(*calls, tools=[swap, "shell", "read_file"], environment=inner)
+    assert all("has become a link" in text for text in found[1:])
+
+
 async def test_allow_lists_narrow_down_the_tree():
     async with site() as server:
         fetch = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).status)"

@@ -140,6 +140,15 @@ async def test_a_question_is_a_form_that_outlasts_the_step_limit_and_checks_its_
     assert json.loads(found[0]) == {"action": "decline"}
 
 
+async def test_a_form_whose_call_was_suspended_is_withdrawn():
+    agent = scripted("worker", call("book"), mcp_servers=[server()])
+    with pytest.raises(TurnFailed, match="pending"):
+        await agent.run("Go.", id="trip")
+    assert "outcome is unknown" in (await agent.run("Go.", id="trip")).output
+    async with Runtime() as runtime:
+        assert await runtime.interactions() == []
+
+
 @pytest.mark.parametrize("name", ["write", "trips.write", "mcp__trips__write", "trips"])
 async def test_confirm_before_gates_a_servers_tool(name):
     run = {"on_interaction": lambda request: False}

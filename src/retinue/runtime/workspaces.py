@@ -57,6 +57,8 @@ def check(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
 async def settle(turn: Turn, agent: AgentDefinition) -> Worktree | None:
     """Give the turn its workspace and boundary. Returns its worktree, if it has one."""
     turn.plan.keyring(turn.scope.vaults)
+    if not turn.scope.sandbox:
+        turn.scope = replace(turn.scope, workspace=resolved(turn.scope.workspace))
     boundary = Boundary.of(turn.plan.definitions, turn.scope)
     asked = (await _own_workspace(turn, agent), agent.repository or "", agent.isolation or "")
     places = [
@@ -85,7 +87,7 @@ async def settle(turn: Turn, agent: AgentDefinition) -> Worktree | None:
         network=boundary.network,
         readable=boundary.readable,
     )
-    if scope != turn.scope:
+    if scope != turn.row.spec.scope:
         spec = replace(turn.row.spec, scope=scope)
         await turn.write(lambda tx: tx.update(tx.turn(turn.row.id), spec=spec))
         turn.scope, turn.row.spec = scope, spec
@@ -142,7 +144,7 @@ async def _choose(
     earlier: int,
 ) -> Place:
     name = turn.session.id + (f"-{earlier + 1}" if earlier else "")
-    own = os.path.join(resolved(settings.home()), "workspaces", name)
+    own = os.path.join(resolved("workspaces", settings.home()), name)
     workspace, git_folder = asked[0] or turn.scope.workspace, turn.scope.git_folder
     try:
         os.makedirs(workspace, exist_ok=True)

@@ -83,15 +83,20 @@ def shown(folder: Folder, path: str, line: int = 1, count: int = sys.maxsize) ->
     return Output(text or f"[Nothing here: the file has {len(lines)} lines]")
 
 
+def _workspace(ctx: ToolContext) -> Folder:
+    Boundary.of(ctx.turn.plan.definitions, ctx.turn.scope).check_unmoved()
+    return Folder(ctx.workspace)
+
+
 async def _read(ctx: ToolContext, arguments: _Read) -> Output:
-    folder = Folder(ctx.workspace)
+    folder = _workspace(ctx)
     return await in_thread(lambda: shown(folder, arguments.path, arguments.line, arguments.count))
 
 
 async def _write(ctx: ToolContext, arguments: _Write) -> Output:
     def write() -> Output:
         with _changing:
-            Folder(ctx.workspace).write(arguments.path, arguments.content.encode())
+            _workspace(ctx).write(arguments.path, arguments.content.encode())
         return Output(f"Wrote {arguments.path}.")
 
     return await in_thread(write)
@@ -99,7 +104,7 @@ async def _write(ctx: ToolContext, arguments: _Write) -> Output:
 
 async def _edit(ctx: ToolContext, arguments: _Edit) -> Output:
     def edit() -> Output:
-        folder, old, new = Folder(ctx.workspace), arguments.old.encode(), arguments.new.encode()
+        folder, old, new = _workspace(ctx), arguments.old.encode(), arguments.new.encode()
         with _changing:
             content = folder.read(arguments.path)
             if 0 < content.count(b"\r\n") == content.count(b"\n"):  # models write \n regardless
@@ -120,7 +125,7 @@ async def _search(ctx: ToolContext, arguments: _Search) -> Output:
     def listed() -> list[str]:
         return [
             path
-            for path in Folder(ctx.workspace).files(arguments.path)
+            for path in _workspace(ctx).files(arguments.path)
             if any(fnmatchcase(path, glob) or fnmatchcase(path, f"*/{glob}") for glob in globs)
         ]
 

@@ -52,6 +52,12 @@ class Boundary:
     def confined(self) -> bool:
         return self.sandbox or self.network is not None
 
+    def check_unmoved(self) -> None:
+        """Its folders were resolved once. A sandbox above may since have put a link in the way."""
+        for folder in (self.workspace, *self.writable) if self.sandbox else ():
+            if resolved(folder) != folder:
+                raise SetupError(f"{folder} has become a link, which a sandbox does not follow.")
+
 
 def resolved(path: str, folder: str | None = None) -> str:
     return os.path.realpath(os.path.join(folder or "", os.path.expanduser(path)))

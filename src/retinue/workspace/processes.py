@@ -66,6 +66,7 @@ async def wrap_process(
     """
     cwd, ports = extras.get("cwd") or boundary.workspace, list(extras.get("ports", ()))
     env = _minimal_environment(boundary)
+    boundary.check_unmoved()
     async with AsyncExitStack() as stack:
         if boundary.network:
             ports.append(await stack.enter_async_context(_allowing(boundary.network)))

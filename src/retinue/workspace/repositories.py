@@ -141,7 +141,9 @@ class Worktree(Value):
             return
         os.makedirs(os.path.dirname(self.folder), mode=0o700, exist_ok=True)
         outside = self._at(self.origin, boundary)
-        with suppress(SetupError):
+        if os.path.lexists(self.folder):
+            os.rename(self.folder, f"{self.folder}-unfinished-{os.urandom(4).hex()}")
+        with suppress(SetupError):  # so that git forgets it
             await git(outside, "worktree", "remove", "--force", "--force", self.folder)
         exists = await git(outside, "branch", "--list", self.branch)
         start = (self.branch,) if exists else ("-b", self.branch, self.base)
@@ -175,9 +177,11 @@ class Worktree(Value):
         tips = await git(inside, "rev-parse", "HEAD", self.branch)
         files = await git(inside, "status", "--porcelain", "--ignored", "--untracked-files=normal")
         if set(tips.split()) == {self.base} and not files:
-            os.remove(self._ready)
             await git(outside, "worktree", "remove", self.folder)
+            os.remove(self._ready)
             await git(outside, "update-ref", "-d", f"refs/heads/{self.branch}", self.base)
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(self.folder))
 
     @property
     def _ready(self) -> str:

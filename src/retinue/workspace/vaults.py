@@ -16,6 +16,7 @@ from retinue.models.pool import ModelPool
 from retinue.workspace.hosts import covers
 
 _SECRET_NAME = re.compile("key|token|secret|passw|auth|credential|cookie", re.IGNORECASE)
+_PLAIN_NAME = re.compile("(ur[il]|path|file|dir|name|email|type|mode|host)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,11 @@ def revealed_headers(
 
 def guard_keys(pool: ModelPool, values: Mapping[str, str]) -> None:
     """Of headers or variables, those that are named like secrets. Others occur in plain text."""
-    secrets = (value for name, value in values.items() if _SECRET_NAME.search(name))
+    secrets = (
+        value
+        for name, value in values.items()
+        if _SECRET_NAME.search(name) and not _PLAIN_NAME.search(name)
+    )
     pool.guard(*(form for secret in secrets for form in forms(secret)))
 
 

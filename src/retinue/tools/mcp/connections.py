@@ -123,7 +123,8 @@ class Connection:
         except MCPError as error:
             gone = isinstance(error, ConnectionClosedError | SessionNotFoundError)
             if not gone and not link.over.is_set():
-                raise self._error("refused the call", error, None) from None
+                heard = link if self._server.url else None
+                raise self._error("refused the call", error, heard) from None
             link.over.set()
             if not repeatable and not isinstance(error, SessionNotFoundError):
                 unknown = "was lost, so the call's outcome is unknown. Check before you repeat it"

@@ -83,11 +83,12 @@ async def http(
     """The SDK follows a redirect only within the origin, so the headers go nowhere else."""
 
     async def heard(response: httpx2.Response) -> None:
-        if response.request.method != "POST" or response.status_code < 400:
+        if response.request.method != "POST":
             return
-        said[:] = f"HTTP {response.status_code} {response.reason_phrase}".encode()
-        # A restarted server says 404 to an old session, or, in the TypeScript SDK's examples, 400.
-        if response.status_code in (400, 404) and "mcp-session-id" in response.request.headers:
+        status = f"HTTP {response.status_code} {response.reason_phrase}"
+        said[:] = status.encode() if response.is_error else b""
+        # After a restart, some servers say 400 to an old session, and not 404 as the SDK expects.
+        if response.status_code == 400 and "mcp-session-id" in response.request.headers:
             lost()
 
     if server.sse:
