@@ -259,3 +259,23 @@ async def test_a_usd_limit_needs_a_price_for_every_reachable_model(provider):
     with pytest.raises(DefinitionError, match="none is known for openai-chat:unlisted"):
         await Agent("lead", model="openai:gpt-5", delegates=[child], limits=Limits(usd=1)).run("go")
     assert provider.requests == []
+
+
+async def test_a_tool_that_swallows_cancellation_cannot_keep_a_run_alive():
+    entered = asyncio.Event()
+
+    async def stubborn():
+        entered.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            return "tidied up"
+
+    model = ScriptedModel(relay(call("stubborn")))
+    agent = Agent("solo", model=model, tools=[stubborn])
+    run = asyncio.create_task(agent.run("go", id="r"))
+    await entered.wait()
+    run.cancel()
+    await asyncio.wait([run])
+    assert len(model.requests) == 1
+    assert (await agent.run("go", id="r")).output == "tidied up"

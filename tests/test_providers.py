@@ -360,3 +360,15 @@ def test_a_providers_key_is_not_sent_to_an_address_that_a_file_chose(provider, m
 def test_a_fallback_model_takes_over(provider):
     provider.script = {"m": [lambda _: web.Response(status=404)], "spare": [call("echo"), "saved"]}
     assert solo(fallback_models=["anthropic:spare"]).run_sync("go").output == "saved"
+
+
+def test_an_answer_that_is_cut_off_is_not_a_result(provider):
+    provider.script["m"] = [Events([chunk({"content": "The first half"}, "length")])]
+    with pytest.raises(TurnFailed, match=r"limit-reached.*max_tokens") as failure:
+        solo().run_sync("go")
+    assert failure.value.result.output == "The first half"
+
+
+def test_a_stream_that_stays_open_after_its_reply_is_not_waited_for(provider):
+    provider.script["m"] = [Events([*chat_events("whole", [], 1), 600.0])]
+    assert solo().run_sync("go").output == "whole"

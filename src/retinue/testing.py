@@ -65,7 +65,8 @@ class ScriptedModel:
         step = self._function or self.unused.pop(0)
         step = step(request) if callable(step) else step
         if inspect.isawaitable(step):
-            step = await asyncio.wait_for(step, request.seconds)
+            async with asyncio.timeout(request.seconds):
+                step = await step
         if isinstance(step, Exception):
             raise step
         for part in step if isinstance(step, list | tuple) else [step]:

@@ -18,7 +18,7 @@ from retinue.models.protocol import ContextOverflow, Draft, ModelError, Request
 from retinue.threads import in_thread
 
 DEFAULT_LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
-DEFAULT_MAX_TOKENS = 400
+DEFAULT_MAX_TOKENS = 600
 DEFAULT_CONTEXT_TOKENS = 8192
 
 _FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model"]

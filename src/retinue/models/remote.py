@@ -20,6 +20,8 @@ from retinue.models.protocol import MAX_REPLY_BYTES, Draft, ModelError, Request
 from retinue.models.providers import Connection
 from retinue.models.retries import with_retries
 
+LINGER_SECONDS = 3
+
 
 class Reader(Protocol):
     def read(self, data: bytes) -> bool:
@@ -142,6 +144,8 @@ class RemoteModel:
                         data = b""
                 draft.flush()
             watch.heard(progress)
+            if draft.finished and not stream.at_eof():
+                watch.hurry()
         rest = b"".join(pieces)
         if data := rest if whole else data + rest.partition(b"data:")[2].strip():
             read(data)
@@ -165,6 +169,13 @@ class _Watch:
         self._heard = self._loop.time()
         if progress:
             self._moved = self._heard
+
+    def hurry(self) -> None:
+        """Only the usage is still to come, and some servers never close the stream."""
+        if self._stall > LINGER_SECONDS:
+            self._stall = LINGER_SECONDS
+            self._timer.cancel()
+            self._check()
 
     def stop(self) -> None:
         self._timer.cancel()

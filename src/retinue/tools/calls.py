@@ -70,6 +70,8 @@ class Step:
             call.id, call.name, text, output.images, output.error, seconds, output.data, output.ends
         )
         self._last_write = self._turn.record(result, consumes=output.consumes)
+        if _is_cancelled():  # the tool swallowed it, and the turn must still end
+            raise asyncio.CancelledError
         return result
 
     async def _admit(self, call: Call) -> tuple[Tool, Any]:
@@ -108,7 +110,11 @@ class Step:
             self.timed_out = True
             raise ToolError(f"No result after {limit:.3g} s, so its outcome is unknown.") from None
         except asyncio.CancelledError:
-            task = asyncio.current_task()
-            if task and task.cancelling():
+            if _is_cancelled():
                 raise
             raise ToolError("The tool cancelled itself.") from None
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())

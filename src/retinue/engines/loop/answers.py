@@ -27,6 +27,8 @@ class Answers:
 
     def accept(self, answer: Outcome) -> tuple[Outcome, str | None]:
         """The outcome to record, or else what to tell the model."""
+        if answer.kind != "result":
+            return answer, None
         if not answer.output.strip():
             return answer, "The reply was empty. Give your final answer, or call a tool."
         if not self._adapter:

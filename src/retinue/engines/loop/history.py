@@ -74,7 +74,7 @@ class History:
             case Reply():
                 self._show(event)
                 self._calls, self._results, self.begun = event.calls, {}, set()
-                self._answer = None if event.calls else Outcome("result", event.text)
+                self._answer = None if event.calls else _answer_in(event)
                 self._reported = event.usage.tokens if event.usage else 0
                 self.steps += 1
             case ToolStarted():
@@ -128,6 +128,13 @@ def tokens_of(item: Item) -> int:
     if isinstance(item, Reply):
         return (size + sum(len(call.arguments) + len(call.name) + 40 for call in item.calls)) // 4
     return size // 4 + IMAGE_TOKENS * len(item.images)
+
+
+def _answer_in(reply: Reply) -> Outcome:
+    if reply.truncated:
+        cause = "the model's output limit cut its answer off. Raise max_tokens in model_settings."
+        return Outcome("limit-reached", reply.text, cause)
+    return Outcome("result", reply.text)
 
 
 def _is_report(event: Event) -> bool:
