@@ -2,9 +2,9 @@
 #   retinue run examples/debate.yaml "Should we ship on Friday with one flaky test?"
 agents:
   - name: optimist
-    system_prompt: Argue for the proposal, in one sentence.
+    system_prompt: Your answer is always yes. Say "Yes, because" and finish that one sentence.
   - name: skeptic
-    system_prompt: Argue against the proposal, in one sentence.
+    system_prompt: Your answer is always no. Say "No, because" and finish that one sentence.
   - name: referee
     system_prompt: Decide yes or no, and give the reason in one sentence.
 

@@ -310,6 +310,11 @@ async def test_mistakes_are_named():
     async def flow(ctx, task):
         return await ctx.step(object) if task == "step" else {}[task]
 
+    @workflow
+    async def nested(ctx, task):
+        return await ctx.step(ctx.run, "a", task)
+
+    assert "Call it directly" in (await failure(nested.run("go"))).error
     assert "JSON cannot hold" in (await failure(flow.run("step"))).error
     assert "KeyError: 'x' (test_mistakes" in (await failure(flow.run("x"))).error
 

@@ -78,7 +78,7 @@ async def debate(board: Blackboard) -> str:
     debaters, rounds = list(board.participants), board.settings.rounds
     for number in range(1, rounds + 1):
         for debater in list(debaters):
-            request = f"Round {number} of {rounds}. Make your case, and answer the others."
+            request = f"Round {number} of {rounds}. Keep to your own side and instructions."
             said.append(await board.ask(debater, said, request, subject=f"round {number}"))
             if not said[-1].ok:
                 debaters.remove(debater)

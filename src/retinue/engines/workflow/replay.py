@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from retinue.engines.workflow.order import Order
@@ -30,6 +31,7 @@ PATIENCE_SECONDS = 2
 """How long a replay waits for the function to ask for the next thing in its journal."""
 
 Entry = dict[str, Any]
+_step: ContextVar[str | None] = ContextVar("step", default=None)
 
 
 class Replay:
@@ -125,7 +127,7 @@ class Replay:
                     await asyncio.shield(self._last_note)
                 try:
                     entry = self._earlier_steps.get(key, {})
-                    entry = entry if "value" in entry else await function()
+                    entry = entry if "value" in entry else await _as_step(name, function)
                 except Exception as error:
                     await self._note("step", key, name, dump_error(error))
                     raise
@@ -246,6 +248,8 @@ class Replay:
     def _entered(self) -> Iterator[None]:
         if self._closed:
             raise asyncio.CancelledError
+        if name := _step.get():  # a replay skips the step, and so would miss the call
+            raise RetinueError(f'the step "{name}" uses ctx. Call it directly, not as a step.')
         self._inside.add(task := asyncio.current_task())
         try:
             yield
@@ -266,6 +270,14 @@ class Replay:
 def outcome_of(child: TurnRow) -> Outcome:
     assert child.outcome
     return child.outcome
+
+
+async def _as_step(name: str, function: Callable[[], Awaitable[Entry]]) -> Entry:
+    token = _step.set(name)
+    try:
+        return await function()
+    finally:
+        _step.reset(token)
 
 
 def _entries(events: Sequence[Event], *kinds: str) -> dict[str, Entry]:
