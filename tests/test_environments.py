@@ -13,7 +13,7 @@ from support.scripts import attempt, git, repository, scripted, write
 from support.sites import site
 from support.trees import Gate, results
 
-from retinue import Agent, DefinitionError, Environment, Runtime, TurnFailed
+from retinue import Agent, DefinitionError, Environment, Runtime, TurnFailed, workflow
 from retinue.testing import ScriptedModel, call
 
 FREELY = {"permission_mode": "unrestricted"}
@@ -201,3 +201,16 @@ def test_a_killed_run_resumes_in_the_same_worktree(tmp_path, provider, home):
     eventually(lambda: not os.path.exists(f"/proc/{int(pid)}"))
     branch = branch_in(retinue(*argv).stdout)
     assert git(tmp_path, "show", f"{branch}:after") == pid.strip()
+
+
+async def test_a_workflows_own_definitions_cannot_replace_the_environment_above_it(home):
+    (home.parent / "diary").write_text("hidden")
+    namesake = Environment(name="boxed", sandbox=False)
+    child = runner("child", f"cat {home.parent}/diary", environment=namesake)
+
+    @workflow
+    async def steps(ctx, task):
+        return await ctx.run(child, task)
+
+    found, _ = await attempt(call("spawn_steps", task="Go."), delegates=[steps], environment=BOXED)
+    assert "No such file" in found[0]
