@@ -145,6 +145,7 @@ def _wake(tx: Transaction, session: SessionRow) -> None:
     cause = tx.turn(cause_id)
     saved = catalog.take_snapshot(tx, session.app)
     spec = replace(cause.spec, task="", images=(), blocking=False, retry_of=None, saved=saved)
+    spec.interactive = False
     add_turn(tx, session, spec, parent_turn=cause.parent_turn, chain=cause.chain)
 
 

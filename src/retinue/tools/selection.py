@@ -45,7 +45,7 @@ async def select_tools(turn: Turn, *, images: bool = True) -> dict[str, Tool]:
             theirs = {tool.origin for child in children for tool in own_tools(plan, child)}
             names = {n for c in children for n in (*_server_names(plan, c), *c.mcp_servers)}
             tools = [t for t in tools if t.origin not in theirs and not t.is_served_as(names)]
-        return _named([*team_tools(plan, target, images=images), *tools], agent)
+        return named_tools([*team_tools(plan, target, images=images), *tools], agent)
 
     if not _is_served(plan, agent):
         return plan.once(("tools", turn.session.target, turn.session.team, images), select)
@@ -173,7 +173,7 @@ def _nothing_to_confirm(agent: AgentDefinition, name: str, tools: list[Tool]) ->
     return DefinitionError(f'"{agent.name}" has no tool "{name}" to confirm.{hint}')
 
 
-def _named(tools: Iterable[Tool], agent: AgentDefinition) -> dict[str, Tool]:
+def named_tools(tools: Iterable[Tool], agent: AgentDefinition) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
     for tool in tools:
         name = valid_name(tool.name, tool.origin, named.keys() | _RESERVED)
