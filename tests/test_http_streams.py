@@ -1,0 +1,203 @@
+"""Streams that break, and the real AI SDK as a client."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import httpx
+import pytest
+from aiohttp import web
+from support.programs import eventually, need
+from support.provider import Events, chunk
+from support.server import ok, refused, sent, team
+
+from retinue.testing import call
+
+AI_SDK = "ai@6.0.347"
+NPM_ENVIRON = dict(os.environ)  # with the real home, where npm's settings are
+
+
+def slowly(*words, then=0.0):
+    pieces = [part for word in words for part in (0.05, chunk({"content": word}))]
+    return Events(
+        [
+            chunk({"reasoning_content": "Hm."}),
+            *pieces,
+            then,
+            chunk(finish="stop"),
+            b"data: [DONE]\n\n",
+        ]
+    )
+
+
+def joined(events):
+    """What a client has in the end, however its text was cut into deltas."""
+    whole = []
+    for event in events:
+        data = event.data if isinstance(event.data, dict) else {}
+        field = (
+            "delta" if "delta" in data else "content" if event.event == "message_delta" else None
+        )
+        if field and whole and whole[-1][0] == (event.event, data.get("type"), data.get("id")):
+            whole[-1][1] += data[field]
+        elif field:
+            whole.append([(event.event, data.get("type"), data.get("id")), data[field]])
+        else:
+            whole.append([event.event, event.data])
+    return whole
+
+
+@pytest.mark.parametrize("route", ["ai-stream", "chat"])
+def test_a_stream_resumes_after_any_event_with_no_gap_or_repeat(server, provider, route):
+    team(server, "lead", lead=["helper"])
+    step = ["Asking.", call("spawn_helper", task="One."), call("spawn_helper", task="Two.")]
+    provider.script = {"lead": [step, slowly("All ", "is ", "wéll ", "😀")], "helper": "Done."}
+    if route == "chat":
+        url, body = "/teams/team/chat", {"message": "Go."}
+    else:
+        id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+        url, body = f"/sessions/{id}/ai-stream", {"content": "Go."}
+    events = list(sent(server.api.post(url, json=body).text))
+    assert len({event.id for event in events}) == len(events) > 8
+    server.restart()
+    for count, event in enumerate(events, 1):
+        rest = sent(server.api.post(url, json=body, headers={"Last-Event-ID": event.id}).text)
+        assert joined([*events[:count], *rest]) == joined(events)
+    assert len(provider.asked("lead")) == 2
+    refused(server.api.post(url, json=body, headers={"Last-Event-ID": "7"}), 422)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_turn_and_its_stream_go_on_after_the_server_ends(server, provider, database, how):
+    team(server, "lead", lead=["helper"])
+    provider.script = {
+        "lead": [call("spawn_helper", task="Help."), slowly("Half ", then=100.0), "Whole."],
+        "helper": ["Helped."],
+    }
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+    url, before = f"/sessions/{id}/ai-stream", []
+    with server.api.stream("POST", url, json={"content": "Go."}) as response:
+        events = sent(response.iter_lines())
+        while not before or before[-1].data["type"] != "text-delta":
+            before.append(next(events))
+        early = list(sent(server.api.get(f"/sessions/{id}/events?until=now").text))
+        code = server.stop(how)
+        if how == signal.SIGTERM:
+            assert (code, [each.data["type"] for each in events]) == (0, ["error"])
+    server.start()
+    after = [
+        e.data for e in sent(server.api.get(url, headers={"Last-Event-ID": before[-1].id}).text)
+    ]
+    assert after[0] == {"type": "data-reply-withdrawn", "data": {"id": before[-1].data["id"]}}
+    assert "".join(part["delta"] for part in after[:-1] if "delta" in part) == "Whole."
+    stored = f"/sessions/{id}/events?until=quiet"
+    late = sent(server.api.get(stored, headers={"Last-Event-ID": early[-1].id}).text)
+    assert [*early, *late] == list(sent(server.api.get(stored).text))
+
+
+def test_a_reader_that_stalls_or_leaves_holds_nothing_up(server, provider):
+    team(server, "lead")
+    ok(server.api.patch("/agents/lead", json={"tools": ["show_structured_output"]}))
+    notice = call("show_structured_output", output_type="notice", text="Hi")
+    provider.script["lead"] = [
+        ["x" * 2**21, notice],
+        ["y" * 2**21, notice],
+        "z" * 2**21,
+        slowly("Alone.", then=0.3),
+    ]
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+    url = f"/sessions/{id}/ai-stream"
+
+    def answered(turns):
+        session = ok(server.api.get(f"/sessions/{id}"))
+        return (session["turns"], session["outcome"]) == (turns, "result")
+
+    small = httpx.HTTPTransport(socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)])
+    reader = httpx.Client(
+        base_url=server.api.base_url, headers=server.api.headers, transport=small, timeout=90
+    )
+    with reader, reader.stream("POST", url, json={"content": "Go."}) as response:
+        eventually(lambda: answered(1))
+        parts = [each.data for each in sent(response.read().decode())][:-1]
+    assert sum(len(part.get("delta", "")) for part in parts) == 3 * 2**21
+    with server.api.stream("POST", url, json={"content": "More."}):
+        pass
+    eventually(lambda: answered(2))
+
+
+CLIENT = """
+import { AbstractChat, DefaultChatTransport } from "ai";
+const [api, token] = process.argv.slice(1);
+const state = {
+  status: "ready", error: undefined, messages: [], snapshot: (value) => structuredClone(value),
+  pushMessage(message) { this.messages.push(message); },
+  popMessage() { this.messages.pop(); },
+  replaceMessage(index, message) { this.messages[index] = message; },
+};
+const data = [];
+const chat = new (class extends AbstractChat {})({
+  state,
+  transport: new DefaultChatTransport({
+    api,
+    headers: { Authorization: `Bearer ${token}` },
+    prepareReconnectToStreamRequest: () => ({ api }),
+  }),
+  onData: (part) => data.push(part.type),
+});
+await chat.sendMessage({ text: "Go." });
+await chat.resumeStream();
+const first = state.status;
+await chat.sendMessage({ text: "Again." });
+console.log(JSON.stringify({ first, data, messages: state.messages, error: state.error?.message }));
+"""
+
+
+def ai_sdk():
+    npm = need(shutil.which("npm"), "npm")
+    folder = Path(tempfile.gettempdir(), f"retinue-tests-{os.getuid()}", AI_SDK)
+    if not (folder / "node_modules/.package-lock.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        command = [npm, "install", "--prefix", folder, "--ignore-scripts", "--no-audit", AI_SDK]
+        subprocess.run(command, env=NPM_ENVIRON, check=True, capture_output=True)
+    return folder
+
+
+def test_the_ai_sdk_chats_through_the_stream(server, provider):
+    team(server, "lead", lead=["helper"])
+    refusal = web.json_response({"error": {"message": "no credit"}}, status=402)
+    step = ["Asking.", call("spawn_helper", task="Help."), call("missing")]
+    provider.script = {
+        "lead": [step, slowly("It ", "is ", "done."), refusal],
+        "helper": ["Helped."],
+    }
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+    arguments = [f"{server.url}/api/v1/sessions/{id}/ai-stream", server.admin_token]
+    done = subprocess.run(
+        ["node", "--input-type=module", "-e", CLIENT, *arguments],
+        cwd=ai_sdk(),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    chat = json.loads(done.stdout)
+    assert chat["first"] == "ready" and "no credit" in chat["error"]
+    assert set(chat["data"]) == {"data-child-runs-changed"}
+    assert [
+        (p["type"], p.get("state"), p.get("text") or p.get("output"))
+        for p in chat["messages"][1]["parts"]
+    ] == [
+        ("step-start", None, None),
+        ("text", "done", "Asking."),
+        ("tool-spawn_helper", "output-available", "Helped."),
+        ("tool-missing", "output-error", None),
+        ("step-start", None, None),
+        ("reasoning", "done", "Hm."),
+        ("text", "done", "It is done."),
+    ]
+    assert provider.asked("lead")[-1].said == ["Go.", "Again."]
