@@ -4,7 +4,7 @@ Chats: 500 at once, each delegating to three children, so five model calls each.
 server and this load generator are three processes. A chat opens a conversation and reads its
 `ai-stream` to the end, and every stream is checked for all that it should hold. The figure is the
 server's CPU time per model call, against that of a process that runs the same 500 trees through
-the library. Each side is warmed up, and gets the best of three rounds.
+the library. Each side is warmed up, and gets the better of two rounds.
 
 Reads: the median time of a request for a list page and for a tree, with 1,000 and then 100,000
 stored sessions. The stored sessions are copies of the rows of one real tree.
@@ -31,7 +31,7 @@ from pathlib import Path
 
 import aiohttp
 
-CHATS, CALLS, ROUNDS, WORDS = 500, 5, 3, 50
+CHATS, CALLS, ROUNDS, WORDS = 500, 5, 2, 50
 RETINUE = [sys.executable, "-m", "retinue"]
 TEAM = {
     "agents": [
@@ -161,8 +161,8 @@ def main() -> None:
         over_http = served(Path(folder, "chats"), chats)
         milliseconds = [seconds * 1000 / CHATS / CALLS for seconds in (over_http, alone)]
         print(
-            f"{CHATS} concurrent chats, no error or lost event: {milliseconds[0]:.2f} ms of CPU per "
-            f"model call, against {milliseconds[1]:.2f} in the library: "
+            f"{CHATS} concurrent chats, no error or lost event: {milliseconds[0]:.2f} ms of CPU "
+            f"per model call, against {milliseconds[1]:.2f} in the library: "
             f"{over_http / alone:.2f} times (target: at most 2)"
         )
         for name, (few, many) in served(Path(folder, "reads"), reads).items():

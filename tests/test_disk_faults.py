@@ -6,8 +6,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from retinue.testing import call
 from support.programs import RETINUE, need, retinue
+
+from retinue.testing import call
 
 TEAM = 'agents: [{name: solo, model: "openai-chat:m", tools: ["big:fetch"], limits: {steps: 99}}]'
 BIG = """

@@ -5,10 +5,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
-from retinue.testing import call
 from support.programs import eventually, retinue, retinue_json, spawn
 from support.provider import never
+
+from retinue.testing import call
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 

@@ -141,6 +141,11 @@ def test_definitions_have_versions_pages_and_clear_refusals(server, database):
         "warnings"
     ][0]
 
+    for url in ("http://[", "http:///v1", "http://127.0.0.1:x"):
+        assert "valid host" in refused(
+            api.post("/models", json={"name": "m", "model": "openai:m", "base_url": url}), 422
+        )
+
     names = [f"n{i}" for i in range(8)]
     report = ok(
         api.post(

@@ -1,6 +1,7 @@
 """A model: where it is, how to sample from it and what it costs."""
 
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue
 
@@ -36,6 +37,12 @@ def _address(url: str) -> str:
         raise ValueError("an address starts with http:// or https://.")
     if "@" in url.partition("://")[2].partition("/")[0]:
         raise ValueError("an address may not hold a password. Put it in a key or a header.")
+    try:
+        well_formed = "${" in url or ((parts := urlsplit(url)).hostname and parts.port != 0)
+    except ValueError:
+        well_formed = False
+    if not well_formed:
+        raise ValueError("an address needs a valid host and port, as in http://127.0.0.1:8000/v1.")
     return url
 
 

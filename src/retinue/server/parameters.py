@@ -17,8 +17,12 @@ Seq = Annotated[int, Query(ge=0, le=2**62)]
 LastEventId = Annotated[str | None, Header(description="Go on after the event with this id.")]
 Label = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
+_EVENT = {
+    "type": "object",
+    "properties": {name: {"type": "string"} for name in ("id", "event", "data")},
+}
 STREAM: dict[int | str, dict[str, Any]] = {
-    200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+    200: {"content": {"text/event-stream": {"schema": _EVENT}}}
 }
 
 

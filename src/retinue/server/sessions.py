@@ -155,7 +155,7 @@ class Sessions:
             reviewer = principal.has("approve") and not principal.has("chat")
             if not (reviewer and session and session.app == principal.app):
                 session = reach(tx, principal, id)
-            found = interactions.find(tx, session.app, interaction_id)
+            found = find_interaction(tx, session.app, interaction_id)
             if session.id not in tx.session(found.session_id).lineage:
                 raise NotFound(f'no interaction "{interaction_id}".')
             if found.kind == "approval":
@@ -231,6 +231,13 @@ def _roots(
     order = "ORDER BY created DESC, id DESC LIMIT ?"
     rows = tx.sessions(f"parent IS NULL AND {' AND '.join(where)} {order}", *values, limit + 1)
     return page_of(rows, limit, lambda row: f"{row.created!r}_{row.id}")
+
+
+def find_interaction(tx: Transaction, app: str, id: str) -> Interaction:
+    """By its whole id, since a prefix would let a caller feel for those of others."""
+    if not tx.one("SELECT 1 FROM interactions WHERE app = ? AND id = ?", app, id.replace("\0", "")):
+        raise NotFound(f'no interaction "{id[:80]}".')
+    return interactions.find(tx, app, id)
 
 
 def session_data(view: SessionView) -> Data:

@@ -11,12 +11,11 @@ from retinue.journal.records import SessionRow, TurnRow, turn_id
 from retinue.journal.transaction import Transaction
 from retinue.library.collector import Collector
 from retinue.library.results import interaction_data
-from retinue.runtime import interactions
 from retinue.server import shapes
 from retinue.server.dialects import TeamChat, UiMessages
 from retinue.server.narration import Narration, Position, asked_at, start_of
 from retinue.server.parameters import STREAM, Body, Label, LastEventId, sessions_of
-from retinue.server.sessions import Sessions
+from retinue.server.sessions import Sessions, find_interaction
 from retinue.server.sse import EventStream
 
 router = APIRouter(tags=["Chat"])
@@ -191,7 +190,7 @@ async def _answer(sessions: Sessions, resume: ResumeInterrupt, id: str | None) -
     """Answer a form, and return the place where the stream that showed it ended."""
 
     def find(tx: Transaction) -> str:
-        return interactions.find(tx, sessions.principal.app, resume.interrupt_id).root_id
+        return find_interaction(tx, sessions.principal.app, resume.interrupt_id).root_id
 
     id = id or await sessions.host.journal.read(find)
     before = await sessions.row(id)
