@@ -43,6 +43,14 @@ class _Connection(sqlite3.Connection):
         return False
 
 
+def _read(connection: _Connection, function: Callable[[Transaction], T]) -> T:
+    connection.execute("BEGIN")
+    try:
+        return function(Transaction(connection))
+    finally:
+        connection.execute("ROLLBACK")
+
+
 class SqliteDatabase:
     shared = False
 
@@ -74,6 +82,7 @@ class SqliteDatabase:
             if not self._path.exists():
                 self._path.touch(0o600)
             self._writer = self._connect()
+            self._writer.execute("PRAGMA cache_size = -16000")
             self._writer.execute("PRAGMA journal_mode = WAL")
             self._writer.execute("PRAGMA synchronous = FULL")
             self._writer.execute("PRAGMA temp_store = MEMORY")
@@ -112,13 +121,13 @@ class SqliteDatabase:
             os.close(self._lock)
 
     async def read(self, function: Callable[[Transaction], T]) -> T:
+        if not self._writing:  # its pages are cached, while each commit empties the reader's
+            with suppress(sqlite3.OperationalError):  # it does not wait for locks
+                return _read(self._writer, function)
         try:
-            self._reader.execute("BEGIN")
-            return function(Transaction(self._reader))
+            return _read(self._reader, function)
         except sqlite3.OperationalError as error:
             raise StoreError(f"cannot read the store {self._path}: {error}.") from error
-        finally:
-            self._reader.rollback()
 
     async def commit(self, changes: list[Change]) -> Transaction:
         writer, loop = self._writer, asyncio.get_running_loop()
