@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.daemons import stop_daemons
 from support.postgres import Postgres
 from support.provider import Provider
 from support.server import Server
@@ -23,7 +24,8 @@ def home(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", MODEL_CACHE)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.chdir(tmp_path)
-    return user / "retinue"
+    yield user / "retinue"
+    stop_daemons(user)
 
 
 @pytest.fixture(scope="session")

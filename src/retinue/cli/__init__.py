@@ -8,6 +8,12 @@ import click
 
 USAGE_ERROR = 2
 
+_FOR_SESSIONS = (
+    *("request", "wait", "result", "session", "job", "room", "send", "stop", "close", "discard"),
+    *("list", "tree", "inspect", "watch", "logs", "pending", "mcp", "check"),
+)
+"""The rest are for people, or would start a tree that the session's caps do not reach."""
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -26,8 +32,14 @@ class _Commands(click.Group):
 @click.group("retinue", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--app", help="The namespace to work in. Default: RETINUE_APP, else default.")
 @click.version_option(package_name="retinue")
-def cli(app: str | None) -> None:
+@click.pass_context
+def cli(ctx: click.Context, app: str | None) -> None:
     """Run trees of AI agents that you can watch, steer, cap and resume."""
+    if os.environ.get("RETINUE_SESSION_ID") and ctx.invoked_subcommand not in _FOR_SESSIONS:
+        ctx.fail(
+            f'only a person can use "{ctx.invoked_subcommand}", and this is a session. '
+            'To delegate, use: retinue request TARGET "PROMPT"'
+        )
     if app:
         os.environ["RETINUE_APP"] = app
 

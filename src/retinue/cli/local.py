@@ -1,18 +1,17 @@
 """Commands that open the store in their own process."""
 
 import asyncio
-import getpass
 import logging
 import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from retinue.cli.output import plain, say
+from retinue.cli.client import person as person
+from retinue.cli.output import plain
 from retinue.definitions.code import import_object
 from retinue.errors import DefinitionError
-from retinue.journal.transaction import Transaction
 from retinue.library.declaration import Declarable
 from retinue.library.runtime import Runtime
 
@@ -68,17 +67,13 @@ async def load_target(runtime: Runtime, source: str, name: str | None) -> Declar
     return target
 
 
-def person() -> str:
-    """Who is recorded as having acted at this terminal."""
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return f"user {os.getuid()}"
+def perform_here(name: str, data: dict[str, Any]) -> Any:
+    """Perform one operation in this process."""
+    from retinue.operations.caller import Caller
+    from retinue.operations.table import perform
 
+    async def main() -> Any:
+        async with Runtime() as runtime:
+            return await perform(Caller(runtime.host, runtime.app, person()), name, data)
 
-async def remind_to_resume(runtime: Runtime, root: str) -> None:
-    def suspended(tx: Transaction) -> bool:
-        return bool(tx.session(root).busy) and not runtime.host.owned_elsewhere(tx, root)
-
-    if await runtime.host.journal.read(suspended):
-        say(f"No process is running its tree. To go on:\n  retinue resume {root}")
+    return asyncio.run(main())

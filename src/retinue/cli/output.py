@@ -44,10 +44,13 @@ def out_json(data: Any) -> None:
     out(json.dumps(data, indent=2))
 
 
-def out_table(rows: Sequence[Sequence[str]]) -> None:
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        out("  ".join(cell.ljust(w) for cell, w in zip(row, widths, strict=True)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def out_table(rows: Sequence[Sequence[str]]) -> None:
+    out("\n".join(table_lines(rows)))
 
 
 def cost(usage: Mapping[str, Any]) -> str:

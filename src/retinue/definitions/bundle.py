@@ -31,6 +31,9 @@ KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 TARGET_KINDS = ("agents", "teams", "orchestrations", "workflows")
 """These share one namespace."""
 
+SHELL_JOB = "(shell)"
+"""The target of a shell job. Nothing can be saved under this name."""
+
 TargetKind = Literal["agent", "team", "orchestration", "workflow"]
 
 
@@ -173,6 +176,8 @@ class Definitions(Fields):
 
     def _unsaved_agent(self, name: str) -> AgentDefinition:
         """The agent meant by `provider:model`, `ENGINE` or `ENGINE/PROFILE`."""
+        if name == SHELL_JOB:
+            return AgentDefinition(name="shell").model_copy(update={"engine": "shell"})
         if ":" in name:
             try:
                 return AgentDefinition(name="assistant", model=model_id(name))

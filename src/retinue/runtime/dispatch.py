@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec.structs import asdict, replace
 
 from retinue.definitions.agents import Team
-from retinue.definitions.bundle import Definitions, Target
+from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
 from retinue.errors import Conflict, Refused, suggestion
 from retinue.journal.events import Message, storable
 from retinue.journal.records import Overrides, Scope, SessionRow, Spec, TurnRow, turn_id
@@ -52,6 +52,8 @@ class Dispatch:
     counted: bool = True
     """Whether a new session counts toward the sessions cap."""
     group: str | None = None
+    group_folder: str = ""
+    """Outside a session, the folder that `group` belongs to."""
     subagent: str | None = None
     """The caller's program has started a subagent of this name itself. The turn only mirrors it,
     in the caller's process and scope, so no relation or cap applies and nothing is delivered."""
@@ -104,6 +106,8 @@ def dispatch(
         return _mirror(tx, request, caller, parent, session)
     if session:
         lifecycle.require_open(session)
+        if session.engine == "shell" and not earlier:
+            raise Refused(f"{session.id} is a shell job, which reads no messages. Run another.")
         if session.kind == "subagent":
             raise Refused(f"session {session.id} is a coding agent's own subagent. Ask its parent.")
         if request.joins and session.running:
@@ -266,7 +270,10 @@ def _permitted_target(plan: Plan, request: Dispatch, parent: SessionRow | None) 
             return None
         return {child.name: child for child in definitions.delegates(source)}
 
-    if parent and not request.program:
+    if request.target == SHELL_JOB:
+        if not parent or not request.group:
+            raise Refused("a shell command runs as a job. Use: retinue job run COMMAND")
+    elif parent and parent.kind != "group" and not request.program:
         allowed = plan.once(("relations", parent.target, parent.team), relations)
         if allowed is not None:
             if request.target not in allowed:

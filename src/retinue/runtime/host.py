@@ -14,7 +14,7 @@ from msgspec import structs
 
 from retinue.definitions.checks import check
 from retinue.definitions.code import Code
-from retinue.errors import DefinitionError, NotFound, StoreError
+from retinue.errors import DefinitionError, NotFound, Refused, StoreError
 from retinue.journal import catalog
 from retinue.journal.events import Entry, Event, to_json
 from retinue.journal.journal import Journal
@@ -22,7 +22,7 @@ from retinue.journal.records import SessionRow, TurnRow, turn_id
 from retinue.journal.secrets import seal
 from retinue.journal.transaction import Notice, Transaction
 from retinue.models.pool import ModelPool
-from retinue.runtime import plugins
+from retinue.runtime import groups, plugins
 from retinue.runtime.dispatch import Dispatch, dispatch, root_id, session_target, turn_key
 from retinue.runtime.garbage import collecting_rarely
 from retinue.runtime.plan import Plan
@@ -118,6 +118,8 @@ class Host:
     async def _dispatch_outside(self, app: str, request: Dispatch, deps: Any) -> TurnRow:
         session, last = await self._addressed(app, request.session)
         root = session.root if session else root_id(app, request.key)
+        if grouped := bool(request.group and not session):
+            root = await self.journal.read(lambda tx: groups.group_root_id(tx, app, request))
         if not last and not request.overrides.workspace:
             request = replace(
                 request, overrides=structs.replace(request.overrides, workspace=os.getcwd())
@@ -137,7 +139,8 @@ class Host:
             sealed = seal(to_json(dict(request.environ))) if request.environ else None
 
             def add(tx: Transaction) -> TurnRow:
-                turn = self._store(tx, app, tree, request, plan, None)
+                job = groups.enter(tx, app, root, request, plan) if grouped else (request, None)
+                turn = self._store(tx, app, tree, job[0], plan, job[1])
                 if sealed and tx.session(root).busy:
                     sql = "INSERT INTO tree_keys (root, sealed) VALUES (?, ?) ON CONFLICT (root) "
                     tx.execute(sql + "DO UPDATE SET sealed = excluded.sealed", root, sealed)
@@ -154,6 +157,8 @@ class Host:
             session = tx.find_session(id or "")
             if not session or session.app != app:
                 raise NotFound(f'no session "{id}".')
+            if session.kind == "group":
+                raise Refused(f"{id} is a job group. Add to it with: retinue job run --group")
             return session, tx.last_turn(session) if session.turns else None
 
         return await self.journal.read(read) if id else (None, None)
@@ -231,8 +236,10 @@ class Host:
             if session.owner == self.journal.owner and tree.tasks:
                 return True
             self._provide(tree, await self.journal.read(tree.read_environ), deps)
-            plan = await tree.plan(turn.spec.own, turn.spec.saved, tree.code_for(session))
-            preflight(self.engine, plan, session_target(plan.definitions, session), turn.spec.scope)
+            if session.kind != "group":
+                plan = await tree.plan(turn.spec.own, turn.spec.saved, tree.code_for(session))
+                target = session_target(plan.definitions, session)
+                preflight(self.engine, plan, target, turn.spec.scope)
             return await self.journal.write(root, lambda tx: self._claim(tx, tree))
 
     def owned_elsewhere(self, tx: Transaction, root: str) -> bool:

@@ -43,8 +43,11 @@ def drain(tx: Transaction, session: SessionRow, *, outcomes: bool = True) -> lis
 
 
 def waking_cause(tx: Transaction, session: SessionRow, *, outcomes: bool) -> str | None:
-    """The cause of the newest entry that should be acted on, if there is one."""
-    kinds = "" if outcomes else "AND turn IS NULL"
+    """The cause of the newest entry that should be acted on, if there is one.
+
+    Without `outcomes`, only a message to this very session counts, and a room's post does not.
+    """
+    kinds = "" if outcomes else """AND message NOT LIKE '%"source":"room"%'"""
     sql = (
         f"SELECT cause FROM inbox WHERE session = ? AND wakes = 1 {kinds} ORDER BY seq DESC LIMIT 1"
     )

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
 from retinue.cli.output import (
     cost,
@@ -20,18 +21,8 @@ from retinue.cli.output import (
 @json_option
 def command(id: str, as_json: bool) -> None:
     """Show a session's state, settings, usage and transcript."""
-    from retinue.cli.local import with_runtime
-    from retinue.library.details import details
-    from retinue.library.runtime import Runtime
-
-    async def work(runtime: Runtime) -> None:
-        data = await runtime.session(id).read(details)
-        if as_json:
-            out_json(data)
-        else:
-            out(plain("\n".join(_lines(data))))
-
-    with_runtime(work)
+    data = call_directly("inspect", id=id)
+    out_json(data) if as_json else out(plain("\n".join(_lines(data))))
 
 
 def _lines(data: Mapping[str, Any]) -> Iterator[str]:
@@ -64,6 +55,10 @@ def _lines(data: Mapping[str, Any]) -> Iterator[str]:
             case "tool_result":
                 verb = "failed" if event["error"] else "returned"
                 yield f"  {event['tool']} {verb}: {event['text']}"
+            case "note" if event["kind"] == "output":
+                yield from (f"  printed: {line}" for line in event["data"].splitlines())
+            case "note" if event["kind"] == "return":
+                yield f"{data['agent']}: {event['data']['output']}"
             case "log":
                 yield f"  {event['level']}: {event['text']}"
     for interaction in data["pending_interactions"]:

@@ -1,6 +1,9 @@
 import click
 
+from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
+from retinue.cli.output import out_json, out_table, say
+from retinue.cli.tree_view import HEADINGS, row
 
 STATES = [
     "RUNNING",
@@ -18,19 +21,11 @@ STATES = [
 @click.option("-n", "--count", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @json_option
 def command(state: str | None, count: int, as_json: bool) -> None:
-    """List root sessions, newest first."""
-    from retinue.cli.local import with_runtime
-    from retinue.cli.output import out_json, out_table, say
-    from retinue.cli.tree_view import HEADINGS, row
-    from retinue.library.runtime import Runtime
-
-    async def work(runtime: Runtime) -> None:
-        views = [view.to_data() for view in await runtime.sessions(limit=count, state=state)]
-        if as_json:
-            out_json(views)
-        elif views:
-            out_table([HEADINGS, *map(row, views)])
-        else:
-            say("No sessions.")
-
-    with_runtime(work)
+    """List root sessions, newest first. Inside a session, list its children."""
+    views = call_directly("list", count=count, state=state)
+    if as_json:
+        out_json(views)
+    elif views:
+        out_table([HEADINGS, *map(row, views)])
+    else:
+        say("No sessions.")

@@ -1,6 +1,9 @@
 import click
 
+from retinue.cli import turns
+from retinue.cli.client import call_directly, is_local
 from retinue.cli.options import json_option, read_prompt
+from retinue.cli.output import out_json, say
 
 
 @click.command("send")
@@ -10,12 +13,18 @@ from retinue.cli.options import json_option, read_prompt
 @json_option
 def command(id: str, text: str, images: tuple[str, ...], as_json: bool) -> None:
     """Send a message to a session. It is read at the next step, or starts a turn."""
+    text = read_prompt(text)
+    if is_local() and not call_directly("locate", id=id, next=True)["served"]:
+        _send_here(id, text, images, as_json)
+    turn = turns.start("dispatch", text, session=id, joins=True, images=images)
+    _acknowledge(turn["session_id"], turn["turn"], as_json)
+
+
+def _send_here(id: str, text: str, images: tuple[str, ...], as_json: bool) -> None:
+    """A tree that began in a foreground process goes on in one."""
     from retinue.cli.foreground import attend
     from retinue.cli.local import with_runtime
-    from retinue.cli.output import out_json, say
     from retinue.library.runtime import Runtime
-
-    text = read_prompt(text)
 
     async def work(runtime: Runtime) -> int:
         session = runtime.session(id)
@@ -23,10 +32,11 @@ def command(id: str, text: str, images: tuple[str, ...], as_json: bool) -> None:
         await session.send(text, images=images)
         if (tree := runtime.host.trees.get(root)) and tree.tasks:  # no other process runs it
             return await attend(session, as_json=as_json, timeout=None, after=after)
-        if as_json:
-            out_json({"session_id": session.id, "turn": session.turn})
-        else:
-            say(f"Sent to {session.id}.")
+        _acknowledge(session.id, session.turn, as_json)
         return 0
 
     with_runtime(work)
+
+
+def _acknowledge(id: str, turn: int | None, as_json: bool) -> None:
+    out_json({"session_id": id, "turn": turn}) if as_json else say(f"Sent to {id}.")

@@ -1,23 +1,25 @@
+import os
+
 import click
 
+from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
+from retinue.cli.output import out_json, say
 
 
 @click.command("stop")
-@click.argument("id")
+@click.argument("id", required=False)
+@click.option("--group", help="Stop every job of this group.")
 @json_option
-def command(id: str, as_json: bool) -> None:
+def command(id: str | None, group: str | None, as_json: bool) -> None:
     """Abandon a session's work and all below it. Its parent is told."""
-    from retinue.cli.local import person, with_runtime
-    from retinue.cli.output import out_json, say
-    from retinue.library.runtime import Runtime
-
-    async def work(runtime: Runtime) -> None:
-        session = runtime.session(id)
-        stopped = await session.stop(f"{person()} stopped it.")
-        if as_json:
-            out_json({"session_id": session.id, "stopped": stopped})
-        else:
-            say(f"Stopped {session.id}." if stopped else f"{session.id} had nothing to stop.")
-
-    with_runtime(work)
+    if bool(id) == bool(group):
+        raise click.UsageError("give either an ID or --group.")
+    if group:
+        done = call_directly("job-stop", group=group, folder=os.getcwd())
+        said = f"Jobs stopped in {group}: {len(done['stopped'])}."
+    else:
+        done = call_directly("stop", id=id)
+        id = done["session_id"]
+        said = f"Stopped {id}." if done["stopped"] else f"{id} had nothing to stop."
+    out_json(done) if as_json else say(said)

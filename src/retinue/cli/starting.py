@@ -1,0 +1,92 @@
+"""Starting the daemon. Of several commands that race to, the one that gets the lock does."""
+
+import fcntl
+import os
+import socket
+import sys
+import time
+from contextlib import suppress
+
+from retinue import settings
+from retinue.errors import StoreError
+from retinue.operations import address
+
+MAX_LOG_BYTES = 2**20
+
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "NODE_EXTRA_CA_CERTS"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+    "LD_LIBRARY_PATH",
+)
+_INHERITED_PREFIXES = ("RETINUE_", "PYTHON", "LC_", "XDG_", "SSL_CERT_", "OTEL_", "HF_", "PG")
+_PER_COMMAND = ("RETINUE_MODEL", "RETINUE_APP", "RETINUE_TOKEN", "RETINUE_DISPATCH_")
+
+
+def start_daemon() -> None:
+    """Afterwards its socket takes connections, or another command is about to see to that."""
+    path = address.daemon_file("sock")
+    try:
+        os.makedirs(settings.home(), 0o700, exist_ok=True)
+        with open(address.daemon_file("lock"), "w", opener=_private) as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.02)
+                return
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            with socket.socket(socket.AF_UNIX) as listener, address.ShortPath(path) as short:
+                listener.bind(short)
+                os.chmod(path, 0o600)
+                listener.listen(socket.SOMAXCONN)
+                _spawn(listener.fileno(), lock.fileno())
+    except OSError as error:
+        raise StoreError(
+            f"cannot start the daemon in {settings.home()}: {error.strerror or error}. "
+            "Set RETINUE_HOME to a folder that you can write to."
+        ) from None
+
+
+def last_words() -> str:
+    """Why the daemon ended, as far as its log says."""
+    path = address.daemon_file("log")
+    with suppress(OSError, IndexError), open(path, errors="replace") as log:
+        return f"{log.read().splitlines()[-1]} Its log is {path}"
+    return f"its log, {path}, is empty."
+
+
+def _spawn(*descriptors: int) -> None:
+    import subprocess
+
+    path = address.daemon_file("log")
+    full = os.path.exists(path) and os.path.getsize(path) > MAX_LOG_BYTES
+    with open(path, "w" if full else "a", opener=_private) as log:
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "retinue.operations.daemon", *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=settings.home(),
+            env=_environment(),
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+
+
+def _environment() -> dict[str, str]:
+    """It serves every later command too, so it gets none of this one's keys or choices."""
+    environ = {
+        name: value
+        for name, value in os.environ.items()
+        if (name in _INHERITED or name.startswith(_INHERITED_PREFIXES))
+        and not name.startswith(_PER_COMMAND)
+    }
+    if environ.get("RETINUE_DATABASE_URL"):
+        environ["RETINUE_DATABASE_URL"] = address.database_url()
+    if search := environ.get("PYTHONPATH"):
+        environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search.split(os.pathsep)))
+    return environ | {"RETINUE_HOME": settings.home()}
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
