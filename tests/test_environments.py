@@ -214,3 +214,16 @@ async def test_a_workflows_own_definitions_cannot_replace_the_environment_above_
 
     found, _ = await attempt(call("spawn_steps", task="Go."), delegates=[steps], environment=BOXED)
     assert "No such file" in found[0]
+
+
+async def test_a_command_gets_a_worktree_and_the_sandbox_too(tmp_path, home):
+    repository(tmp_path, {"file": "base\n"})
+    (home.parent / "diary").write_text("hidden")
+    finish = f"{sys.executable} -m retinue session return --finish Done."
+    command = ["sh", "-c", f"cat {home.parent}/diary > file 2>&1; {finish}"]
+    script = Agent("script", engine="command", command=command, isolation="worktree")
+    found, _ = await attempt(
+        call("spawn_script", task="Go."), delegates=[script], environment=BOXED
+    )
+    assert found[0].startswith("Done.\n\nChanges are on branch retinue/script-")
+    assert "No such file" in git(tmp_path, "show", f"{branch_in(found[0])}:file")
