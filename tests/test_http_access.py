@@ -200,6 +200,8 @@ def test_a_body_past_a_limit_is_refused_with_the_limit(server):
         f"x-{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30)
     )
     assert "aliases" in refused(api.post("/config/import", content=aliases), 422)
+    assert "200,000" in refused(api.post("/config/import", content="[" + "a," * 900_000), 422)
+    assert "40 levels" in refused(api.post("/config/import", content="[" * 100_000), 422)
     assert "2 MB" in refused(api.post("/config/import", content="#" * 2**22), 422)
     refused(api.post("/config/import?dryrun=1", content="agents: [{name: a}]"), 422)
     assert ok(api.post("/config/import?dry_run=true", content="agents: [{name: a}]"))["changes"]

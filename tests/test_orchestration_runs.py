@@ -2,9 +2,12 @@
 
 import json
 
+from aiohttp import web
 from support.programs import eventually
 from support.provider import never
 from support.server import ok, refused, sent, team
+
+from retinue.testing import call
 
 
 def test_a_debate_is_created_run_and_looked_up_by_curl(server, provider, database):
@@ -66,3 +69,33 @@ def test_a_debate_is_created_run_and_looked_up_by_curl(server, provider, databas
     first = server.api.get("/orchestration-runs?limit=1")
     assert ok(first) + ok(server.api.get(server.url + first.links["next"]["url"])) == [ended, run]
     refused(chat.post("/orchestrations/optimist/run", json={"input": "Hi"}), 404)
+
+
+def test_a_run_that_waits_for_a_person_says_so_and_a_failed_one_gives_its_cause(server, provider):
+    team(server, "clerk")
+    gated = ["show_structured_output"]
+    ok(server.api.patch("/agents/clerk", json={"tools": gated, "confirm_before": gated}))
+    ok(
+        server.api.post(
+            "/orchestrations",
+            json={"name": "o", "strategy": "sequential", "participants": ["clerk"]},
+        )
+    )
+    refusal = web.json_response({"error": {"message": "no credit"}}, status=402)
+    provider.script["clerk"] = [call(gated[0], output_type="notice"), refusal]
+    body = {"input": "Go.", "id": "once"}
+    run = ok(server.api.post("/orchestrations/o/run", json=body))
+    assert run["status"] == "needs_input"
+    session = f"/sessions/{run['run_id']}"
+    (asked,) = ok(server.api.get(session))["pending_interactions"]
+    answer = {"interaction_id": asked["interaction_id"], "answer": {"decision": "reject"}}
+    refused(
+        server.api.post(
+            f"{session}/interaction-respond",
+            json=answer | {"interaction_id": answer["interaction_id"][:8]},
+        ),
+        404,
+    )
+    ok(server.api.post(f"{session}/interaction-respond", json=answer))
+    run = ok(server.api.post("/orchestrations/o/run", json=body))
+    assert run["status"] == "failed" and "no credit" in run["error"]

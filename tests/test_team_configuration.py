@@ -185,6 +185,18 @@ def test_definitions_have_versions_pages_and_clear_refusals(server, database):
     )
 
 
+def test_apply_and_export_use_the_server_that_is_named(server, monkeypatch, tmp_path):
+    Path("team").mkdir()
+    Path("team/a.yaml").write_text("agents: [{name: a, capabilities: [memory]}]")
+    Path("bad.yaml").write_text("agents:\n  - {name: b, model: missing}")
+    monkeypatch.setenv("RETINUE_TOKEN", server.token("config"))
+    monkeypatch.setenv("RETINUE_URL", server.url)
+    monkeypatch.setenv("RETINUE_HOME", str(tmp_path / "client"))
+    assert retinue("apply", "team").stdout == "create agent a\n"
+    assert ":2: no model named" in retinue("apply", "bad.yaml", code=2).stderr
+    assert retinue("export").stdout == server.api.get("/config/export").text != "{}\n"
+
+
 def test_an_export_applies_elsewhere_and_loses_only_secrets(home, monkeypatch, tmp_path):
     prompts = [
         "Two\nlines\n",

@@ -65,6 +65,10 @@ def read_yaml(text: bytes | str, source: str, first_line: int = 1) -> Document:
 
     if len(text) > MAX_BYTES:
         raise refusal(f"larger than the limit of {MAX_BYTES // 2**20} MB. Split it into files.")
+    # Parsing is slow, so a text that is plainly too dense is refused by its punctuation.
+    raw = text if isinstance(text, bytes) else text.encode(errors="replace")
+    if sum(map(raw.count, (b",", b": ", b"- ", b"-\n", b":\n"))) > MAX_VALUES:
+        raise refusal(f"it passes the limit of {MAX_VALUES:,} values. Split it into files.")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     yaml.max_depth = MAX_DEPTH

@@ -36,7 +36,7 @@ async def verify(host: Host, principal: Principal, name: str) -> Verdict:
             dimensions = await _try(host, definition)
     except TimeoutError:
         error = f"no answer within {SECONDS} s."
-    except RetinueError as failure:
+    except (RetinueError, ValueError) as failure:  # the HTTP client may refuse a header
         error = host.pool.redact(str(failure))
     milliseconds = round((time.monotonic() - started) * 1000)
     return Verdict(error is None, definition.model, milliseconds, error, dimensions)

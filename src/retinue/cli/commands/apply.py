@@ -10,35 +10,26 @@ from retinue.cli.options import json_option
 def command(path: str, dry_run: bool, as_json: bool) -> None:
     """Save definitions by name, all or none. Those that the file leaves out are kept."""
     import json
-    from dataclasses import asdict
 
+    from retinue.cli.configuring import apply
     from retinue.cli.local import with_runtime
     from retinue.cli.output import one_line, out, out_json, say
     from retinue.definitions.bundle import noun
-    from retinue.definitions.checks import check_imports
-    from retinue.definitions.files import read_path
     from retinue.library.runtime import Runtime
-    from retinue.server.principals import operator
-    from retinue.server.transfer import import_definitions
 
     def shown(value: object) -> str:
         return "unset" if value is None else one_line(json.dumps(value, ensure_ascii=False), 200)
 
     async def work(runtime: Runtime) -> None:
-        loaded = read_path(path)
-        with loaded.located():
-            check_imports(loaded.definitions)
-        report = await import_definitions(
-            runtime.host, operator(runtime.app), loaded, dry_run=dry_run, trusted=True
-        )
-        for warning in report.warnings:
+        report = await apply(runtime, path, dry_run)
+        for warning in report["warnings"]:
             say(f"warning: {warning}")
         if as_json:
-            return out_json(asdict(report))
-        for change in report.changes:
-            out(f"{change.action} {noun(change.kind)} {change.name}")
-            for each in change.fields if change.action == "update" else ():
-                out(f"  {each.field}: {shown(each.before)} -> {shown(each.after)}")
+            return out_json(report)
+        for change in report["changes"]:
+            out(f"{change['action']} {noun(change['kind'])} {change['name']}")
+            for each in change["fields"] if change["action"] == "update" else ():
+                out(f"  {each['field']}: {shown(each['before'])} -> {shown(each['after'])}")
         return say("This was a dry run: nothing was saved.") if dry_run else None
 
     with_runtime(work)
