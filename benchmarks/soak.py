@@ -2,9 +2,9 @@
 
     python benchmarks/soak.py [SECONDS]
 
-A fifth of the requests get a 429, a 500, a 400 or a stream that breaks off, and a tenth of the trees
-are stopped midway. It prints this process's memory, open files, threads and tasks as it goes (Linux
-only), and at the end checks that each outcome that was returned is in the store.
+A fifth of the requests get a 429, a 500, a 400 or a stream that breaks off, and a tenth of the
+trees are stopped midway. It prints this process's memory, open files, threads and tasks as it goes
+(Linux only), and at the end checks that each outcome that was returned is in the store.
 """
 
 import asyncio

@@ -6,7 +6,7 @@ from aiohttp import web
 from support.provider import never
 from support.trees import Gate, assert_sound, relay, results, said, seen, steps
 
-from retinue import Agent, Limits, TurnFailed
+from retinue import Agent, Limits, Refused, TurnFailed
 from retinue.testing import ScriptedModel, call
 
 
@@ -223,3 +223,16 @@ async def test_context_is_compacted_when_the_provider_says_that_it_overflowed(pr
     assert (
         await Agent("solo", model="openai-chat:m", tools=[fetch]).run("go")
     ).output == "Finished."
+
+
+async def test_reopening_a_grandchild_cannot_pass_the_fanout_above_it(runtime):
+    gate = Gate()
+    leaf = Agent("leaf", model=ScriptedModel(["first", gate]))
+    mid = Agent("mid", model=ScriptedModel(relay(call("spawn_leaf", task="t"))), delegates=[leaf])
+    top = Agent(
+        "top", model=ScriptedModel(relay(*[call("spawn_mid", task="t")] * 2)), delegates=[mid]
+    )
+    session = await runtime.start(top, "go", limits={"fanout": 1})
+    await gate.reached.wait()
+    with pytest.raises(Refused, match="fanout cap"):
+        await runtime.session((await session.children())[1].id).send("More.")

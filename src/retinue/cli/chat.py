@@ -8,6 +8,7 @@ from typing import Any
 from retinue.cli.keyboard import Keyboard
 from retinue.cli.local import person
 from retinue.cli.output import out, out_table, say
+from retinue.cli.sources import remember_source
 from retinue.cli.tree_view import HEADINGS, event_line, tree_rows
 from retinue.errors import Conflict, Refused
 from retinue.journal.events import Delta, Reply, TurnEnded
@@ -18,7 +19,15 @@ from retinue.library.session import Session
 
 
 class Chat:
-    def __init__(self, runtime: Runtime, target: Declarable | str, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        target: Declarable | str,
+        options: dict[str, Any],
+        source: str | None,
+    ) -> None:
+        """`source` is where a target that is a Python object came from."""
+        self._source = source
         self._runtime, self._target, self._options = runtime, target, options
         self._keyboard, self._typed = Keyboard(), sys.stdin.isatty()
         self._session: Session | None = None
@@ -99,6 +108,8 @@ class Chat:
             started = await self._runtime.start(self._target, line, **options)
             if not session:
                 self._follow(started, 0)
+                if self._source:
+                    await remember_source(self._runtime, started.id, self._source)
             return
         self._prompt()
 

@@ -8,18 +8,17 @@ from retinue.cli.keyboard import Keyboard
 from retinue.cli.local import person
 from retinue.cli.output import report_turn, say
 from retinue.cli.progress import Progress
+from retinue.errors import StoreError
 from retinue.journal.events import Answer, Interaction
 from retinue.library.session import Session
 from retinue.runtime.dispatch import RETRYABLE
 from retinue.settings import app
 
 
-async def attend(
-    session: Session, *, as_json: bool, timeout: float | None, after: int, again: str = ""
-) -> int:
-    """`after` is the last event not to show, and `again` what `resume` needs besides the id."""
+async def attend(session: Session, *, as_json: bool, timeout: float | None, after: int) -> int:
+    """`after` is the last event not to show."""
     progress, keyboard, one_at_a_time = Progress(session, after), Keyboard(), asyncio.Lock()
-    resume = f"retinue resume {session.id}{again}" + (
+    resume = f"retinue resume {session.id}" + (
         "" if app() == "default" else f" --app {quote(app())}"
     )
 
@@ -37,7 +36,7 @@ async def attend(
                 )
             except EOFError:
                 result = await session.wait(timeout, quiet=True)
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, StoreError):
         say(f"Suspended. To go on:\n  {resume}")
         raise
     code = report_turn(result.to_data(), as_json)

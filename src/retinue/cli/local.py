@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -10,9 +9,6 @@ from typing import Any, NoReturn
 
 from retinue.cli.client import person as person
 from retinue.cli.output import plain
-from retinue.definitions.code import import_object
-from retinue.errors import DefinitionError
-from retinue.library.declaration import Declarable
 from retinue.library.runtime import Runtime
 
 
@@ -49,22 +45,6 @@ def with_runtime(work: Callable[[Runtime], Awaitable[int | None]]) -> NoReturn:
             return 128 + caught[0]
 
     sys.exit(asyncio.run(main()))
-
-
-async def load_target(runtime: Runtime, source: str, name: str | None) -> Declarable | str:
-    """What FILE or MODULE:OBJECT stands for."""
-    module, colon, attribute = source.rpartition(":")
-    if os.path.exists(source) or not colon:
-        definitions = await runtime.load(source)
-        return name or definitions.default_target()
-    folder = os.getcwd()
-    if module.endswith(".py"):
-        folder, module = os.path.split(os.path.abspath(module[:-3]))
-    found = import_object(f"{module}:{attribute}", folder)
-    if not hasattr(found, "declare"):
-        raise DefinitionError(f"{source} is not an agent, orchestration or workflow.")
-    target: Declarable = found
-    return target
 
 
 def perform_here(name: str, data: dict[str, Any]) -> Any:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from msgspec.structs import asdict, replace
@@ -122,6 +123,7 @@ def dispatch(
         session = _session(tx, app, root, request, target, parent)
     if caller and parent:
         _check_caps(tx, request, caller, parent, session)
+    _check_ancestors(tx, session)
 
     previous = tx.last_turn(session) if session.turns else None
     chain = earlier.chain if earlier else session.turns + 1
@@ -326,8 +328,20 @@ def _check_caps(
         cap = f"fanout cap of {scope.fanout} live children"
     else:
         return
-    chain = " -> ".join(f"{each.agent} ({each.id})" for each in map(tx.session, parent.lineage))
-    raise Refused(f"this would pass the {cap}: {chain} -> {session.target}.", code="CAP_REACHED")
+    raise _past(tx, cap, session)
+
+
+def _check_ancestors(tx: Transaction, session: SessionRow) -> None:
+    """Work for a session whose ancestors are idle makes them live, so they need room too."""
+    for idle in takewhile(lambda each: not each.busy, map(tx.session, session.lineage[-2::-1])):
+        if idle.parent and not lifecycle.has_room(tx, idle, tx.last_turn(idle).parent_turn):
+            raise _past(tx, "fanout cap of an ancestor", session)
+
+
+def _past(tx: Transaction, cap: str, session: SessionRow) -> Refused:
+    above = map(tx.session, session.lineage[:-1])
+    chain = " -> ".join([*(f"{each.agent} ({each.id})" for each in above), session.target])
+    return Refused(f"this would pass the {cap}: {chain}.", code="CAP_REACHED")
 
 
 def _add_session(

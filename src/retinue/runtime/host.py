@@ -5,8 +5,8 @@ import contextvars
 import logging
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -60,6 +60,7 @@ class Host:
         """Why a tree was suspended, by root, when nobody asked for that."""
         self._waiters: dict[str, set[asyncio.Future[None]]] = {}
         self._chores: set[asyncio.Task[Any]] = set()
+        self._closing = False
         self._context = contextvars.copy_context()
 
     async def open(self) -> None:
@@ -70,6 +71,7 @@ class Host:
         self.resources.enter_context(self.journal.watching("*", self._noticed))
 
     async def close(self) -> None:
+        self._closing = True
         try:
             await asyncio.gather(*(self.suspend(root) for root in list(self.trees)))
             while self._chores:
@@ -124,7 +126,7 @@ class Host:
             request = replace(
                 request, overrides=structs.replace(request.overrides, workspace=os.getcwd())
             )
-        with self._holding(root) as tree:
+        async with self._holding(root) as tree:
             environ = request.environ or await self.journal.read(tree.read_environ)
             own = last.spec.own if last else ""
             code = tree.code_for(session) if session else self.code
@@ -229,7 +231,7 @@ class Host:
                 return None
             return session, tx.turn(turn_id(root, session.running or session.turns))
 
-        with self._holding(root) as tree:
+        async with self._holding(root) as tree:
             if not (found := await self.journal.read(look)):
                 return False
             session, turn = found
@@ -278,10 +280,14 @@ class Host:
         tx.on_commit.append(start)
         return True
 
-    @contextmanager
-    def _holding(self, root: str) -> Iterator[Tree]:
+    @asynccontextmanager
+    async def _holding(self, root: str) -> AsyncIterator[Tree]:
+        while (tree := self.trees.get(root)) and tree.suspended:
+            await tree.gone.wait()
+        if self._closing:
+            raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
         self.journal.database.appear()
-        if not (tree := self.trees.get(root)) or tree.suspended:
+        if not tree:
             tree = self.trees[root] = Tree(self, root)
             if root in self.recent_code:
                 tree.code[root] = self.recent_code.pop(root)
@@ -302,10 +308,14 @@ class Host:
             if session and session.owner == self.journal.owner and self.trees.get(root) is tree:
                 tx.update(session, owner=None)
 
-        await tree.halt()
-        with suppress(StoreError):  # the claim also lapses when this process ends
-            await self.journal.write(root, release)
-        await self._let_go(tree)
+        async def wind_down() -> None:
+            await tree.halt()
+            with suppress(StoreError):  # the claim also lapses when this process ends
+                await self.journal.write(root, release)
+            await self._let_go(tree)
+
+        tree.suspended = True
+        await asyncio.shield(self.chore(wind_down()))
 
     def fail(self, tree: Tree, error: BaseException) -> None:
         """Suspend a tree that cannot go on here, and tell those who wait for it why."""
@@ -329,16 +339,18 @@ class Host:
     async def _let_go(self, tree: Tree) -> None:
         if self.trees.get(tree.root) is tree:
             del self.trees[tree.root]
+            tree.gone.set()
             if tree.root in tree.code:
                 _remember(self.recent_code, tree.root, tree.code[tree.root])
         await tree.halt()
         await tree.resources.aclose()
 
-    def chore(self, work: Coroutine[Any, Any, Any]) -> None:
+    def chore(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Run short work that nobody waits for, but that `close` does."""
         task = asyncio.create_task(work)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
+        return task
 
     async def until(self, key: str, probe: Callable[[Transaction], T | None]) -> T:
         """Wait until `probe` finds something. It is asked again when the turn `key` ends, the

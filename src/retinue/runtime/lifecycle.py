@@ -188,11 +188,10 @@ def end_turn(tx: Transaction, turn: TurnRow, outcome: Outcome, *, tell: bool = T
         jobs.arm(tx, session, outcome.until_group, outcome.barrier_seconds)
     elif session.barrier and not stays:
         tx.update(session, barrier=None, barrier_deadline=None)
-    tx.update(session, running=0, awaiting=session.awaiting, waiting=0)
     release_barrier(tx, session)
     if not session.running and not (session.turns > turn.number and _start_queued(tx, session)):
         _wake(tx, session)
-    refresh(tx, session)
+    refresh(tx, session, running=session.running, awaiting=session.awaiting, waiting=0)
 
 
 def _report(tx: Transaction, parent: SessionRow, turn: TurnRow, tell: bool) -> None:

@@ -49,6 +49,8 @@ class Tree:
         self.holds = 0
         """Callers that are about to give the tree work, and keep it from being let go."""
         self.suspended = False
+        self.gone = asyncio.Event()
+        """Set once the host has let it go."""
         self.deps: Any = None
         self._deps_lock = asyncio.Lock()
         self._plans: dict[tuple[str, str, int], Plan] = {}

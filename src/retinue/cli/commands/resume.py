@@ -1,4 +1,3 @@
-from shlex import quote
 from typing import Any, cast
 
 import click
@@ -8,7 +7,9 @@ from retinue.cli.options import json_option, override_options, timeout_option
 
 @click.command("resume")
 @click.argument("id")
-@click.option("--from", "source", metavar="MODULE:OBJECT", help="Where its Python code is.")
+@click.option(
+    "--from", "source", metavar="MODULE:OBJECT", help="The code of a run that a program started."
+)
 @override_options
 @timeout_option
 @json_option
@@ -17,23 +18,22 @@ def command(
 ) -> None:
     """Go on with a run that was suspended, crashed, failed or reached a limit."""
     from retinue.cli.foreground import attend
-    from retinue.cli.local import load_target, with_runtime
+    from retinue.cli.local import with_runtime
     from retinue.cli.output import say
+    from retinue.cli.sources import restore_source
     from retinue.library.options import StartOptions, overrides_of
     from retinue.library.runtime import Runtime
 
     async def work(runtime: Runtime) -> int:
         session = runtime.session(id)
         row, after = await session.row(), await session.last_seq()
-        if source and (program := runtime.program_for(await load_target(runtime, source, None))):
-            runtime.host.code.update(program.code)
+        await restore_source(runtime, session, source)
         if row.busy and any(options.values()):
             say("A turn keeps the settings that it started with, so these options do not apply.")
         if row.busy:
             await session.resume()
         else:
             await session.retry(overrides_of(cast(StartOptions, options)))
-        again = f" --from {quote(source)}" if source else ""
-        return await attend(session, as_json=as_json, timeout=timeout, after=after, again=again)
+        return await attend(session, as_json=as_json, timeout=timeout, after=after)
 
     with_runtime(work)

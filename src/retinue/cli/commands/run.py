@@ -1,4 +1,3 @@
-from shlex import quote
 from typing import Any
 
 import click
@@ -18,7 +17,8 @@ def command(
 ) -> None:
     """Run a task in this process. A TASK of - is read from standard input."""
     from retinue.cli.foreground import attend
-    from retinue.cli.local import load_target, with_runtime
+    from retinue.cli.local import with_runtime
+    from retinue.cli.sources import load_target, remember_source
     from retinue.library.runtime import Runtime
 
     task = read_prompt(task)
@@ -26,8 +26,9 @@ def command(
     async def work(runtime: Runtime) -> int:
         chosen = await load_target(runtime, source, target)
         session = await runtime.start(chosen, task, **options)
-        again = "" if isinstance(chosen, str) else f" --from {quote(source)}"
+        if not isinstance(chosen, str):
+            await remember_source(runtime, session.id, source)
         after = await session.turn_seq()
-        return await attend(session, as_json=as_json, timeout=timeout, after=after, again=again)
+        return await attend(session, as_json=as_json, timeout=timeout, after=after)
 
     with_runtime(work)
