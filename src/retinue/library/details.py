@@ -9,14 +9,19 @@ from retinue.library.results import interaction_data
 from retinue.runtime import interactions, views
 
 
-def details(tx: Transaction, session: SessionRow) -> dict[str, Any]:
+def standstill(tx: Transaction, session: SessionRow) -> dict[str, Any]:
+    """Why a session that has work may not be moving."""
     owner = tx.session(session.root).owner
+    return {"suspended": bool(session.busy) and not (owner and tx.connection.is_alive(owner))}
+
+
+def details(tx: Transaction, session: SessionRow) -> dict[str, Any]:
     entries = tx.entries("session = ? ORDER BY seq", session.id)
     pending = interactions.pending(tx, session.app, session)
     notes = [entry.event for entry in entries if isinstance(entry.event, Note)]
     accounts = [note.data for note in notes if note.kind == "account"]
     return views.summary(tx, session).to_data() | {
-        "suspended": bool(session.busy) and not (owner and tx.connection.is_alive(owner)),
+        **standstill(tx, session),
         "scope": tx.last_turn(session).spec.scope.to_data() if session.turns else {},
         "account": accounts[-1] if accounts else None,
         "pending_interactions": [interaction_data(each) for each in pending],

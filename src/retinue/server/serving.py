@@ -85,9 +85,13 @@ async def serve(
     host: Host | None = None,
     identify: Identify | None = None,
     stop: asyncio.Event | None = None,
+    extend: Callable[[FastAPI], object] | None = None,
     ready: Callable[[FastAPI], object] | None = None,
 ) -> None:
-    """Open a host and serve it until `stop` or a signal, which leaves its trees resumable."""
+    """Open a host and serve it until `stop` or a signal, which leaves its trees resumable.
+
+    `extend` may add routes before the first request is answered.
+    """
     host = host or Host(settings.database_url(), engine, served=True)
     stop = stop or asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -96,6 +100,8 @@ async def serve(
     try:
         app, warned = create_app(host, identify), set[str]()
         host.observers.append(app.state.metrics.observe)
+        if extend:
+            extend(app)
         async with listening(app, *sockets):
             await resume_served(host, warned)
             if ready:

@@ -10,7 +10,7 @@ import msgspec
 from retinue.definitions.agents import Team
 from retinue.definitions.bundle import KINDS, Definitions
 from retinue.errors import Conflict, NotFound, Refused
-from retinue.journal.events import Entry, Interaction, Message, Reply, ToolResult
+from retinue.journal.events import Entry, Interaction, Message, Reply, ToolResult, to_json
 from retinue.journal.records import SessionRow, TurnRow
 from retinue.journal.transaction import Transaction
 from retinue.library.results import interaction_data
@@ -27,6 +27,16 @@ Data = dict[str, Any]
 
 READ = ("chat", "sessions:read")
 WRITE = ("chat", "sessions:write")
+
+_HAS_AGENT = (
+    "EXISTS (SELECT 1 FROM sessions AS member "
+    "WHERE member.root = sessions.id AND ? IN (member.agent, member.target))"
+)
+_MENTIONS = (
+    "(id LIKE ? ESCAPE '!' OR lower(title || ' ' || target) LIKE lower(?) ESCAPE '!' "
+    "OR EXISTS (SELECT 1 FROM turns WHERE turns.root = sessions.id "
+    "AND turns.session = sessions.id AND lower(spec) LIKE lower(?) ESCAPE '!'))"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,10 @@ class Sessions:
     async def page(
         self, limit: int = 50, cursor: str | None = None, **equal: str | None
     ) -> Page[Data]:
-        """Root sessions, newest first. `equal` filters by state, kind, target or user_id."""
+        """Root sessions, newest first. `equal` filters by state, kind, target or user_id.
+
+        It also takes `agent`, anywhere in the tree, and `search`, in the id, title or any task.
+        """
         self.principal.require(*READ)
 
         def read(tx: Transaction) -> Page[Data]:
@@ -107,12 +120,23 @@ class Sessions:
         return session.id
 
     async def say(
-        self, id: str, text: str, *, key: str | None = None, images: Sequence[str] = ()
+        self,
+        id: str,
+        text: str,
+        *,
+        key: str | None = None,
+        images: Sequence[str] = (),
+        joins: bool = False,
     ) -> TurnRow:
-        """Add a turn, which queues behind any that is running. The same `key` gives it again."""
+        """Add a turn, which queues behind any that is running. The same `key` gives it again.
+
+        With `joins`, the text reaches a running turn at its next step instead.
+        """
         self._require_outsider(*WRITE)
         session = await self.row(id, write=True)
-        request = Dispatch(task=text, session=session.id, key=key, images=_urls(images))
+        request = Dispatch(
+            task=text, session=session.id, key=key, images=_urls(images), joins=joins
+        )
         return await self.host.dispatch(session.app, request)
 
     async def start(
@@ -221,6 +245,17 @@ def _roots(
     filters["id"] = principal.session
     where = [f"{column} = ?" for column, value in filters.items() if value is not None]
     values: list[Any] = [value for value in filters.values() if value is not None]
+    if agent := equal.get("agent"):
+        where.append(_HAS_AGENT)
+        values.append(agent)
+    if search := equal.get("search"):
+        where.append(_MENTIONS)
+        in_json = _literal(to_json(search)[1:-1])
+        values += [
+            f"{_literal(search)}%",
+            f"%{_literal(search)}%",
+            f'{{"task":"%{in_json}%","scope":{{%',
+        ]
     if cursor:
         created, _, id = cursor.partition("_")
         try:
@@ -238,6 +273,11 @@ def find_interaction(tx: Transaction, app: str, id: str) -> Interaction:
     if not tx.one("SELECT 1 FROM interactions WHERE app = ? AND id = ?", app, id.replace("\0", "")):
         raise NotFound(f'no interaction "{id[:80]}".')
     return interactions.find(tx, app, id)
+
+
+def _literal(text: str) -> str:
+    """For a LIKE pattern whose escape character is "!"."""
+    return text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
 
 
 def session_data(view: SessionView) -> Data:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 
 from retinue.definitions.agents import (
     BUILT_IN_TOOLS,
@@ -38,15 +39,7 @@ async def select_tools(turn: Turn, *, images: bool = True) -> dict[str, Tool]:
     plan, target, agent = turn.plan, turn.target, turn.target.agent
     assert agent
 
-    def select(served: Sequence[Tool] = ()) -> dict[str, Tool]:
-        tools = [*own_tools(plan, agent), *served]
-        if target.team and target.team.dedupe_tools:
-            children = [child.agent for child in plan.definitions.delegates(target) if child.agent]
-            theirs = {tool.origin for child in children for tool in own_tools(plan, child)}
-            names = {n for c in children for n in (*_server_names(plan, c), *c.mcp_servers)}
-            tools = [t for t in tools if t.origin not in theirs and not t.is_served_as(names)]
-        return named_tools([*team_tools(plan, target, images=images), *tools], agent)
-
+    select = partial(_final_tools, plan, target, images)
     if not _is_served(plan, agent):
         return plan.once(("tools", turn.session.target, turn.session.team, images), select)
     from retinue.tools.served import served_tools, warn
@@ -60,6 +53,50 @@ async def select_tools(turn: Turn, *, images: bool = True) -> dict[str, Tool]:
             raise error
         warn(turn, f"{error} It may be that of a server which is off.")
     return chosen
+
+
+def _final_tools(
+    plan: Plan, target: Target, images: bool, served: Sequence[Tool] = ()
+) -> dict[str, Tool]:
+    assert target.agent
+    tools = [*own_tools(plan, target.agent), *served]
+    if target.team and target.team.dedupe_tools:
+        children = [child.agent for child in plan.definitions.delegates(target) if child.agent]
+        theirs = {tool.origin for child in children for tool in own_tools(plan, child)}
+        names = {n for c in children for n in (*_server_names(plan, c), *c.mcp_servers)}
+        tools = [t for t in tools if t.origin not in theirs and not t.is_served_as(names)]
+    return _named([*team_tools(plan, target, images=images), *tools], target.agent)
+
+
+def outline_tools(plan: Plan, target: Target) -> list[Tool]:
+    """The tools that an agent would have, found without importing code or starting a server.
+
+    A function is known by its path alone, and one entry stands for all the tools of an MCP server.
+    """
+    assert target.agent
+    definitions = plan.definitions
+    paths = {
+        name for each in definitions.agents for name, _ in _selected(plan, each) if ":" in name
+    }
+    plan = replace(plan, code={path: _stand_in(path) for path in paths}, _built={})
+    names = [*target.agent.mcp_servers, *_server_names(plan, target.agent)]
+    if "all" in names:
+        names = [*definitions.names("mcp_servers"), *names]
+    off = {"all", *(server.name for server in definitions.mcp_servers if not server.enabled)}
+    served = [
+        replace(function_tool(_stand_in(f"mcp:{name}")), origin=f"mcp {name}", aliases=(name,))
+        for name in dict.fromkeys(names)
+        if name not in off
+    ]
+    return list(_final_tools(plan, target, True, served).values())
+
+
+def _stand_in(path: str) -> Callable[[], None]:
+    def function() -> None: ...
+
+    function.__module__, _, function.__qualname__ = path.partition(":")
+    function.__name__ = function.__qualname__.rpartition(".")[2]
+    return function
 
 
 def team_tools(plan: Plan, target: Target, *, images: bool = True) -> list[Tool]:

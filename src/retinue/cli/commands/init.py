@@ -10,9 +10,11 @@ from retinue.cli.output import say
 @click.argument("file", default="team.yaml", type=click.Path(dir_okay=False, path_type=Path))
 def command(file: Path) -> None:
     """Write a starter team to FILE (team.yaml). It never overwrites."""
+    from importlib.resources import files
+
     try:
         with file.open("xb") as stream:
-            stream.write((Path(__file__).parent.parent / "starter.yaml").read_bytes())
+            stream.write((files("retinue.definitions") / "starter.yaml").read_bytes())
     except OSError as error:
         raise click.UsageError(
             f"cannot write {file}: {error.strerror}. Name another file."
