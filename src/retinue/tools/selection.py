@@ -65,7 +65,7 @@ def _final_tools(
         theirs = {tool.origin for child in children for tool in own_tools(plan, child)}
         names = {n for c in children for n in (*_server_names(plan, c), *c.mcp_servers)}
         tools = [t for t in tools if t.origin not in theirs and not t.is_served_as(names)]
-    return _named([*team_tools(plan, target, images=images), *tools], target.agent)
+    return named_tools([*team_tools(plan, target, images=images), *tools], target.agent)
 
 
 def outline_tools(plan: Plan, target: Target) -> list[Tool]:
