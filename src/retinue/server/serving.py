@@ -68,7 +68,7 @@ async def listening(app: FastAPI, *sockets: socket.socket) -> AsyncIterator[None
         proxy_headers=False,
         backlog=BACKLOG,
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=5,
     )
     server = _Server(config)
     running = asyncio.create_task(server.serve(list(sockets)))
@@ -77,6 +77,9 @@ async def listening(app: FastAPI, *sockets: socket.socket) -> AsyncIterator[None
     finally:
         server.should_exit = True
         app.state.requests.end()
+        if not (await asyncio.wait([running], timeout=1))[0]:
+            for connection in list(server.server_state.connections):  # its client does not read
+                connection.transport.abort()
         await asyncio.shield(running)
 
 
