@@ -39,7 +39,9 @@ def test_each_dispatch_has_its_callers_folder_and_keys(provider, monkeypatch, tm
     assert ask("named", script, cwd=other, env=os.environ | {"MINE": "x"}) == f"{other} x []"
     monkeypatch.delenv("OPENAI_API_KEY")
     assert "needs a key" in retinue("request", "openai:m", "go", code=2).stderr
-    assert not any(b"sk-made-up" in file.read_bytes() for file in home.glob("retinue.db*"))
+    assert not any(
+        b"sk-made-up" in file.read_bytes() for file in home.glob("retinue.db*") if file.is_file()
+    )
 
 
 def test_a_collector_outlasts_a_crash_and_no_job_runs_twice(provider):

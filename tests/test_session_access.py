@@ -138,7 +138,7 @@ def test_the_same_commands_reach_a_server_within_a_tokens_scopes(
     for refused in [
         ("job", "run", "true"),
         ("request", "claude", "x"),
-        ("request", "local:folder", "x"),
+        ("request", f"local:{tmp_path}", "x"),
         ("request", "sh", "true", *FREE),
         ("prune",),
     ]:

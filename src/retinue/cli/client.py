@@ -16,7 +16,7 @@ from retinue.operations import address
 
 RECONNECT_SECONDS = 120
 """How long a server that has answered before may be out of reach."""
-DAEMON_ATTEMPTS = 5
+DAEMON_ATTEMPTS = 12
 """How many daemons in a row may end at once before the command gives up."""
 
 _server_has_answered = False
@@ -105,7 +105,7 @@ def _call_daemon(name: str, data: dict[str, Any]) -> Any:
         try:
             return _send(connection, name, data, headers | {address.BUILD_HEADER: address.build()})
         except (OSError, http.client.HTTPException):
-            failures = failures + 1 if _spend(data, began) < 10 else 0
+            failures = failures + 1 if _spend(data, began) < 5 else 0
         if failures == DAEMON_ATTEMPTS:
             from retinue.cli.starting import last_words
 

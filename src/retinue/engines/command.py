@@ -6,11 +6,11 @@ import shlex
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.bundle import Target
 from retinue.engines import programs
-from retinue.engines.access import explicit_return
 from retinue.errors import DefinitionError, Refused
 from retinue.journal.events import Log, Message, Outcome, TurnStarted
 from retinue.journal.records import Scope
 from retinue.journal.secrets import reveal
+from retinue.runtime.access import explicit_return
 from retinue.runtime.plan import Plan
 from retinue.runtime.turn import Turn
 

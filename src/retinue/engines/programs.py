@@ -7,9 +7,9 @@ from asyncio.subprocess import STDOUT, Process
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from retinue.engines.access import Access, session_access
 from retinue.errors import Refused
 from retinue.journal.events import Event, Interaction, Note, Outcome
+from retinue.runtime.access import Access, session_access
 from retinue.runtime.budgets import LimitReached
 from retinue.runtime.slots import process_slot
 from retinue.runtime.turn import Turn

@@ -2,9 +2,9 @@
 
 from retinue.definitions.bundle import Target
 from retinue.engines import programs
-from retinue.engines.access import explicit_return
 from retinue.journal.events import Outcome
 from retinue.journal.records import Scope
+from retinue.runtime.access import explicit_return
 from retinue.runtime.plan import Plan
 from retinue.runtime.turn import Turn
 

@@ -13,7 +13,7 @@ from retinue.runtime import views
 from retinue.runtime.host import Host
 
 if TYPE_CHECKING:
-    from retinue.engines.access import Access
+    from retinue.runtime.access import Access
 
 T = TypeVar("T")
 
@@ -36,6 +36,10 @@ class Caller:
 
     def find(self, tx: Transaction, id: str, *, write: bool = False) -> SessionRow:
         return views.find_session(tx, self.app, id)
+
+    def key(self, id: str) -> str:
+        """What makes a dispatch with this id the same as another."""
+        return id
 
     def waiting(self) -> AbstractContextManager[None]:
         """Wraps the time that the caller is blocked on other sessions."""

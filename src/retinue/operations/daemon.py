@@ -53,7 +53,11 @@ class Daemon:
     async def run(self, listener: socket.socket) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._stop)
-        await self._host.open()
+        try:
+            await self._host.open()
+        except RetinueError as error:
+            await self._turn_away(listener, error)
+            raise
         try:
             self._host.resources.enter_context(self._host.journal.watching("*", self._noticed))
             await self._resume()
@@ -63,6 +67,17 @@ class Daemon:
                 await asyncio.gather(*map(self._host.suspend, list(self._host.trees)))
         finally:
             await self._host.close()
+
+    async def _turn_away(self, listener: socket.socket, error: RetinueError) -> None:
+        """Tell the commands that have connected why there is no daemon."""
+
+        async def refuse(*_: object) -> None:
+            raise error
+
+        async with listening(listener, refuse) as self._server:
+            await asyncio.sleep(0.1)
+            self._make_way()
+            await asyncio.sleep(0.2)
 
     async def _serve(self) -> None:
         while not self._stopping:
@@ -92,9 +107,10 @@ class Daemon:
                     host.failures[root] = error
 
     def _noticed(self, notice: Notice | Entry) -> None:
-        woken = isinstance(notice, Notice) and notice.type == "turn_started"
-        if isinstance(notice, Notice) and woken and notice.root not in self._host.trees:
-            self._stirred.set()
+        """A room's post, or another process, may wake a tree that nobody runs."""
+        match notice:
+            case Notice(root, type="turn_started") if root not in self._host.trees:
+                self._stirred.set()
 
     async def _handle(self, name: str, data: Any, headers: Mapping[str, str]) -> Any:
         if name == "daemon-stop":

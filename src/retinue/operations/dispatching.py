@@ -10,7 +10,7 @@ from msgspec import Meta, structs
 from retinue.definitions.agents import Team
 from retinue.definitions.bundle import SHELL_JOB
 from retinue.definitions.limits import PERMISSION_MODES, Limits, PermissionMode
-from retinue.engines.access import Access
+from retinue.definitions.models import OBJECT_PREFIX
 from retinue.errors import Refused
 from retinue.journal.events import Outcome
 from retinue.journal.records import Overrides, SessionRow, TurnRow
@@ -20,6 +20,7 @@ from retinue.models.providers import PROVIDER_VARIABLES
 from retinue.operations.arguments import Arguments, Folder, Id, Name
 from retinue.operations.caller import Caller
 from retinue.runtime import jobs
+from retinue.runtime.access import Access
 from retinue.runtime.dispatch import Dispatch
 from retinue.runtime.preflight import preflight
 from retinue.runtime.scope import scope_for
@@ -74,7 +75,7 @@ async def start(
     request = replace(
         request,
         session=session.id if session else None,
-        key=given.id,
+        key=given.id and caller.key(given.id),
         title=given.title,
         images=tuple(given.images),
         principal=caller.principal,
@@ -143,7 +144,9 @@ async def _check_privileges(
         declared = (agent and agent.permission_mode) or "ask"
         if agent and agent.engine != "loop" and saved.find(type(agent), agent.name) is not agent:
             caller.require("admin")
-    rank = PERMISSION_MODES.index
+    rank, on_host = PERMISSION_MODES.index, ("local:", OBJECT_PREFIX)
+    if request.target.startswith(on_host) or (given.model or "").startswith(on_host):
+        caller.require("admin")
     if given.account or rank(given.permission_mode or declared) > rank(declared):
         caller.require("admin")
 

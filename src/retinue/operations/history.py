@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any, Literal, get_args
@@ -60,18 +61,15 @@ async def events(caller: Caller, arguments: Events) -> dict[str, Any]:
         page["suspended"] = needs_resuming(tx, top.root)
         return bool(page["over"] or page["suspended"] or page["after"] > after)
 
-    found: list[Entry] = []
     pause = asyncio.create_task(asyncio.sleep(arguments.timeout))
     try:
         stream = follow(caller.host.journal, top, after=after, until=has_news, stop=pause)
-        async with aclosing(stream) as entries:
-            async for entry in entries:
-                found += [entry] if entry.seq else []
-                if len(found) == PAGE:
-                    page |= {"after": entry.seq, "over": False, "suspended": False}
-                    break
+        with caller.waiting():
+            found = await _one_page(stream)
     finally:
         pause.cancel()
+    if len(found) == PAGE:
+        page = {"after": 0, "over": False, "suspended": False}
     page["after"] = max(page["after"], found[-1].seq if found else 0)
     return page | {"events": await caller.read(lambda tx: [_data(tx, each) for each in found])}
 
@@ -124,6 +122,17 @@ async def prune(caller: Caller, arguments: Prune) -> list[dict[str, Any]]:
         found = [root for root, write in zip(found, writes, strict=True) if await write]
         await journal.write(f"rooms of {caller.app}", forget_rooms)
     return [{"session_id": root.id, "target": root.target, "title": root.title} for root in found]
+
+
+async def _one_page(stream: AsyncGenerator[Entry, None]) -> list[Entry]:
+    stored = []
+    async with aclosing(stream):
+        async for entry in stream:
+            if entry.seq:
+                stored.append(entry)
+            if len(stored) == PAGE:
+                break
+    return stored
 
 
 def _data(tx: Transaction, entry: Entry) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from retinue.operations.caller import SessionCaller
 from retinue.operations.table import perform
 
 if TYPE_CHECKING:
-    from retinue.engines.access import Access
+    from retinue.runtime.access import Access
 
 logger = logging.getLogger("retinue")
 

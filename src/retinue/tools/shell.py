@@ -7,6 +7,7 @@ from functools import cache
 
 from pydantic import Field
 
+from retinue.runtime.access import session_access
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
 from retinue.workspace.processes import Boundary, start_process
 
@@ -30,9 +31,19 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
     turn, output, dropped = ctx.turn, bytearray(), 0
     argv = ["bash" if shutil.which("bash") else "sh", "-c", arguments.command]
     boundary = Boundary.of(turn.plan.definitions, turn.scope)
-    async with start_process(
-        argv, boundary, stdin=DEVNULL, stderr=STDOUT, readable=await _skill_folders(ctx)
-    ) as process:
+    skills = await _skill_folders(ctx)
+    # In its shell, `retinue` acts as this session, and never as the person who started it.
+    async with (
+        session_access(turn) as access,
+        start_process(
+            argv,
+            boundary,
+            stdin=DEVNULL,
+            stderr=STDOUT,
+            env=access.environ,
+            readable=[access.folder, *skills],
+        ) as process,
+    ):
         assert process.stdout
         try:
             async with asyncio.timeout(arguments.timeout_seconds):
@@ -48,7 +59,8 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
         output[KEPT_BYTES:KEPT_BYTES] = f"\n[{dropped:,} bytes left out]\n".encode()
     text = output.decode(errors="replace").replace("\0", "\ufffd")
     # A long result is cut at its end, so a failure is stated first.
-    return Output(f"{ending}\n{text}" if ending else text or "[No output]", error=bool(ending))
+    text = f"{ending}\n{text}" if ending else text or "[No output]"
+    return Output(text, error=bool(ending), ends=access.returned)
 
 
 async def _skill_folders(ctx: ToolContext) -> list[str]:

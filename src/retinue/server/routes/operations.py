@@ -30,6 +30,10 @@ class TokenCaller(Caller):
     def find(self, tx: Transaction, id: str, *, write: bool = False) -> SessionRow:
         return reach(tx, self._token, id, write=write)
 
+    def key(self, id: str) -> str:
+        """A token that reaches only its own sessions cannot meet another's at an id."""
+        return id if self._token.has("sessions:write") else f"{self._token.id}\0{id}"
+
 
 @router.post("/operations/{name}", include_in_schema=False)
 async def operate(
