@@ -128,7 +128,10 @@ def test_a_reader_that_stalls_or_leaves_holds_nothing_up(server, provider):
     with server.api.stream("POST", url, json={"content": "More."}):
         pass
     eventually(lambda: answered(2))
-    with server.api.stream("GET", f"/sessions/{id}/events"), server.api.stream("GET", f"{url}?turn=1"):
+    with (
+        server.api.stream("GET", f"/sessions/{id}/events"),
+        server.api.stream("GET", f"{url}?turn=1"),
+    ):
         assert server.stop() == 0
 
 
