@@ -80,7 +80,6 @@ def test_every_outcome_has_its_exit_code_and_terminal_output_is_never_a_result()
         retinue(verb, id)
         assert cause in collector.communicate()[1] and collector.returncode == code
         eventually(lambda pid=pid: has_ended(pid))
-    assert ask("-c", id, "retinue session return --finish mine") == "mine"
 
 
 def test_a_timeout_leaves_the_turn_running_and_prints_its_id():
@@ -187,6 +186,15 @@ def test_a_parent_that_ends_closes_its_awaiting_children_and_gets_each_result_on
         "FINISHED",
         "CLOSED",
     ]
+
+
+def test_an_adopted_child_outlives_its_parents_turn():
+    save()
+    child = "retinue request -q sh 'echo $RETINUE_SESSION_ID > child; sleep 100'"
+    parent = begin("sh", f"{child}; retinue session return --finish $?", *FREE)
+    retinue("adopt", id := appears("child").strip())
+    assert retinue("wait", parent).stdout == "7\n"
+    assert ask("-c", id, "retinue session return --finish mine") == "mine"
 
 
 def test_room_activity_wakes_an_awaiting_session_and_no_other(database):

@@ -66,7 +66,7 @@ def _spawn(*descriptors: int) -> None:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            cwd=settings.home(),
+            cwd="/",
             env=_environment(),
             pass_fds=descriptors,
             start_new_session=True,

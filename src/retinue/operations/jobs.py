@@ -67,18 +67,25 @@ async def wait(caller: Caller, arguments: Wait) -> list[dict[str, Any]]:
     def chosen(tx: Transaction) -> list[TurnRow]:
         return [_job(tx, caller, arguments.id)] if arguments.id else _jobs(tx, caller, arguments)
 
-    why, known = "the turn is not over.", await caller.read(chosen)
+    def unfinished(tx: Transaction) -> TurnRow | None:
+        """A running one first, since a queued one cannot say that it waits for a person."""
+        where = "parent = ? AND job_group = ? AND state != 'done' ORDER BY state DESC LIMIT 1"
+        jobs = (
+            [tx.turn(first.id)] if arguments.id else tx.turns(where, first.parent, first.job_group)
+        )
+        return next((job for job in jobs if not job.outcome), None)
+
+    why, first = "the turn is not over.", (await caller.read(chosen))[0]
     with caller.waiting():
-        while unfinished := [job for job in known if not job.outcome]:
-            job = max(unfinished, key=lambda job: job.state == "running")
+        while job := await caller.read(unfinished):
             left = deadline and max(0, deadline - time.monotonic())
             session = await caller.row(job.session)
             found = await collect(caller, session, job.number, left, arguments.attended)
-            known = await caller.read(chosen)
             if found.outcome == "pending":
                 timed_out = deadline and time.monotonic() >= deadline
                 why = "the wait timed out." if timed_out else found.error or why
                 break
+    known = await caller.read(chosen)
     await consume(caller, [job.id for job in known if job.outcome])
     known.sort(key=lambda job: (not has_failed(job), job.outcome is not None))
     return await caller.read(lambda tx: [_report(tx, job, why) for job in known])

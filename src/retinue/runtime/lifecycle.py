@@ -270,7 +270,7 @@ def _end_children(tx: Transaction, parent: SessionRow, reason: str) -> tuple[str
         if child.busy:
             stopped[child.id] = None
             stop(tx, child, reason, tell=False)
-        else:
+        elif not ((last := tx.last_turn(child).outcome) and last.kind == "adopted"):
             close(tx, child, reason)
     return tuple(stopped)
 

@@ -125,6 +125,7 @@ def _numbers(
 def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
     last = turns[-1] if turns else None
     outcome = last.outcome if last else None
+    ended = session.updated if session.kind == "group" else last.ended if last else None
     usage = sum((turn.usage for turn in turns), Usage())
     return SessionView(
         id=session.id,
@@ -140,7 +141,7 @@ def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
         state=session.state,
         turns=session.turns,
         started_at=session.created,
-        ended_at=last.ended if last and not session.busy else None,
+        ended_at=None if session.busy else ended,
         outcome=outcome.kind if outcome else None,
         error=outcome.error if outcome else None,
         summary=outcome.output[:SUMMARY_CHARACTERS] if outcome else "",
