@@ -82,6 +82,12 @@ def test_every_outcome_has_its_exit_code_and_terminal_output_is_never_a_result()
         eventually(lambda pid=pid: has_ended(pid))
 
 
+def test_a_failed_command_is_resumed_with_its_prompt():
+    save(flaky="[ -e tried ] || { touch tried; exit 1; }; retinue session return --finish -")
+    retinue("request", "-q", "flaky", "the task", "--id", "job", "--timeout", "inf", code=1)
+    assert retinue("resume", "job").stdout == "the task\n"
+
+
 def test_a_timeout_leaves_the_turn_running_and_prints_its_id():
     save()
     script = f"{until('go')}; retinue session return --finish late; sleep 100"

@@ -40,6 +40,13 @@ def person() -> str:
         return f"user {os.getuid()}"
 
 
+def folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError as error:
+        raise _error(f"cannot use the working folder: {error.strerror}.") from None
+
+
 def call(name: str, **data: Any) -> Any:
     """Perform an operation. Each can be sent again, which is how a wait outlasts a crash."""
     data = {key: value for key, value in data.items() if value is not None}

@@ -27,6 +27,11 @@ def _limits(ctx: click.Context, param: click.Parameter, pairs: Sequence[str]) ->
     return limits
 
 
+def _timeout(ctx: click.Context, param: click.Parameter, seconds: float | None) -> float | None:
+    """One of many years, such as inf, is no limit."""
+    return seconds if seconds is not None and seconds <= 10**9 else None
+
+
 def _stack(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for option in reversed(options):
@@ -41,7 +46,11 @@ json_option = _stack(
     click.option("--json", "as_json", is_flag=True, help="Print JSON."), app_option
 )
 timeout_option = click.option(
-    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Stop waiting, with code 124."
+    "--timeout",
+    type=click.FloatRange(0),
+    callback=_timeout,
+    metavar="SECONDS",
+    help="Stop waiting, with code 124.",
 )
 override_options = _stack(
     click.option("--model", help="A model's name, or provider:model."),

@@ -2,12 +2,17 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
-from retinue.cli.client import call, in_session, is_local
+from retinue.cli.client import call, folder, in_session, is_local
 from retinue.cli.output import describe_interaction, how_to_answer, report_turn, say
+from retinue.cli.tree_view import event_line
+
+CATCH_UP_SECONDS = 0.08
+"""How long a result waits for the last lines of progress."""
 
 
 def start(operation: str, prompt: str, **options: Any) -> dict[str, Any]:
@@ -20,7 +25,7 @@ def start(operation: str, prompt: str, **options: Any) -> dict[str, Any]:
         from retinue.models.images import image_url
 
         options["images"] = [image_url(image) for image in images]
-    started: dict[str, Any] = call(operation, prompt=prompt, folder=os.getcwd(), **options)
+    started: dict[str, Any] = call(operation, prompt=prompt, folder=folder(), **options)
     return started
 
 
@@ -31,12 +36,17 @@ def is_attended() -> bool:
 
 def collect(turn: Mapping[str, Any], timeout: float | None, *, progress: bool = False) -> Any:
     id, number, attended = turn["session_id"], turn["turn"], is_attended()
+    narrator = _Narrator(id, number, progress, attended) if progress or attended else None
+    found = None
     try:
-        with _narrated(id, number, progress, attended):
-            return call("wait", id=id, turn=number, timeout=timeout, attended=attended)
+        found = call("wait", id=id, turn=number, timeout=timeout, attended=attended)
+        return found
     except KeyboardInterrupt:
         say(f"\n{how_to_wait(turn)}")
         sys.exit(130)
+    finally:
+        if narrator:
+            narrator.end(catch_up=bool(found and found["outcome"] != "pending"))
 
 
 def report(turn: Mapping[str, Any], as_json: bool) -> int:
@@ -65,27 +75,32 @@ def how_to_answer_event(event: Mapping[str, Any]) -> str:
     return f"{describe_interaction(interaction)}\n{how_to_answer(interaction)}"
 
 
-@contextmanager
-def _narrated(id: str, turn: int, progress: bool, attended: bool) -> Iterator[None]:
-    if not progress and not attended:
-        yield
-        return
-    import threading
+class _Narrator:
+    """Says what happens in a turn, and what a person is asked, while its collector waits."""
 
-    from retinue.cli.tree_view import event_line
+    def __init__(self, id: str, turn: int, progress: bool, attended: bool) -> None:
+        self._progress, self._attended = progress, attended
+        self._speaking = threading.Lock()
+        self._thread = threading.Thread(target=self._narrate, args=(id, turn), daemon=True)
+        self._thread.start()
 
-    def narrate() -> None:
+    def end(self, *, catch_up: bool) -> None:
+        """Keeping the lock silences it, so that it is not in a write when the process exits."""
+        self._thread.join(CATCH_UP_SECONDS if catch_up else 0)
+        self._speaking.acquire()
+
+    def _narrate(self, id: str, turn: int) -> None:
         with suppress(Exception):  # the wait itself reports whatever is wrong
             for page in pages(id, turn):
-                answered = {event.get("interaction_id") for event in page["events"]}
-                for event in page["events"]:
-                    if attended and event["type"] == "asked":
-                        if event["interaction"]["id"] not in answered:
-                            say(how_to_answer_event(event))
-                    elif progress and (line := event_line(event["agent"], event["depth"], event)):
+                with self._speaking:
+                    for line in filter(None, self._lines(page["events"])):
                         say(line)
 
-    narrator = threading.Thread(target=narrate, daemon=True)
-    narrator.start()
-    yield
-    narrator.join(0.05)
+    def _lines(self, events: list[Any]) -> Iterator[str | None]:
+        answered = {event.get("interaction_id") for event in events}
+        for event in events:
+            if self._attended and event["type"] == "asked":
+                if event["interaction"]["id"] not in answered:
+                    yield how_to_answer_event(event)
+            elif self._progress:
+                yield event_line(event["agent"], event["depth"], event)

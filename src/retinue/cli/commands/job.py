@@ -1,4 +1,3 @@
-import os
 import sys
 import time
 from collections.abc import Mapping
@@ -7,7 +6,7 @@ from typing import Any
 import click
 
 from retinue.cli import turns
-from retinue.cli.client import call
+from retinue.cli.client import call, folder
 from retinue.cli.options import json_option, read_prompt, timeout_option, turn_options
 from retinue.cli.output import (
     EXIT_CODES,
@@ -50,7 +49,7 @@ def run(words: tuple[str, ...], agent: str | None, as_json: bool, **options: Any
 @json_option
 def listing(group: str | None, as_json: bool) -> None:
     """List this session's jobs, or, outside one, this folder's."""
-    jobs = call("job-list", group=group, folder=os.getcwd())
+    jobs = call("job-list", group=group, folder=folder())
     if as_json:
         out_json(jobs)
     elif jobs:
@@ -77,11 +76,11 @@ def result(id: str, as_json: bool) -> None:
 def wait(id: str | None, group: str | None, timeout: float | None, as_json: bool) -> None:
     """Wait for a job or a group. The exit code is not 0 if any job failed."""
     began = time.monotonic()
-    jobs = call("job-wait", id=id, group=group, folder=os.getcwd(), timeout=timeout)
+    jobs = call("job-wait", id=id, group=group, folder=folder(), timeout=timeout)
     if turns.is_attended() and (asked := [i for job in jobs for i in job.get("interactions", ())]):
         say("\n".join(f"{describe_interaction(each)}\n{how_to_answer(each)}" for each in asked))
         left = timeout and max(0, timeout - (time.monotonic() - began))
-        jobs = call("job-wait", id=id, group=group, folder=os.getcwd(), timeout=left, attended=True)
+        jobs = call("job-wait", id=id, group=group, folder=folder(), timeout=left, attended=True)
     states = [job["state"] for job in jobs]
     if as_json:
         out_json(jobs if group else jobs[0])

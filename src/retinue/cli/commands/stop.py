@@ -1,8 +1,7 @@
-import os
 
 import click
 
-from retinue.cli.client import call_directly
+from retinue.cli.client import call_directly, folder
 from retinue.cli.options import json_option
 from retinue.cli.output import out_json, say
 
@@ -16,7 +15,7 @@ def command(id: str | None, group: str | None, as_json: bool) -> None:
     if bool(id) == bool(group):
         raise click.UsageError("give either an ID or --group.")
     if group:
-        done = call_directly("job-stop", group=group, folder=os.getcwd())
+        done = call_directly("job-stop", group=group, folder=folder())
         said = f"Jobs stopped in {group}: {len(done['stopped'])}."
     else:
         done = call_directly("stop", id=id)
