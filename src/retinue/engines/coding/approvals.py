@@ -1,0 +1,169 @@
+"""Deciding what a program asks for: by the permission mode, or else by asking a person."""
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue.engines.coding.mirrors import Mirror, new_id
+from retinue.engines.coding.wire import Data
+from retinue.errors import Refused
+from retinue.journal.events import Answer, Interaction, Note, Question, storable
+from retinue.journal.transaction import Transaction
+from retinue.runtime import interactions
+from retinue.runtime.turn import Turn
+from retinue.workspace.boundary import resolved, within
+
+Effect = Literal["edit", "shell"] | None
+"""An edit is one inside the workspace."""
+
+_WORD = r"""(?:[\w./:=,@%+-]|'[^']*'|"(?:[^"$`\\]|\\.)*")+"""
+_RETURN = re.compile(
+    rf"\s*retinue +session +return(?: +{_WORD})+"
+    r"(?: *<< *'(\w+)'\n(?:(?!\1\n)[^\n]*\n)*\1)?\s*",
+    re.DOTALL,
+)
+"""One command, with nothing in it that a shell would expand or run."""
+
+_ALLOWED = Answer(True)
+_GONE = Answer(False, "The subagent was stopped.")
+
+
+def edit_effect(turn: Turn, paths: Sequence[str]) -> Effect:
+    """Whether changing these is an ordinary edit. Git's own files can run commands."""
+    workspace = resolved(turn.scope.workspace)
+    places = [resolved(path, workspace) for path in paths]
+    inside = (
+        within(p, workspace) and ".git" not in Path(p[len(workspace) :]).parts for p in places
+    )
+    return "edit" if places and all(inside) else None
+
+
+class Approvals:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._unused: dict[str, tuple[str, Answer]] = {}
+
+    async def recover(self) -> bool:
+        """Await what an earlier process left open, and keep each answer for the same request.
+
+        Returns whether one of them is an approval.
+        """
+        turn = self._turn
+        used = {e.data for e in turn.events if isinstance(e, Note) and e.kind == "answer used"}
+        for key, asked, answer in await turn.host.journal.read(self._asked_earlier):
+            if not answer and asked.session_id == turn.session.id:
+                answer = await turn.ask(key, asked)
+            if answer and answer.by != "runtime" and key not in used:
+                self._unused[_gist(asked)] = key, answer
+        return any(answer.approved for _, answer in self._unused.values())
+
+    async def approve(
+        self, mirror: Mirror, call: str, tool: str, arguments: Data, effect: Effect, why: str = ""
+    ) -> Answer:
+        """For a shell, `arguments["command"]` is its command line."""
+        turn, agent = self._turn, self._turn.target.agent
+        mode, command = turn.scope.permission_mode, arguments.get("command")
+        if effect == "shell" and isinstance(command, str) and _RETURN.fullmatch(command):
+            if mirror.parent:
+                return Answer(False, "A subagent does not return for its session. Just answer.")
+            return _ALLOWED
+        if mode == "read-only":
+            return Answer(False, f"Denied: this session is read-only, and {tool} is not.")
+        free = (
+            mode == "unrestricted"
+            or (effect == "edit" and mode == "accept-edits")
+            or (effect == "shell" and turn.scope.sandbox)
+        )
+        if free and not (agent and tool in agent.confirm_before):
+            return _ALLOWED
+        known = mirror.calls.get(call)
+        draft = Interaction("approval", why, tool, arguments, call_id=known.id if known else None)
+        answer = await self._ask(mirror, draft)
+        if answer.approved:
+            return answer
+        return replace(answer, comment=f"Denied, so it did not run. {answer.comment}".strip())
+
+    async def form(self, mirror: Mirror, prompt: str, questions: list[Question]) -> Answer:
+        return await self._ask(mirror, Interaction("form", prompt, questions=tuple(questions)))
+
+    async def elicit(self, mirror: Mirror, prompt: str, schema: Data) -> Data:
+        """Answer a form that is given as MCP and ACP give it."""
+        fields, required = schema.get("properties") or {}, schema.get("required") or ()
+        questions = [_question(id, field, id in required) for id, field in fields.items()]
+        answer = await self.form(mirror, prompt, questions)
+        if not answer.approved:
+            return {"action": "decline"}
+        content = {id: _typed(value, fields[id]) for id, value in answer.values.items()}
+        return {"action": "accept", "content": content}
+
+    async def _ask(self, mirror: Mirror, draft: Interaction) -> Answer:
+        if not (turn := await mirror.live_turn()):
+            return _GONE
+        text = turn.host.pool.redact(storable(json.dumps(draft.to_data(), ensure_ascii=False)))
+        draft = msgspec.json.decode(text, type=Interaction)
+        key, answer = self._unused.pop(_gist(draft), (new_id(), None))
+        try:
+            with mirror.paused():
+                answer = answer or await turn.ask(key, draft)
+        except Refused:
+            return _GONE
+        except asyncio.CancelledError:
+            if not (turn.tree.suspended or turn.fault):  # else it waits for the next owner
+                turn.host.journal.write(turn.row.root, lambda tx: _withdraw(tx, turn, key))
+            raise
+        await self._turn.record(Note("answer used", key))
+        return answer
+
+    def _asked_earlier(self, tx: Transaction) -> list[tuple[str, Interaction, Answer | None]]:
+        me = self._turn.session
+
+        def is_ours(id: str) -> bool:
+            session = tx.session(id)
+            return id == me.id or (session.kind == "subagent" and is_ours(session.parent or ""))
+
+        sql = "SELECT key, id, session FROM interactions WHERE root = ? AND created >= ?"
+        return [
+            (key, interactions.find(tx, me.app, id), interactions.answer_of(tx, id))
+            for key, id, session in tx.all(sql, me.root, self._turn.row.started)
+            if is_ours(session)
+        ]
+
+
+def _withdraw(tx: Transaction, turn: Turn, key: str) -> None:
+    sql = "SELECT id FROM interactions WHERE session = ? AND key = ?"
+    if id := tx.value(sql, turn.session.id, key):
+        asked = interactions.find(tx, turn.session.app, id)
+        interactions.withdraw(tx, asked, "the program no longer asks.")
+
+
+def _gist(asked: Interaction) -> str:
+    """What is asked, without the words that a model puts around a command."""
+    arguments = dict(asked.arguments or {})
+    if asked.tool == "Bash":
+        arguments.pop("description", None)
+    questions = [question.to_data() for question in asked.questions]
+    return json.dumps([asked.tool, arguments, questions], sort_keys=True)
+
+
+def _question(id: str, field: Data, required: bool) -> Question:
+    label, many = field.get("title") or field.get("description") or id, field.get("type") == "array"
+    item = field.get("items", {}) if many else field
+    titled = item.get("oneOf") or item.get("anyOf") or ()
+    options = tuple(map(str, item.get("enum") or [choice["const"] for choice in titled]))
+    if field.get("type") == "boolean":
+        options = ("true", "false")
+    if not options:
+        return Question(id, label, required=required)
+    return Question(id, label, "multiselect" if many else "select", options, required)
+
+
+def _typed(value: str | list[str], field: Data) -> Any:
+    if isinstance(value, str) and field.get("type") in ("boolean", "integer", "number"):
+        return json.loads(value)
+    return value
