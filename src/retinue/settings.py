@@ -16,5 +16,13 @@ def app() -> str:
     return os.environ.get("RETINUE_APP") or "default"
 
 
+def takeover_seconds() -> float:
+    """How long a worker may be silent before its turns go to others."""
+    given = os.environ.get("RETINUE_TAKEOVER_SECONDS") or "10"
+    if not given.isdecimal() or not 1 <= int(given) <= 3600:
+        raise ValueError(f'RETINUE_TAKEOVER_SECONDS must be from 1 to 3600, not "{given}".')
+    return float(given)
+
+
 def database_url() -> str:
     return os.environ.get("RETINUE_DATABASE_URL") or f"sqlite:///{home()}/retinue.db"

@@ -40,7 +40,7 @@ def import_object(path: str, folder: str | None = None) -> Any:
             "same id to run(), or its agent to Runtime(definitions=[...])."
         )
     if folder:
-        _search_first(folder, module.partition(".")[0])
+        search_first(folder, module.partition(".")[0])
     try:
         return reduce(getattr, attribute.split("."), importlib.import_module(module))
     except Exception as error:
@@ -50,7 +50,7 @@ def import_object(path: str, folder: str | None = None) -> Any:
         ) from error
 
 
-def _search_first(folder: str, package: str) -> None:
+def search_first(folder: str, package: str) -> None:
     """Make the folder's modules importable, and refuse to mistake another folder's for one."""
     if folder not in sys.path:
         sys.path.insert(0, folder)

@@ -4,13 +4,16 @@ import asyncio
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from retinue.errors import StoreError
 from retinue.journal.batch import Change
 from retinue.journal.events import Entry
 from retinue.journal.sqlite import SqliteDatabase
 from retinue.journal.transaction import Notice, Transaction
+
+if TYPE_CHECKING:
+    from retinue.journal.deltas import DeltaExchange
 
 T = TypeVar("T")
 Watcher = Callable[[Notice | Entry], None]
@@ -41,6 +44,7 @@ class Journal:
     def __init__(self, url: str) -> None:
         self.owner = secrets.token_hex(8)
         self.url = url
+        self._deltas: DeltaExchange | None = None
         self.database = self._database(url)
         self._queue: list[Change] = []
         self._writing: asyncio.Task[None] | None = None
@@ -57,7 +61,10 @@ class Journal:
             from retinue.journal.postgres import PostgresDatabase
         except ImportError as error:
             raise StoreError('PostgreSQL needs an extra: pip install ".[postgres]"') from error
-        return PostgresDatabase(f"postgresql://{rest}", self.owner, self._notify)
+        from retinue.journal.deltas import DeltaExchange
+
+        self._deltas = DeltaExchange(self._send_deltas, self._deliver)
+        return PostgresDatabase(url, self.owner, self._notify, self._deltas)
 
     async def open(self) -> None:
         await self.database.open()
@@ -66,6 +73,8 @@ class Journal:
         while self._writing:
             await asyncio.shield(self._writing)
         self._closed = True
+        if self._deltas:
+            self._deltas.close()
         await self.database.close()
 
     async def read(self, function: Callable[[Transaction], T]) -> T:
@@ -121,20 +130,36 @@ class Journal:
         """Tell `watcher` about one tree, or, if `root` is "*", every tree's stored events."""
         self._watchers[root] = [*self._watchers.get(root, ()), watcher]
         self.database.watch(True)
+        if self._deltas and root != "*":
+            self._deltas.follow(root)
         try:
             yield
         finally:
             self._watchers[root] = [each for each in self._watchers[root] if each is not watcher]
             if not self._watchers[root]:
                 del self._watchers[root]
+                if self._deltas:
+                    self._deltas.unfollow(root)
             self.database.watch(bool(self._watchers) and not self._closed)
 
     def publish(self, root: str, delta: Entry) -> None:
+        self._deliver(root, delta)
+        if self._deltas:
+            self._deltas.publish(root, delta)
+
+    def _send_deltas(self) -> None:
+        """They go out with any commit. Losing them loses nothing."""
+        if not self._closed:
+            self.write(self.owner, lambda tx: None).add_done_callback(asyncio.Future.exception)
+
+    def _deliver(self, root: str, delta: Entry) -> None:
         for watcher in self._watchers.get(root, ()):
             watcher(delta)
 
     def _notify(self, notices: list[Notice]) -> None:
         watchers = self._watchers
+        if self._deltas:
+            self._deltas.noticed(notices)
         for notice in notices:
             for root in (notice.root, "*") if notice.root else tuple(watchers):
                 for watcher in watchers.get(root, ()):

@@ -48,6 +48,8 @@ class Scope(Value):
     vaults: tuple[str, ...] | None = None
     """What an ancestor narrowed vault access to, if any did."""
     account: str | None = None
+    queue: str | None = None
+    """Which workers run it. Unlike the rest, a child may name any other."""
 
 
 class Overrides(Value):
@@ -123,6 +125,8 @@ class SessionRow(Struct):
     """On a root: the process that runs the tree."""
     served: int = 0
     """On a root: whether a server started it, and so may resume it."""
+    placed: int = 0
+    """On a root: whether workers run its turns one by one, so that it has no owner."""
     barrier: str | None = None
     barrier_deadline: float | None = None
 

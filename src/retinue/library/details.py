@@ -6,13 +6,17 @@ from retinue.journal.events import Note
 from retinue.journal.records import SessionRow
 from retinue.journal.transaction import Transaction
 from retinue.library.results import interaction_data
-from retinue.runtime import interactions, views
+from retinue.runtime import interactions, placement, views
 
 
 def standstill(tx: Transaction, session: SessionRow) -> dict[str, Any]:
     """Why a session that has work may not be moving."""
-    owner = tx.session(session.root).owner
-    return {"suspended": bool(session.busy) and not (owner and tx.connection.is_alive(owner))}
+    root = tx.session(session.root)
+    attended = root.placed or (root.owner and tx.connection.is_alive(root.owner))
+    return {
+        "suspended": bool(session.busy) and not attended,
+        "no_worker": placement.no_worker(tx, session),
+    }
 
 
 def details(tx: Transaction, session: SessionRow) -> dict[str, Any]:

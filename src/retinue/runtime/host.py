@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
+from retinue.definitions.bundle import Target
 from retinue.definitions.checks import check
 from retinue.definitions.code import Code
 from retinue.errors import DefinitionError, NotFound, Refused, StoreError
@@ -22,7 +23,7 @@ from retinue.journal.records import SessionRow, TurnRow, turn_id
 from retinue.journal.secrets import seal
 from retinue.journal.transaction import Notice, Transaction
 from retinue.models.pool import ModelPool
-from retinue.runtime import groups, plugins
+from retinue.runtime import groups, placement, plugins
 from retinue.runtime.dispatch import Dispatch, dispatch, root_id, session_target, turn_key
 from retinue.runtime.garbage import collecting_rarely
 from retinue.runtime.plan import Plan
@@ -39,7 +40,11 @@ REMEMBERED_TREES = 1000
 
 
 class Host:
-    """Serves every app in one store. `served` marks its trees as ones that a server may resume."""
+    """Serves every app in one store. `served` marks its trees as ones that a server may resume.
+
+    It owns whole trees. `retinue.cluster` places single turns instead, by overriding `claim`,
+    `may_run`, `started`, `leaves_to_others` and `fail`.
+    """
 
     def __init__(self, url: str, engine: Callable[[str], Engine], *, served: bool = False) -> None:
         self.journal = Journal(url)
@@ -141,13 +146,15 @@ class Host:
             sealed = seal(to_json(dict(request.environ))) if request.environ else None
 
             def add(tx: Transaction) -> TurnRow:
+                if request.program and placement.is_placed(tx, root) and not tx.session(root).busy:
+                    tx.update(tx.session(root), placed=0)  # the caller's code cannot move
                 job = groups.enter(tx, app, root, request, plan) if grouped else (request, None)
                 turn = self._store(tx, app, tree, job[0], plan, job[1])
                 if sealed and tx.session(root).busy:
                     sql = "INSERT INTO tree_keys (root, sealed) VALUES (?, ?) ON CONFLICT (root) "
                     tx.execute(sql + "DO UPDATE SET sealed = excluded.sealed", root, sealed)
                 tx.on_commit.append(lambda: self._provide(tree, environ, deps))
-                self._claim(tx, tree)
+                self.claim(tx, tree)
                 return turn
 
             return await self.journal.write(root, add)
@@ -188,12 +195,14 @@ class Host:
             )
         try:
             preflight(self.engine, plan, target, scope_for(target, chosen, None, ""))
-        except DefinitionError:
-            key = turn_key(request, None, root)
+        except DefinitionError as error:
+            key, fault = turn_key(request, None, root), error
 
             def needs_nothing(tx: Transaction) -> bool:
                 done = tx.one("SELECT 1 FROM turns WHERE key = ? AND state = 'done'", key)
-                return bool(done and not request.retry) or self.owned_elsewhere(tx, root)
+                if (done and not request.retry) or self.owned_elsewhere(tx, root):
+                    return True
+                return not request.program and self.leaves_to_others(tx, root, plan, target, fault)
 
             if not await self.journal.read(needs_nothing):
                 raise
@@ -242,18 +251,31 @@ class Host:
                 plan = await tree.plan(turn.spec.own, turn.spec.saved, tree.code_for(session))
                 target = session_target(plan.definitions, session)
                 preflight(self.engine, plan, target, turn.spec.scope)
-            return await self.journal.write(root, lambda tx: self._claim(tx, tree))
+            return await self.journal.write(root, lambda tx: self.claim(tx, tree))
 
     def owned_elsewhere(self, tx: Transaction, root: str) -> bool:
-        owner = tx.value("SELECT owner FROM sessions WHERE id = ?", root)
-        return bool(owner) and owner != self.journal.owner and tx.connection.is_alive(owner)
+        sql = "SELECT owner, placed * busy FROM sessions WHERE id = ?"
+        owner, with_workers = tx.one(sql, root) or (None, 0)
+        if with_workers:
+            return True
+        return bool(owner and owner != self.journal.owner and tx.connection.is_alive(owner))
 
     def may_run(self, tx: Transaction, turn: TurnRow) -> bool:
         return bool(
             tx.value("SELECT owner FROM sessions WHERE id = ?", turn.root) == self.journal.owner
         )
 
-    def _claim(self, tx: Transaction, tree: Tree) -> bool:
+    def started(self, tree: Tree, turn_id: str) -> None:
+        tree.launch(turn_id)
+
+    def leaves_to_others(
+        self, tx: Transaction, root: str, plan: Plan, target: Target, error: DefinitionError
+    ) -> bool:
+        """Whether a turn that could not run here is stored all the same."""
+        return placement.is_placed(tx, root)
+
+    def claim(self, tx: Transaction, tree: Tree) -> bool:
+        """See that a tree's work is run. Returns whether this process now owns it."""
         root = tx.session(tree.root)
         if not root.busy or self.owned_elsewhere(tx, root.id):
             return False
@@ -317,7 +339,7 @@ class Host:
         tree.suspended = True
         await asyncio.shield(self.chore(wind_down()))
 
-    def fail(self, tree: Tree, error: BaseException) -> None:
+    def fail(self, tree: Tree, turn_id: str, error: BaseException) -> None:
         """Suspend a tree that cannot go on here, and tell those who wait for it why."""
         if not tree.suspended:
             logger.log(logging.ERROR if self.served else logging.DEBUG, "%s: %s", tree.root, error)
@@ -390,7 +412,7 @@ class Host:
                 self.chore(self._resync(each))
         elif type == "turn_started":
             if tree:
-                tree.launch(turn_id(session, number))
+                self.started(tree, turn_id(session, number))
         elif type == "mail":
             if tree and (turn := tree.turns.get(session)):
                 turn.mail.set()
@@ -405,7 +427,7 @@ class Host:
         where = "root = ? AND state = 'running'"
         running = {t.id for t in await self.journal.read(lambda tx: tx.turns(where, tree.root))}
         for id in running:
-            tree.launch(id)
+            self.started(tree, id)
         for turn in list(tree.turns.values()):
             turn.mail.set()
             turn.write(lambda tx: None)  # cancels it if it was stopped or taken over meanwhile

@@ -24,7 +24,7 @@ from retinue.journal.events import (
 )
 from retinue.journal.records import SessionRow, Spec, State, TurnRow, turn_id
 from retinue.journal.transaction import Transaction
-from retinue.runtime import inbox, jobs
+from retinue.runtime import inbox, jobs, placement
 
 
 def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
@@ -93,6 +93,8 @@ def has_room(tx: Transaction, session: SessionRow, parent_turn: str | None) -> b
 def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
     refresh(tx, session, running=turn.number, turns=session.turns, waiting=0)
     tx.append(turn.root, session.id, turn.number, TurnStarted())
+    if placement.is_placed(tx, turn.root):
+        placement.offer(tx, turn)
     spec = turn.spec
     if turn.number > 1:
         inbox.drain(tx, session)

@@ -40,6 +40,8 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
         changes["vaults"] = tuple(vault for vault in agent.vaults if vault in allowed)
     if chosen.workspace and not above.environments:  # which a dispatch may not leave
         changes["workspace"] = chosen.workspace
+    if agent and agent.queue:
+        changes["queue"] = agent.queue
     changes["account"] = chosen.account or above.account
     return replace(above, **changes)
 

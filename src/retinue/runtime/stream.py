@@ -32,6 +32,7 @@ async def follow(
     news, stored = asyncio.Event(), True
     inside = {top.id: True}
     offsets: dict[tuple[str, str], int] = {}
+    whole: deque[str] = deque(maxlen=BUFFERED_DELTAS)  # another process's deltas may come late
 
     def watch(item: object) -> None:
         nonlocal stored
@@ -57,6 +58,8 @@ async def follow(
             return _forget(offsets, delta.reply_id)
         if offsets.get((delta.reply_id, delta.kind), 0) != delta.offset:
             return False
+        if not delta.offset and delta.reply_id in whole:
+            return False
         offsets[delta.reply_id, delta.kind] = delta.offset + len(delta.text)
         return inside.get(entry.session_id, not top.parent)
 
@@ -79,6 +82,7 @@ async def follow(
                         if continues(delta):
                             yield delta
                     _forget(offsets, reply.id)
+                    whole.append(reply.id)
                 if inside.get(entry.session_id, True):
                     yield entry
             if done:

@@ -157,9 +157,9 @@ class Tree:
             pass
         except asyncio.CancelledError:
             if turn and turn.fault and not isinstance(turn.fault, Superseded):
-                self.host.fail(self, turn.fault)
+                self.host.fail(self, turn_id, turn.fault)
         except Exception as error:
-            self.host.fail(self, error)
+            self.host.fail(self, turn_id, error)
         finally:
             if turn:
                 turn.activity.close()

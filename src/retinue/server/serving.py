@@ -11,8 +11,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import uvicorn
 from fastapi import FastAPI
 
-from retinue import settings
-from retinue.engines import engine
+from retinue.cluster.starting import served_host
 from retinue.errors import Refused, RetinueError, StoreError
 from retinue.runtime.host import Host
 from retinue.server.app import create_app
@@ -95,7 +94,7 @@ async def serve(
 
     `extend` may add routes before the first request is answered.
     """
-    host = host or Host(settings.database_url(), engine, served=True)
+    host = host or served_host()
     stop = stop or asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -122,7 +121,8 @@ async def serve(
 async def resume_served(host: Host, warned: set[str]) -> None:
     """Take over each tree that a server started and that no process runs."""
     sql = (
-        "SELECT id FROM sessions WHERE parent IS NULL AND busy = 1 AND served = 1 ORDER BY created"
+        "SELECT id FROM sessions WHERE parent IS NULL AND busy = 1 AND served = 1 AND placed = 0 "
+        "ORDER BY created"
     )
 
     async def resume(root: str) -> None:

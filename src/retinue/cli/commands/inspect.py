@@ -32,6 +32,7 @@ def _lines(data: Mapping[str, Any]) -> Iterator[str]:
         "target": f"{data['target']} ({data['kind']}, engine {data['engine']})",
         "title": data["title"],
         "state": data["state"] + (" (suspended)" if data["suspended"] else ""),
+        "waiting": data["no_worker"],
         "outcome": " ".join(filter(None, (data["outcome"], data["error"]))),
         "turns": data["turns"],
         **{name: data["scope"].get(name) for name in ("model", "permission_mode", "workspace")},

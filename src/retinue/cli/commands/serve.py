@@ -1,25 +1,30 @@
 import click
 
+from retinue.cli.serving import import_option, prepare_process, queue_option
+
 
 @click.command("serve")
 @click.option("--host", "address", default="127.0.0.1", show_default=True, help="Where to listen.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=8420, show_default=True, help="0 picks one."
 )
-def command(address: str, port: int) -> None:
+@click.option("--no-worker", is_flag=True, help="Leave all turns to workers. Needs PostgreSQL.")
+@queue_option
+@import_option
+def command(
+    address: str, port: int, no_worker: bool, queues: tuple[str, ...], imports: tuple[str, ...]
+) -> None:
     """Serve the HTTP API. Every request needs a token: see "retinue token create"."""
     import asyncio
-    import logging
-    import resource
-    from contextlib import suppress
 
     from retinue.cli.output import say
+    from retinue.cluster.starting import served_host
     from retinue.server.serving import serve, tcp_socket
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    with suppress(ValueError):  # each stream and each model request holds a descriptor
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    if no_worker and queues:
+        raise click.UsageError("a server with --no-worker takes no --queue.")
+    prepare_process()
+    host = served_host(() if no_worker else queues or None, imports)
     listener = tcp_socket(address, port)
     url = f"http://{f'[{address}]' if ':' in address else address}:{listener.getsockname()[1]}"
-    asyncio.run(serve(listener, ready=lambda _: say(f"Listening on {url}")))
+    asyncio.run(serve(listener, host=host, ready=lambda _: say(f"Listening on {url}")))

@@ -1,4 +1,3 @@
-
 import click
 
 from retinue.cli.client import call_directly, folder

@@ -29,6 +29,7 @@ CREATE TABLE sessions (
     size INTEGER NOT NULL,
     owner TEXT,
     served INTEGER NOT NULL,
+    placed INTEGER NOT NULL,
     barrier TEXT,
     barrier_deadline DOUBLE PRECISION
 );

@@ -1,0 +1,1 @@
+"""Many machines: servers and workers that share the turns of one PostgreSQL store."""

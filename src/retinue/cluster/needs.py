@@ -1,0 +1,52 @@
+"""Whether this machine has what a turn needs."""
+
+import os
+
+from retinue.definitions.agents import WORKSPACE_TOOLS
+from retinue.definitions.bundle import Target
+from retinue.engines import engine
+from retinue.errors import DefinitionError, RetinueError
+from retinue.journal.records import Scope, SessionRow
+from retinue.runtime.dispatch import session_target
+from retinue.runtime.plan import Plan
+from retinue.runtime.scope import needs_settling
+
+
+def check_needs(plan: Plan, session: SessionRow, scope: Scope) -> None:
+    """Raise if a module, key, engine, account or workspace is missing here."""
+    if session.kind == "subagent":
+        return
+    try:
+        target = session_target(plan.definitions, session)
+    except RetinueError:  # its definition is gone, so it fails anywhere
+        return
+    agent = target.agent
+
+    def check() -> None:
+        if agent and needs_settling(agent):
+            from retinue.runtime import workspaces
+
+            workspaces.check(plan, agent, scope)
+        engine(target.engine).check(plan, target, scope)
+
+    place = (scope.model, scope.vaults, scope.account, scope.environments)
+    plan.once(("needs", session.target, session.team, place), check)
+    if agent and not (agent.environment or agent.repository):
+        works_there = target.engine != "loop" or agent.isolation or scope.git_folder
+        if (works_there or set(agent.tools) & set(WORKSPACE_TOOLS)) and not os.path.isdir(
+            scope.workspace
+        ):
+            raise DefinitionError(f"its workspace {scope.workspace} is not on this machine.")
+
+
+def names_a_queue(plan: Plan, target: Target) -> bool:
+    """Whether the target, or anything that it can reach, runs on a queue of its own."""
+    pending, seen = [target], set()
+    while pending:
+        target = pending.pop()
+        if target.agent and target.agent.queue:
+            return True
+        if (key := (target.name, target.team and target.team.name)) not in seen:
+            seen.add(key)
+            pending += plan.definitions.delegates(target)
+    return False
