@@ -1,6 +1,8 @@
 """A conversation over HTTP: its stream, its child runs and its interactions."""
 
 import json
+import sys
+from pathlib import Path
 
 from support.programs import eventually
 from support.provider import never
@@ -196,3 +198,16 @@ def test_a_form_ends_the_chat_stream_and_is_resumed_after_a_restart(server, prov
     assert ok(post(resume_interrupt=answer(form_id, "S"), stream=False))["output"] == "Last."
     ok(server.api.patch("/teams/team", json={"chat_enabled": False}))
     refused(post(message="Hi"), 409, "CHAT_DISABLED")
+
+
+def test_a_programs_subagent_offers_stop_only_if_it_can_be_stopped(server):
+    command = [sys.executable, str(Path(__file__).parent / "support/acp_agent.py")]
+    ok(server.api.post("/agents", json={"name": "coder", "engine": "acp", "command": command}))
+    session = "/sessions/" + ok(server.api.post("/agents/coder/conversations"))["session_id"]
+    with server.api.stream("POST", f"{session}/ai-stream", json={"content": "delegate"}):
+        eventually(lambda: len(ok(server.api.get(f"{session}/child-runs"))["child_runs"]) == 2)
+    fixed, loose = ok(server.api.get(f"{session}/child-runs"))["child_runs"]
+    assert (fixed["operations"], loose["operations"]) == ([], ["stop"])
+    stop = f"{session}/child-runs/{{child_run_id}}/stop"
+    refused(server.api.post(stop.format(**fixed)), 409, "CHILD_RUN_CONTROL_UNAVAILABLE")
+    ok(server.api.post(stop.format(**loose)))
