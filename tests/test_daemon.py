@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from support.dispatching import FREE, appears, ask, begin, daemon_pid, has_ended, job, save, until
@@ -142,3 +144,24 @@ def test_watch_follows_a_tree_and_prune_removes_only_what_has_ended(database):
     retinue("prune", "--older-than", 0)
     assert [view["summary"] for view in retinue_json("list")] == ["kept"]
     retinue("job", "result", ended, code=2)
+
+
+def test_each_job_of_a_group_keeps_its_own_keys_while_it_queues_or_awaits(provider, home):
+    save(
+        listener="""retinue room join r; retinue session return --await "$(retinue request -q openai:m x)" """
+    )
+    provider.script["m"] = lambda seen: seen.headers["Authorization"][-3:]
+    job(until("go"), "--limit", "fanout=1")
+    queued = [
+        job("--agent", target, "x", env=os.environ | {"OPENAI_API_KEY": f"sk-made-up-{key}"})
+        for target, key in [("openai:m", "one"), ("listener", "two")]
+    ]
+    job("true", env=os.environ | {"OPENAI_API_KEY": ""})
+    Path("go").touch()
+    retinue("job", "wait", "--group", "default")
+    assert [retinue("result", id).stdout for id in queued] == ["one\n", "two\n"]
+    retinue("room", "post", "r", "again")
+    assert retinue("wait", queued[1], "--after", 1).stdout == "two\n"
+    retinue("close", retinue_json("list")[0]["id"])
+    with closing(sqlite3.connect(home / "retinue.db")) as store:
+        assert store.execute("SELECT * FROM tree_keys").fetchall() == []

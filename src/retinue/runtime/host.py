@@ -99,7 +99,7 @@ class Host:
         tree, plan = caller.tree, caller.plan
         if request.program:
             own = self.snapshots.offer(request.program)
-            plan = await tree.plan(own, plan.saved, request.program.code)
+            plan = await tree.plan(own, plan.saved, request.program.code, caller.session)
             scope = scope_for(
                 target := plan.definitions.target(request.target),
                 request.overrides,
@@ -151,8 +151,7 @@ class Host:
                 job = groups.enter(tx, app, root, request, plan) if grouped else (request, None)
                 turn = self._store(tx, app, tree, job[0], plan, job[1])
                 if sealed and tx.session(root).busy:
-                    sql = "INSERT INTO tree_keys (root, sealed) VALUES (?, ?) ON CONFLICT (root) "
-                    tx.execute(sql + "DO UPDATE SET sealed = excluded.sealed", root, sealed)
+                    _keep_keys(tx, tx.session(turn.session), sealed)
                 tx.on_commit.append(lambda: self._provide(tree, environ, deps))
                 self.claim(tx, tree)
                 return turn
@@ -248,7 +247,7 @@ class Host:
                 return True
             self._provide(tree, await self.journal.read(tree.read_environ), deps)
             if session.kind != "group":
-                plan = await tree.plan(turn.spec.own, turn.spec.saved, tree.code_for(session))
+                plan = await tree.plan(turn.spec.own, turn.spec.saved, tree.code_for(session), session)
                 target = session_target(plan.definitions, session)
                 preflight(self.engine, plan, target, turn.spec.scope)
             return await self.journal.write(root, lambda tx: self.claim(tx, tree))
@@ -436,6 +435,13 @@ class Host:
 _ACTED_ON = frozenset(
     {"turn_started", "turn_ended", "mail", "asked", "answered", "closed", "resync"}
 )
+
+
+def _keep_keys(tx: Transaction, session: SessionRow, sealed: str) -> None:
+    """The jobs of a group come from separate commands, so each also keeps its own."""
+    sql = "INSERT INTO tree_keys (root, sealed) VALUES (?, ?) ON CONFLICT (root) "
+    for holder in session.lineage[: 2 if tx.session(session.root).kind == "group" else 1]:
+        tx.execute(sql + "DO UPDATE SET sealed = excluded.sealed", holder, sealed)
 
 
 def _remember(recent: OrderedDict[str, T], root: str, value: T) -> None:

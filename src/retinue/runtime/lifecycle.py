@@ -35,7 +35,7 @@ def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
     if not busy and not session.parent:
         changes["owner"] = None
         if not session.awaiting:
-            tx.execute("DELETE FROM tree_keys WHERE root = ?", session.id)
+            _forget_keys(tx, session)
     tx.update(session, **changes, busy=busy, state=_state(session), updated=tx.now)
     if busy == was_busy or not session.parent:
         return
@@ -46,6 +46,16 @@ def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
     if not parent.live and parent.running:
         tx.append(parent.root, parent.id, parent.running, Mail())
     refresh(tx, parent, live=parent.live)
+
+
+def _forget_keys(tx: Transaction, root: SessionRow) -> None:
+    """A job group lasts for as long as one of its jobs can be woken."""
+    if root.kind == "group":
+        jobs = "SELECT id FROM sessions WHERE parent = ?"
+        if not root.closed and tx.one(f"{jobs} AND awaiting = 1 LIMIT 1", root.id):
+            return
+        tx.execute(f"DELETE FROM tree_keys WHERE root IN ({jobs})", root.id)
+    tx.execute("DELETE FROM tree_keys WHERE root = ?", root.id)
 
 
 def _state(session: SessionRow) -> State:

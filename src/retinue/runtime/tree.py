@@ -53,7 +53,7 @@ class Tree:
         """Set once the host has let it go."""
         self.deps: Any = None
         self._deps_lock = asyncio.Lock()
-        self._plans: dict[tuple[str, str, int], Plan] = {}
+        self._plans: dict[tuple[object, ...], Plan] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     async def dependencies(self, user: str | None) -> Any:
@@ -73,8 +73,9 @@ class Tree:
         if environ != self.environ:
             self.environ, self._plans = environ, {}
 
-    def read_environ(self, tx: Transaction) -> Mapping[str, str] | None:
-        sealed = tx.value("SELECT sealed FROM tree_keys WHERE root = ?", self.root)
+    def read_environ(self, tx: Transaction, job: str | None = None) -> Mapping[str, str] | None:
+        """What the tree's latest dispatch brought, or that of one job of a group."""
+        sealed = tx.value("SELECT sealed FROM tree_keys WHERE root = ?", job or self.root)
         return msgspec.json.decode(unseal(sealed), type=dict[str, str]) if sealed else None
 
     def code_for(self, session: SessionRow) -> Code:
@@ -83,11 +84,15 @@ class Tree:
                 return self.code[id]
         return self.host.code
 
-    async def plan(self, own: str, saved: str, code: Code) -> Plan:
-        key = (own, saved, id(code))
+    async def plan(self, own: str, saved: str, code: Code, session: SessionRow) -> Plan:
+        environ = None
+        if session.parent and self.environ is not os.environ:
+            job = session.lineage[1]
+            environ = await self.host.journal.read(lambda tx: self.read_environ(tx, job))
+        key = (own, saved, id(code), *sorted((environ or {}).items()))
         if key not in self._plans:
             definitions = await self.host.snapshots.merged(own, saved)
-            plan = Plan(own, saved, definitions, code, self.environ, self.host.pool)
+            plan = Plan(own, saved, definitions, code, environ or self.environ, self.host.pool)
             self._plans.setdefault(key, plan)
         return self._plans[key]
 
@@ -178,7 +183,7 @@ class Tree:
                 await replay.wait()
                 return await self._load(turn_id)
         self.meters.learn(totals)
-        plan = await self.plan(row.spec.own, row.spec.saved, self.code_for(session))
+        plan = await self.plan(row.spec.own, row.spec.saved, self.code_for(session), session)
         try:
             turn = self.turns[session.id] = Turn(self, session, row, plan, history)
         except RetinueError as error:  # woken after its definition was deleted
