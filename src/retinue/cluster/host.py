@@ -174,7 +174,7 @@ class ClusterHost(Host):
         if held.has_keys:
             self._provide(tree, await self.journal.read(tree.read_environ), None)
         spec = held.turn.spec
-        plan = await tree.plan(spec.own, spec.saved, tree.code_for(held.session))
+        plan = await tree.plan(spec.own, spec.saved, tree.code_for(held.session), held.session)
         check_needs(plan, held.session, spec.scope)
 
     async def _run(self, tree: Tree, held: _Held) -> bool:

@@ -247,7 +247,9 @@ class Host:
                 return True
             self._provide(tree, await self.journal.read(tree.read_environ), deps)
             if session.kind != "group":
-                plan = await tree.plan(turn.spec.own, turn.spec.saved, tree.code_for(session), session)
+                plan = await tree.plan(
+                    turn.spec.own, turn.spec.saved, tree.code_for(session), session
+                )
                 target = session_target(plan.definitions, session)
                 preflight(self.engine, plan, target, turn.spec.scope)
             return await self.journal.write(root, lambda tx: self.claim(tx, tree))
