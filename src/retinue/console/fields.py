@@ -1,0 +1,145 @@
+"""The controls of a definition's form, worked out from its type."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from retinue.console.wording import sentence
+from retinue.definitions.base import Definition, Fields
+
+LABELS = {
+    "api_key": "API key",
+    "api_version": "API version",
+    "base_url": "Base URL",
+    "url": "URL",
+    "sse": "SSE",
+    "usd": "USD",
+    "mcp_servers": "MCP servers",
+    "env": "Environment variables",
+    "args": "Arguments",
+    "agent_name": "Agent",
+    "source": "From",
+    "target": "To",
+    "delegation": "Enable delegation",
+    "dedupe_tools": "Deduplicate tools",
+    "chat_enabled": "Take chat",
+    "background": "Background delegation",
+}
+HELP = {
+    "name": "Lowercase letters, digits, _ and -. It cannot change later.",
+    "agents.description": "A parent reads this to decide when to delegate here.",
+    "agents.model": "A saved model, or provider:model. Empty: the parent's or the default.",
+    "agents.lifecycle": "As a child, spawn starts fresh and persistent keeps its conversation.",
+    "agents.confirm_before": "Tools that wait for a person's approval.",
+    "agents.capabilities": "A YAML list, such as [memory, knowledge].",
+    "tools": "all is every tool of the MCP servers, the HTTP tools and the core built-ins.",
+    "teams.entry_agent": "It talks to the user.",
+    "teams.relations": "Who may delegate to whom.",
+    "teams.tool_prefix": "Delegation tools are named spawn_NAME or transfer_to_NAME.",
+    "models.model": "provider:model, such as openai:gpt-5 or ollama:llama3.2.",
+    "models.api_key": "Stored encrypted and never shown. Empty: the provider's usual variable.",
+    "models.price": "USD per million tokens.",
+    "orchestrations.participants": "A role may be aggregator, router, manager or judge.",
+    "environments.network": "none, unrestricted, or each allowed host. Default: none in a sandbox.",
+}
+REFERENCES = {
+    "persona": ("personas",),
+    "environment": ("environments",),
+    "vault": ("vaults",),
+    "vaults": ("vaults",),
+    "mcp_servers": ("mcp_servers",),
+    "entry_agent": ("agents",),
+    "source": ("agents",),
+    **dict.fromkeys(
+        ("target", "agent_name", "manager", "judge", "aggregator", "router_agent", "default"),
+        ("agents", "teams", "orchestrations", "workflows"),
+    ),
+}
+"""The kinds whose names a field holds."""
+_PROSE = ("description", "system_prompt", "content")
+
+
+@dataclass
+class Control:
+    path: tuple[str, ...]
+    widget: str
+    label: str
+    help: str = ""
+    default: Any = None
+    required: bool = False
+    secret: bool = False
+    options: tuple[str, ...] = ()
+    parts: list["Control"] = field(default_factory=list)
+    """The controls of a group, or the columns of rows."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def key(self) -> str:
+        return self.path[-1]
+
+    def leaves(self) -> Iterator["Control"]:
+        for part in self.parts if self.widget == "group" else ():
+            yield from part.leaves()
+        if self.widget != "group":
+            yield self
+
+
+def controls(kind: str, cls: type[Fields], above: tuple[str, ...] = ()) -> list[Control]:
+    found = []
+    for key, info in cls.model_fields.items():
+        path = (*above, key)
+        name, hint = ".".join(path), _bare(info.annotation)
+        control = Control(
+            path,
+            _widget(key, hint),
+            LABELS.get(key) or sentence(key.replace("_", " ")),
+            HELP.get(f"{kind}.{name}") or HELP.get(name) or info.description or "",
+            None if info.is_required() or info.default_factory else info.default,
+            info.is_required(),
+            issubclass(cls, Definition) and key in cls.secret_fields,
+            get_args(hint) if get_origin(hint) is Literal else (),
+        )
+        if control.widget in ("group", "rows"):
+            control.parts = controls(kind, (get_args(hint) or [hint])[0], path)
+        elif control.widget == "pairs":
+            control.parts = [
+                Control((*path, "key"), "text", "Name"),
+                Control((*path, "value"), "text", "Value", secret=control.secret),
+            ]
+        elif control.widget == "list":
+            control.parts = [Control((*path, "item"), "prose", control.label)]
+        found.append(control)
+    return found
+
+
+def _bare(hint: Any) -> Any:
+    """Without annotations, and without None as a choice. Of several types, the last counts."""
+    if get_origin(hint) is Annotated:
+        return _bare(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return _bare([each for each in get_args(hint) if each is not NoneType][-1])
+    return hint
+
+
+def _widget(key: str, hint: Any) -> str:
+    origin = get_origin(hint)
+    inner = _bare(get_args(hint)[-1]) if origin in (list, dict) else None
+    if hint is bool:
+        return "switch"
+    if hint in (int, float):
+        return "number"
+    if origin is Literal or (hint is str and key in REFERENCES):
+        return "select"
+    if hint is str:
+        return "prose" if key in _PROSE else "text"
+    if inner is str and origin is dict:
+        return "pairs"
+    if inner is str:
+        return "choices" if key in (*REFERENCES, "tools") else "list"
+    if origin is list and key != "capabilities":
+        return "rows"
+    return "group" if isinstance(hint, type) and issubclass(hint, Fields) else "yaml"

@@ -1,0 +1,89 @@
+"""A team laid out as a graph, from its entry agent on the left."""
+
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+
+from retinue.definitions.agents import Team
+from retinue.definitions.bundle import KIND_OF, noun
+from retinue.errors import RetinueError
+from retinue.runtime.plan import Plan
+from retinue.tools.selection import outline_tools
+from retinue.tools.tool import Tool
+
+WIDTH, HEIGHT, ACROSS, DOWN = 184, 52, 256, 68
+
+
+@dataclass
+class Member:
+    name: str
+    kind: str
+    note: str = ""
+    description: str = ""
+    enabled: bool = True
+    tools: list[Tool] = field(default_factory=list)
+    fault: str = ""
+    x: float = 0
+    y: float = 0
+
+
+@dataclass
+class Graph:
+    members: list[Member]
+    edges: list[tuple[str, bool]]
+    """An SVG path for each relation, and whether it is in force."""
+    width: float
+    height: float
+
+
+def graph(plan: Plan, team: Team, *, detailed: bool) -> Graph:
+    """Without `detailed`, it shows no more than the team's own definition does."""
+    parents: dict[str, list[str]] = {team.entry_agent: []}
+    for relation in team.relations:
+        parents.setdefault(relation.source, [])
+        parents.setdefault(relation.target, []).append(relation.source)
+    members = {name: _member(plan, team, name, detailed) for name in parents}
+    depths: dict[str, int] = {}
+    for name in TopologicalSorter(parents).static_order():
+        depths[name] = max((depths[parent] + 1 for parent in parents[name]), default=0)
+    columns = [[n for n in members if depths[n] == d] for d in range(max(depths.values()) + 1)]
+    tallest = max(map(len, columns))
+    for depth, column in enumerate(columns):
+        column.sort(key=lambda name: min((members[p].y for p in parents[name]), default=0))
+        for row, name in enumerate(column):
+            members[name].x = depth * ACROSS + 2
+            members[name].y = (row + (tallest - len(column)) / 2) * DOWN + 2
+    edges = [
+        (
+            _curve(members[r.source], members[r.target]),
+            team.delegation and members[r.target].enabled,
+        )
+        for r in team.relations
+    ]
+    width, height = (len(columns) - 1) * ACROSS + WIDTH, (tallest - 1) * DOWN + HEIGHT
+    return Graph([members[name] for c in columns for name in c], edges, width + 4, height + 4)
+
+
+def _member(plan: Plan, team: Team, name: str, detailed: bool) -> Member:
+    found = plan.definitions.index.get(("targets", name))
+    kind = KIND_OF[type(found)] if found else "agents"
+    member = Member(name, kind, noun(kind))
+    if not (found and detailed):
+        return member
+    member.description = found.description
+    try:
+        target = plan.definitions.target(name, team)
+        if kind == "agents" and (agent := target.agent):
+            member.enabled = agent.enabled
+            member.note = (
+                (agent.model or "inherited model") if agent.engine == "loop" else agent.engine
+            )
+            member.tools = outline_tools(plan, target)
+    except RetinueError as error:
+        member.fault = str(error)
+    return member
+
+
+def _curve(source: Member, target: Member) -> str:
+    x, y, to_x, to_y = source.x + WIDTH, source.y + HEIGHT / 2, target.x - 2, target.y + HEIGHT / 2
+    middle = (x + to_x) / 2
+    return f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}"

@@ -1,0 +1,1 @@
+"""The console's pages. Each module has a `router`, whose paths are under /console."""

@@ -1,0 +1,203 @@
+"""One session: its chat, its tree and its timeline, and steering it."""
+
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request
+from starlette.responses import PlainTextResponse, Response
+
+from retinue.console.live import news
+from retinue.console.log import LEVELS, Level, read_log
+from retinue.console.markdown import INLINE_IMAGE
+from retinue.console.rendering import Seq, caller, go, page
+from retinue.console.submission import submitted
+from retinue.console.timeline import KINDS, timeline
+from retinue.console.transcript import transcript
+from retinue.errors import NotFound
+from retinue.journal.events import Event, TurnEnded
+from retinue.journal.records import SessionRow
+from retinue.journal.transaction import Transaction
+from retinue.library.details import standstill
+from retinue.runtime import interactions, views
+from retinue.server.sessions import Sessions
+from retinue.server.sse import EventStream
+
+router = APIRouter(prefix="/sessions/{id}")
+
+Values = dict[str, Any]
+Place = Annotated[int, Path(ge=0, lt=2**62)]
+
+BARS = 200
+"""The timeline of a larger tree starts with its most telling sessions."""
+ASKS = 20
+
+
+async def session_page(
+    request: Request, id: str, tab: str, read: Callable[[Transaction, SessionRow], Values]
+) -> Response:
+    """A tab, under the heading and the interactions that every tab has."""
+
+    def everything(tx: Transaction, session: SessionRow) -> Values:
+        seq = views.last_seq(tx, session.root)  # first, so that no later change is taken as seen
+        own, pending = read(tx, session), interactions.pending(tx, session.app, session)
+        return {
+            "seq": seq,
+            "session": session,
+            "view": own.get("view") or views.summary(tx, session),
+            "ancestors": [tx.session(each) for each in session.lineage[:-1]],
+            "standstill": standstill(tx, session),
+            "pending": pending[:ASKS],
+            "pending_count": len(pending),
+            "base": f"/console/sessions/{session.id}",
+            "watched": session.id,
+        } | own
+
+    values = await Sessions(*caller(request)).read(id, everything)
+    return page(request, f"session_{tab}", tab=tab, **values)
+
+
+@router.get("")
+async def chat(request: Request, id: str, before: Seq = 0, since: Seq = 0) -> Response:
+    """A page that gives the `seq` that it shows as `since` is sent only what has changed."""
+
+    def read(tx: Transaction, session: SessionRow) -> Values:
+        return {"transcript": transcript(tx, session, before), "since": since}
+
+    return await session_page(request, id, "chat", read)
+
+
+@router.get("/agents")
+async def agents(
+    request: Request, id: str, child: str = "", before: Seq = 0, since: Seq = 0
+) -> Response:
+    def read(tx: Transaction, session: SessionRow) -> Values:
+        top, *below = views.tree(tx, session)
+        values: Values = {"view": top, "below": below, "child": None, "since": since}
+        values["fresh"] = _changed_since(tx, session, since) if since else None
+        if child:
+            if not (found := next((view for view in below if view.id == child), None)):
+                raise NotFound(f'session {session.id} has no child "{child[:80]}".')
+            row = tx.session(child)
+            values |= {"child": found, "child_row": row, "watched": child}
+            values["transcript"] = transcript(tx, row, before)
+        return values
+
+    return await session_page(request, id, "agents", read)
+
+
+def _changed_since(tx: Transaction, session: SessionRow, since: int) -> set[str]:
+    """An event also changes the totals, and perhaps the state, of each session above its own."""
+    sql = "SELECT DISTINCT session FROM events WHERE root = ? AND seq > ?"
+    return {id for row in tx.all(sql, session.root, since) for id in tx.session(row[0]).lineage}
+
+
+@router.get("/timeline")
+async def timeline_tab(request: Request, id: str, all: bool = False) -> Response:
+    def read(tx: Transaction, session: SessionRow) -> Values:
+        found = timeline(tx, session)
+        slowest = sorted(found.bars, key=lambda bar: -bar.critical_seconds)
+        costliest = sorted(
+            found.bars, key=lambda bar: (-(bar.view.usage.usd or 0), -bar.view.usage.tokens)
+        )
+        telling = {
+            id
+            for bar in (*slowest[: BARS // 2], *costliest[: BARS // 2])
+            for id in tx.session(bar.view.id).lineage
+        }
+        whole = all or len(found.bars) <= BARS
+        return {
+            "view": found.bars[0].view,
+            "timeline": found,
+            "bars": [bar for bar in found.bars if whole or bar.view.id in telling],
+            "slowest": slowest[0],
+            "costliest": costliest[0],
+            "kinds": KINDS,
+        }
+
+    return await session_page(request, id, "timeline", read)
+
+
+@router.get("/logs")
+async def logs(request: Request, id: str, level: Level = "info", before: Seq = 0) -> Response:
+    def read(tx: Transaction, session: SessionRow) -> Values:
+        lines, older = read_log(tx, caller(request)[1], session, level, before)
+        return {"lines": lines, "older": older, "level": level, "levels": LEVELS}
+
+    return await session_page(request, id, "logs", read)
+
+
+@router.get("/live")
+async def live(request: Request, id: str) -> Response:
+    host, principal = caller(request)
+    return EventStream(news(host.journal, await Sessions(host, principal).row(id)))
+
+
+@router.get("/events/{seq}")
+async def whole_text(request: Request, id: str, seq: Place) -> Response:
+    """For what is too long to show in a page."""
+    event = await _event(request, id, seq)
+    if isinstance(event, TurnEnded):
+        return PlainTextResponse(event.outcome.output)
+    calls = [f"{call.name} {call.arguments}" for call in getattr(event, "calls", ())]
+    texts = [getattr(event, name, "") for name in ("reasoning", "text", "payload", "summary")]
+    return PlainTextResponse("\n\n".join(filter(None, [*texts, *calls])))
+
+
+@router.get("/events/{seq}/images/{index}")
+async def image(request: Request, id: str, seq: Place, index: Place) -> Response:
+    images = getattr(await _event(request, id, seq), "images", ())
+    if index < len(images) and (head := INLINE_IMAGE.match(images[index])):
+        with suppress(ValueError):
+            content = b64decode(images[index][head.end() :])
+            return Response(content, media_type=head[1])
+    raise NotFound("no such image.")
+
+
+async def _event(request: Request, id: str, seq: int) -> Event:
+    found = await Sessions(*caller(request)).read(
+        id, lambda tx, session: tx.entries("session = ? AND seq = ?", session.id, seq)
+    )
+    if not found:
+        raise NotFound("no such event.")
+    return found[0].event
+
+
+@router.post("/send")
+async def send(request: Request, id: str) -> Response:
+    form = await submitted(request)
+    await Sessions(*caller(request)).say(id, form["text"], images=form.images(), joins=True)
+    return _back(request, id)
+
+
+@router.post("/stop")
+async def stop(request: Request, id: str) -> Response:
+    await Sessions(*caller(request)).interrupt(id)
+    return _back(request, id)
+
+
+@router.post("/close")
+async def close(request: Request, id: str) -> Response:
+    await Sessions(*caller(request)).close(id)
+    return _back(request, id)
+
+
+@router.post("/interactions/{interaction}")
+async def respond(request: Request, id: str, interaction: str) -> Response:
+    form = await submitted(request)
+    answer: Any = {"decision": form["decision"], "comment": form["comment"]}
+    if form["decision"] == "decline":
+        answer = False
+    elif form["decision"] == "answer":
+        answers = []
+        for index, question in enumerate(form.typed.get("question", [])):
+            value = form.typed.get(f"many.{index}") or form[f"one.{index}"]
+            answers.append({"question_id": question, "value": value})
+        answer = {"answers": answers}
+    await Sessions(*caller(request)).respond(id, interaction, answer)
+    return _back(request, id)
+
+
+def _back(request: Request, id: str) -> Response:
+    return go(request, f"/console/sessions/{id}")

@@ -1,0 +1,74 @@
+"""From nothing to a working team: a model, the starter team and a first task."""
+
+import os
+from importlib.resources import files
+
+from fastapi import APIRouter, Request
+from starlette.responses import Response
+
+from retinue.console.forms import Form
+from retinue.console.rendering import caller, go, page
+from retinue.console.saved import saved_definitions
+from retinue.console.submission import submitted
+from retinue.definitions.files import read_text
+from retinue.errors import Conflict, Refused, RetinueError
+from retinue.server.configuration import Configuration
+from retinue.server.transfer import import_definitions
+from retinue.server.verification import verify
+
+router = APIRouter(prefix="/setup")
+
+STARTER = files("retinue.definitions") / "starter.yaml"
+
+
+@router.get("")
+async def setup(request: Request) -> Response:
+    return await _step(request, Form("models", {}))
+
+
+async def _step(request: Request, form: Form) -> Response:
+    host, principal = caller(request)
+    principal.require("admin")
+    saved = await saved_definitions(host, principal)
+    defaults = [each.model for each in saved.models if each.default and each.kind == "chat"]
+    model = os.environ.get("RETINUE_MODEL") or next(iter(defaults), None)
+    team = next(iter(saved.names("teams")), None)
+    values = {
+        "form": form,
+        "model": model,
+        "team": team,
+        "starter": read_text(STARTER.read_bytes()),
+    }
+    return page(request, "setup", 422 if form.errors else 200, **values)
+
+
+@router.post("/model")
+async def choose_model(request: Request) -> Response:
+    """It is kept only if it answers."""
+    host, principal = caller(request)
+    principal.require("admin")
+    typed = (await submitted(request)).typed | {"name": ["default"], "default": ["on"]}
+    form, configuration = (
+        Form("models", {}, typed | {"cache_control": ["on"]}),
+        Configuration(host, principal),
+    )
+    try:
+        await configuration.create("models", form.data({}))
+        if failure := (await verify(host, principal, "default")).error:
+            await configuration.delete("models", "default")
+            raise Refused(f"the model did not answer: {failure}")
+    except RetinueError as error:
+        form.refuse(error)
+        return await _step(request, form)
+    return go(request, "/console/setup")
+
+
+@router.post("/team")
+async def create_team(request: Request) -> Response:
+    host, principal = caller(request)
+    starter = read_text(STARTER.read_bytes())
+    for change in (await import_definitions(host, principal, starter, dry_run=True)).changes:
+        if change.action == "update":
+            raise Conflict(f'"{change.name}" exists already. Build your own team under Teams.')
+    await import_definitions(host, principal, starter)
+    return go(request, "/console/setup")

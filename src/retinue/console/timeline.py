@@ -1,0 +1,204 @@
+"""Where a subtree's time went, and which of it decided when the whole ended.
+
+Times are seconds on an axis that leaves out the gaps in which no turn was under way.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from retinue.journal.records import SessionRow
+from retinue.journal.transaction import Transaction
+from retinue.runtime import views
+from retinue.runtime.views import SessionView
+
+Span = tuple[float, float]
+
+KINDS = {
+    "model": "Model",
+    "tool": "Tools",
+    "person": "Waiting for a person",
+    "waiting": "Waiting for children or a slot",
+    "other": "Other work",
+}
+"""Where two overlap, the earlier one counts."""
+SLACK_SECONDS = 0.005
+"""Events are timed when they commit, which is a little after they happen."""
+
+
+@dataclass
+class Bar:
+    view: SessionView
+    spans: dict[str, list[Span]] = field(default_factory=lambda: {kind: [] for kind in KINDS})
+    """By kind. In the end none overlaps another."""
+    critical: list[Span] = field(default_factory=list)
+    """When the whole was held up by this session itself."""
+    on_path: bool = False
+
+    def seconds(self, *kinds: str) -> float:
+        return sum(_length(self.spans[kind]) for kind in kinds or KINDS)
+
+    @property
+    def critical_seconds(self) -> float:
+        return _length(self.critical)
+
+
+@dataclass
+class Timeline:
+    bars: list[Bar]
+    seconds: float
+    critical: dict[str, float]
+    """How much of the critical path is of each kind."""
+
+    def drawn(self, spans: list[Span]) -> str:
+        """An SVG path in a box of 1000 by 1, where what would be too thin to see is widened."""
+        scale = 1000 / (self.seconds or 1)
+        visible = _joined((a * scale, max(b * scale, a * scale + 1)) for a, b in spans)
+        return "".join(f"M{a:.1f} 0H{b:.1f}v1H{a:.1f}z" for a, b in visible)
+
+
+class _Timing(msgspec.Struct):
+    seconds: float = 0
+    waiting: bool = False
+
+
+_timing = msgspec.json.Decoder(_Timing).decode
+_TIMED = {"reply": "model", "compacted": "model", "tool_result": "tool"}
+
+
+def timeline(tx: Transaction, top: SessionRow) -> Timeline:
+    bars = {view.id: Bar(view) for view in views.tree(tx, top)}
+    sql = "SELECT session, created, started, ended FROM turns WHERE root = ?"
+    turns = [
+        (id, created, started or ended or tx.now, ended or tx.now)
+        for id, created, started, ended in tx.all(sql, top.root)
+        if id in bars
+    ]
+    at = _axis(_joined((created, ended) for _, created, _, ended in turns))
+    below: dict[str | None, list[tuple[float, float, str]]] = {}
+    for id, created, started, ended in turns:
+        bars[id].spans["other"].append((at(created), at(ended)))
+        bars[id].spans["waiting"].append((at(created), at(started)))
+        below.setdefault(bars[id].view.parent_id, []).append((at(ended), at(started), id))
+    for id, kind, start, end in _spans(tx, top):
+        if id in bars:
+            bars[id].spans[kind].append((at(start), at(end)))
+    for bar in bars.values():
+        _separate(bar)
+    for children in below.values():
+        children.sort()
+    seconds = at(tx.now + 1)
+    _mark_critical(bars, below, top.id, seconds)
+    critical = dict.fromkeys(KINDS, 0.0)
+    for bar in bars.values():
+        for kind, spans in bar.spans.items() if bar.critical else ():
+            critical[kind] += _length(spans) - _length(_without(spans, bar.critical))
+    return Timeline(list(bars.values()), seconds, critical)
+
+
+def _spans(tx: Transaction, top: SessionRow) -> Iterator[tuple[str, str, float, float]]:
+    waits: dict[str, float] = {}
+    asks: dict[str, list[float]] = {}
+    for id, time, type, body in tx.all(
+        "SELECT session, time, type, CASE WHEN type = 'turn_ended' THEN '{}' ELSE body END "
+        "FROM events WHERE root = ? AND type IN "
+        "('reply', 'compacted', 'tool_result', 'waiting', 'asked', 'answered', 'turn_ended') "
+        "ORDER BY seq",
+        top.root,
+    ):
+        if type in _TIMED:
+            yield id, _TIMED[type], time - _timing(body).seconds, time
+        elif type == "asked":
+            asks.setdefault(id, []).append(time)
+        elif type == "answered":
+            yield id, "person", asks[id].pop(), time
+        elif _timing(body).waiting:
+            waits.setdefault(id, time)
+        elif id in waits:
+            yield id, "waiting", waits.pop(id), time
+    yield from ((id, "waiting", since, tx.now) for id, since in waits.items())
+    yield from ((id, "person", since[0], tx.now) for id, since in asks.items() if since)
+
+
+def _axis(active: list[Span]) -> Callable[[float], float]:
+    starts, passed = [start for start, _ in active], [0.0]
+    for start, end in active:
+        passed.append(passed[-1] + end - start)
+
+    def at(time: float) -> float:
+        i = bisect_right(starts, time) - 1
+        return min(passed[i] + time - starts[i], passed[i + 1]) if i >= 0 else 0
+
+    return at
+
+
+def _separate(bar: Bar) -> None:
+    taken: list[Span] = []
+    for kind, spans in bar.spans.items():
+        if spans := _joined(spans):
+            bar.spans[kind], taken = _without(spans, taken), _joined([*taken, *spans])
+        else:
+            bar.spans[kind] = []
+
+
+def _mark_critical(
+    bars: dict[str, Bar],
+    below: dict[str | None, list[tuple[float, float, str]]],
+    top: str,
+    seconds: float,
+) -> None:
+    """Walk back from the end, each time into the child that its idle parent waited for last."""
+    pending = [(top, 0.0, seconds)]
+    while pending:
+        id, start, cursor = pending.pop()
+        bar, children = bars[id], below.get(id, [])
+        bar.on_path = True
+        busy = _joined(bar.spans["model"] + bar.spans["tool"]) if children else []
+        for i in reversed(range(bisect_right(children, (cursor + SLACK_SECONDS,)))):
+            ended, started, child = children[i]
+            if ended <= start:
+                break
+            if ended <= cursor + SLACK_SECONDS and started < cursor and not _within(busy, ended):
+                bar.critical.append((ended, cursor))
+                pending.append((child, max(started, start), min(ended, cursor)))
+                cursor = max(started, start)
+        bar.critical.append((start, cursor))
+    for bar in bars.values():
+        bar.critical = _joined(bar.critical)
+
+
+def _within(spans: list[Span], time: float) -> bool:
+    i = bisect_right(spans, (time - SLACK_SECONDS,)) - 1
+    return i >= 0 and time < spans[i][1] - SLACK_SECONDS
+
+
+def _length(spans: list[Span]) -> float:
+    return sum(end - start for start, end in spans)
+
+
+def _joined(spans: Iterable[Span]) -> list[Span]:
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        elif end > start:
+            joined.append((start, end))
+    return joined
+
+
+def _without(spans: list[Span], holes: list[Span]) -> list[Span]:
+    """Both are in order, with no overlaps."""
+    left, i = [], 0
+    for start, end in spans:
+        while i < len(holes) and holes[i][0] < end:
+            if holes[i][0] > start:
+                left.append((start, holes[i][0]))
+            start = max(start, holes[i][1])
+            if holes[i][1] > end:
+                break
+            i += 1
+        if start < end:
+            left.append((start, end))
+    return left

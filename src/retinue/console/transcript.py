@@ -1,0 +1,74 @@
+"""A page of one session's conversation, with each tool call beside its result."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from retinue.journal.events import Call, Entry, Reply, ToolResult, TurnEnded
+from retinue.journal.records import SessionRow
+from retinue.journal.transaction import Transaction
+
+PAGE = 150
+_SHOWN = "type IN ('message', 'reply', 'turn_ended', 'compacted', 'handoff')"
+
+
+@dataclass
+class ToolUse:
+    call: Call
+    result: Entry | None = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.call.arguments, type=dict[str, Any])
+
+    @property
+    def data(self) -> dict[str, Any]:
+        data = getattr(self.result.event, "data", None) if self.result else None
+        return data if isinstance(data, dict) else {}
+
+
+@dataclass
+class Item:
+    entry: Entry
+    changed: int
+    """The `seq` of the last event that it shows."""
+    uses: list[ToolUse] = field(default_factory=list)
+
+
+@dataclass
+class Transcript:
+    items: list[Item]
+    earlier: int | None
+    """What to give as `before` for the previous page."""
+
+
+def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcript:
+    """The last page, or the one that ends at `before`."""
+    where = f"session = ? AND seq < ? AND {_SHOWN} ORDER BY seq DESC LIMIT {PAGE + 1}"
+    found = tx.entries(where, session.id, before or 2**62)
+    entries = found[:PAGE][::-1]
+    calls = sum(len(each.event.calls) for each in entries if isinstance(each.event, Reply))
+    results = {
+        each.event.call_id: each
+        for each in tx.entries(
+            "session = ? AND seq > ? AND type = 'tool_result' ORDER BY seq LIMIT ?",
+            *(session.id, entries[0].seq if entries else 0, 2 * calls + PAGE),
+        )
+        if isinstance(each.event, ToolResult)
+    }
+    items, said = [], None
+    for entry in entries:
+        match event := entry.event:
+            case Reply():
+                uses = [ToolUse(call, results.get(call.id)) for call in event.calls]
+                changed = max([entry.seq, *(use.result.seq for use in uses if use.result)])
+                items.append(Item(entry, changed, uses))
+                said = event.text.strip()
+            case TurnEnded(outcome) if outcome.kind == "result" and (
+                outcome.output.strip() in (said, "") or (not items and len(found) > PAGE)
+            ):
+                pass  # its last reply has said it
+            case _:
+                items.append(Item(entry, entry.seq))
+    return Transcript(items, entries[0].seq if len(found) > PAGE else None)

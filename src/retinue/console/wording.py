@@ -1,0 +1,93 @@
+"""Times, amounts and states in the words that pages use."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from retinue.runtime.views import SessionView
+
+STATES = {
+    "NEEDS_INPUT": ("Needs input", "attention"),
+    "RUNNING": ("Running", "active"),
+    "WAITING": ("Waiting", "waiting"),
+    "BACKGROUND_RUNNING": ("In background", "active"),
+    "AWAITING": ("Awaiting", "quiet"),
+    "FINISHED": ("Finished", "good"),
+    "CLOSED": ("Closed", "quiet"),
+}
+OUTCOMES = {
+    "result": ("Finished", "good"),
+    "failed": ("Failed", "bad"),
+    "api-error": ("API error", "bad"),
+    "failed-unreturned": ("No result", "bad"),
+    "abandoned": ("Stopped", "quiet"),
+    "hangup": ("Hung up", "bad"),
+    "adopted": ("Adopted", "quiet"),
+    "limit-reached": ("Limit reached", "bad"),
+}
+_UNSEEN = re.compile("[\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+
+
+def badge(label: str, tone: str) -> Markup:
+    return Markup('<span class="badge {}">{}</span>').format(tone, label)
+
+
+_BADGES = {key: badge(*words) for key, words in (STATES | OUTCOMES).items()}
+
+
+def state(view: SessionView) -> Markup:
+    if view.state != "FINISHED":
+        return _BADGES[view.state]
+    return outcome(view.outcome) if view.outcome else badge("Queued" if view.turns else "New", "")
+
+
+def outcome(kind: str) -> Markup:
+    return _BADGES.get(kind) or badge(kind, "quiet")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
+
+
+def elapsed(start: float, end: float | None = None) -> str:
+    return duration((end or time.time()) - start)
+
+
+def moment(seconds: float) -> Markup:
+    """In UTC. The script rewrites it in the reader's own zone."""
+    when = datetime.fromtimestamp(seconds, UTC)
+    return Markup(f'<time datetime="{when:%FT%TZ}">{when:%b %d, %T} UTC</time>')
+
+
+def count(number: int) -> str:
+    if number < 10_000:
+        return f"{number:,}"
+    return f"{number / 1000:.1f}k" if number < 999_950 else f"{number / 1e6:.2f}M"
+
+
+def money(usd: float | None) -> str:
+    if usd is None:
+        return "–"
+    return "<$0.0001" if 0 < usd < 0.0001 else f"${usd:,.{4 if 0 < usd < 0.1 else 2}f}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def literal(value: Any) -> str:
+    """Text as it is, or other data as JSON. Characters that hide or reorder text are spelt out."""
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    return _UNSEEN.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
