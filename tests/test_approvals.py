@@ -305,7 +305,7 @@ def test_chat_delivers_a_background_result_without_typing(desk, provider):
     release = threading.Event()
 
     async def clerk(seen):
-        await asyncio.to_thread(release.wait)
+        await asyncio.to_thread(release.wait, 120)
         return "The late result."
 
     provider.script = {
@@ -319,7 +319,7 @@ def test_chat_delivers_a_background_result_without_typing(desk, provider):
     ours, theirs = pty.openpty()
     process = spawn("chat", desk, stdin=theirs, stdout=theirs, stderr=theirs)
     os.write(ours, b"go\n")
-    read_until(ours, "On it.")
+    read_until(ours, "On it.\r\n> ")
     os.write(ours, b"/tree\n")
     read_until(ours, "BACKGROUND_RUNNING")
     release.set()
@@ -336,7 +336,7 @@ def test_send_from_another_process_reaches_a_running_child(desk, provider):
     release = threading.Event()
 
     async def first(seen):
-        await asyncio.to_thread(release.wait)
+        await asyncio.to_thread(release.wait, 120)
         return "Unsteered."
 
     provider.script["clerk"] = [first, lambda s: s.said[-1], never]

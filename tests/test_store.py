@@ -4,7 +4,7 @@ import sqlite3
 import pytest
 from support.trees import Gate, assert_sound, relay, seen, steps
 
-from retinue import Agent, DefinitionError, Persona, Refused, Runtime
+from retinue import Agent, DefinitionError, ModelDefinition, Persona, Refused, Runtime
 from retinue.errors import StoreError
 from retinue.testing import ScriptedModel, call
 
@@ -133,3 +133,13 @@ async def test_a_store_from_a_newer_version_is_refused(home):
         connection.execute("INSERT INTO format VALUES (99)")
     with pytest.raises(StoreError, match="Upgrade Retinue"):
         await Agent("solo", model=ScriptedModel()).run("go")
+
+
+async def test_one_apps_secrets_do_not_mask_anothers_text(provider):
+    phrase = "an ordinary phrase"
+    provider.script["m"] = lambda _: phrase
+    async with Runtime() as first:
+        keyed = ModelDefinition(name="m", model="openai:m", api_key=phrase)
+        assert (await first.run(Agent("solo", model=keyed), "go")).output == "[secret]"
+        second = Runtime(app="other", host=first.host)
+        assert (await second.run(Agent("solo", model="openai:m"), "go")).output == phrase

@@ -154,7 +154,7 @@ async def test_the_relay_swaps_the_placeholder_for_the_key_and_hides_it_in_repli
     async with (
         Runtime() as runtime,
         site(echo) as server,
-        relay(runtime.host.pool, f"{server.url}/v1", {"X-Api-Key": key}) as local,
+        relay(runtime.host.pools.of(runtime.app), f"{server.url}/v1", {"X-Api-Key": key}) as local,
         aiohttp.ClientSession() as http,
     ):
 

@@ -194,7 +194,8 @@ class ClusterHost(Host):
         return True
 
     def _explain(self, held: _Held, fault: BaseException) -> str:
-        reason = self.pool.redact(storable(str(fault) or repr(fault))).replace("\0", "")
+        pool = self.pools.of(held.session.app)
+        reason = pool.redact(storable(str(fault) or repr(fault))).replace("\0", "")
         if reason not in self._warned:
             self._warned.add(reason)
             logger.warning("cannot take a turn of %s: %s", held.session.agent, reason)

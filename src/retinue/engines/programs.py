@@ -119,9 +119,9 @@ async def _store_output(turn: Turn, process: Process, exited: "asyncio.Task[int]
         kept, rest = text[:room], text[room:]
         room, tail, beyond = room - len(kept), (tail + rest)[-TAIL_CHARACTERS:], beyond + len(rest)
         if kept:
-            await turn.record(Note("output", turn.host.pool.redact(kept)))
+            await turn.record(Note("output", turn.plan.pool.redact(kept)))
             await asyncio.wait([exited], timeout=FLUSH_SECONDS)
     gap = f"\n[{beyond - len(tail):,} characters left out]\n" if beyond > len(tail) else ""
     if last := gap + tail + decode(b"", True):
-        await turn.record(Note("output", turn.host.pool.redact(last)))
+        await turn.record(Note("output", turn.plan.pool.redact(last)))
     await exited

@@ -137,7 +137,9 @@ class Runtime:
 
         KnowledgeConfig.parse({"collection": collection})
         definitions = self._known.definitions.over(await self.saved())
-        embedder = embedder_for(embedding_model, definitions, self.host.pool, os.environ)
+        embedder = embedder_for(
+            embedding_model, definitions, self.host.pools.of(self.app), os.environ
+        )
         return Collection(self.host.journal, Shelf(self.app, collection), embedder)
 
     def session(self, id: str) -> Session:

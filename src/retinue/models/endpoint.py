@@ -7,24 +7,14 @@ import time
 
 class Endpoint:
     def __init__(self, limit: int) -> None:
-        self._limit = limit
         self._slots = asyncio.Semaphore(limit)
-        self._surplus = 0
         self._rest_until = 0.0
-
-    def narrow(self, limit: int) -> None:
-        """Of the models at one address, the one with the lowest limit sets it for all."""
-        self._surplus += max(0, self._limit - limit)
-        self._limit = min(self._limit, limit)
 
     def rest(self, seconds: float) -> None:
         self._rest_until = max(self._rest_until, time.monotonic() + seconds)
 
     async def __aenter__(self) -> None:
         await self._slots.acquire()
-        while self._surplus:  # slots taken here are never given back
-            self._surplus -= 1
-            await self._slots.acquire()
         try:
             while (wait := self._rest_until - time.monotonic()) > 0:
                 await asyncio.sleep(wait + random.uniform(0, min(1, wait / 4)))

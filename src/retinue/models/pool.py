@@ -1,6 +1,6 @@
 """The models of one process, and the connections and endpoint limits that they share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 
 import aiohttp
@@ -33,10 +33,35 @@ def model_definition(
     )
 
 
-class ModelPool:
+class ModelPools:
+    """A pool for each app, so that one app's limits and secrets never act on another's work."""
+
     def __init__(self) -> None:
         self._http: aiohttp.ClientSession | None = None
-        self._endpoints: dict[str, Endpoint] = {}
+        self._pools: dict[str, ModelPool] = {}
+
+    def of(self, app: str) -> "ModelPool":
+        return self._pools.get(app) or self._pools.setdefault(app, ModelPool(self.http))
+
+    def http(self) -> aiohttp.ClientSession:
+        """Keeps no cookies and sets no timeouts: each request brings its own."""
+        if not self._http:
+            self._http = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        return self._http
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+
+
+class ModelPool:
+    def __init__(self, http: Callable[[], aiohttp.ClientSession]) -> None:
+        self.http = http
+        self._endpoints: dict[tuple[str, int], Endpoint] = {}
         self._secrets: list[str] = []
         """The longest first, since one may hold another."""
 
@@ -60,9 +85,7 @@ class ModelPool:
         connection = connect(definition, environ, vaulted)
         self.guard(*connection.secrets)
         limit = definition.max_concurrency
-        endpoint = self._endpoints.setdefault(connection.base_url, Endpoint(limit))
-        endpoint.narrow(limit)
-        return connection, endpoint
+        return connection, self._endpoints.setdefault((connection.base_url, limit), Endpoint(limit))
 
     def guard(self, *secrets: str, shortest: int = 12) -> None:
         """Have `redact` remove these. Short ones are placeholders, and occur in ordinary text."""
@@ -73,17 +96,3 @@ class ModelPool:
         for secret in self._secrets:
             text = text.replace(secret, "[secret]")
         return text
-
-    def http(self) -> aiohttp.ClientSession:
-        """Keeps no cookies and sets no timeouts: each request brings its own."""
-        if not self._http:
-            self._http = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            )
-        return self._http
-
-    async def close(self) -> None:
-        if self._http:
-            await self._http.close()

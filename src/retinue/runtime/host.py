@@ -22,7 +22,7 @@ from retinue.journal.journal import Journal
 from retinue.journal.records import SessionRow, TurnRow, turn_id
 from retinue.journal.secrets import seal
 from retinue.journal.transaction import Notice, Transaction
-from retinue.models.pool import ModelPool
+from retinue.models.pool import ModelPools
 from retinue.runtime import groups, placement, plugins
 from retinue.runtime.dispatch import Dispatch, dispatch, root_id, session_target, turn_key
 from retinue.runtime.garbage import collecting_rarely
@@ -49,7 +49,7 @@ class Host:
     def __init__(self, url: str, engine: Callable[[str], Engine], *, served: bool = False) -> None:
         self.journal = Journal(url)
         self.engine, self.served = engine, served
-        self.pool = ModelPool()
+        self.pools = ModelPools()
         self.snapshots = Snapshots(self.journal)
         self.trees: dict[str, Tree] = {}
         self.code: Code = {}
@@ -72,7 +72,7 @@ class Host:
         plugins.load()
         await self.journal.open()
         self.resources.enter_context(collecting_rarely())
-        self.resources.push_async_callback(self.pool.close)
+        self.resources.push_async_callback(self.pools.close)
         self.resources.enter_context(self.journal.watching("*", self._noticed))
 
     async def close(self) -> None:
@@ -139,7 +139,7 @@ class Host:
                 own, code = self.snapshots.offer(request.program), request.program.code
             saved = await self.snapshots.latest(app)
             definitions = await self.snapshots.merged(own, saved)
-            plan = Plan(own, saved, definitions, code, environ or os.environ, self.pool)
+            plan = Plan(own, saved, definitions, code, environ or os.environ, self.pools.of(app))
             if request.program:
                 check(request.program.definitions, await self.snapshots.get(saved))
             await self._check(root, request, plan, session, last)

@@ -92,7 +92,8 @@ class Tree:
         key = (own, saved, id(code), *sorted((environ or {}).items()))
         if key not in self._plans:
             definitions = await self.host.snapshots.merged(own, saved)
-            plan = Plan(own, saved, definitions, code, environ or self.environ, self.host.pool)
+            pool = self.host.pools.of(session.app)
+            plan = Plan(own, saved, definitions, code, environ or self.environ, pool)
             self._plans.setdefault(key, plan)
         return self._plans[key]
 
@@ -208,7 +209,7 @@ class Tree:
             self.time_barrier(turn.session.id, time.time() + outcome.barrier_seconds)
 
     async def _outcome(self, turn: Turn) -> Outcome:
-        outcome, redact = await self._attempt(turn, self._run_engine), self.host.pool.redact
+        outcome, redact = await self._attempt(turn, self._run_engine), turn.plan.pool.redact
         outcome.output, outcome.error = (
             redact(outcome.output),
             outcome.error and redact(outcome.error),

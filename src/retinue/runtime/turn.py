@@ -154,7 +154,7 @@ class Turn:
             self.announce(event)
 
     def log(self, line: Log) -> None:
-        text = self.host.pool.redact(storable(line.text))
+        text = self.plan.pool.redact(storable(line.text))
         logger.debug("%s %s: %s", self.session.id, line.level, text)
         self.record(Log(line.level, text))
 

@@ -110,7 +110,7 @@ class Sessions:
         host, app = self.host, self.principal.app
         definitions = await self._saved()
         definitions.get(KINDS[kind], name)
-        plan = Plan("", "", definitions, host.code, os.environ, host.pool)
+        plan = Plan("", "", definitions, host.code, os.environ, host.pools.of(app))
         request = Dispatch(
             task="", target=name, title=title, user=user, principal=self.principal.id
         )

@@ -65,7 +65,7 @@ class Step:
             output = Output(str(error), error=True)
         except (Exception, SystemExit) as error:
             output = Output(f"{type(error).__name__}: {error}", error=True)
-        text = self._turn.host.pool.redact(storable(output.text))
+        text = self._turn.plan.pool.redact(storable(output.text))
         result = ToolResult(
             call.id, call.name, text, output.images, output.error, seconds, output.data, output.ends
         )

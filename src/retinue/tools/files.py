@@ -148,7 +148,7 @@ async def _grep(ctx: ToolContext, pattern: str, paths: list[str]) -> list[str]:
         complaint = asyncio.create_task(process.stderr.read())
         try:
             async for line in process.stdout:
-                text = ctx.turn.host.pool.redact(line.decode(errors="replace"))
+                text = ctx.turn.plan.pool.redact(line.decode(errors="replace"))
                 found.append(text[:LINE_CHARACTERS].rstrip("\r\n"))
                 if len(found) > MAX_FOUND:
                     return found

@@ -90,7 +90,7 @@ async def _call(definition: HttpTool, ctx: ToolContext, arguments: dict[str, Any
     try:
         for _ in range(MAX_REDIRECTS + 1):
             headers = keyring.headers_for(str(url), own if url.origin() == first.origin() else None)
-            async with ctx.turn.host.pool.http().request(
+            async with ctx.turn.plan.pool.http().request(
                 method, url, json=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
             ) as response:
                 location = response.headers.get("Location")

@@ -172,7 +172,7 @@ async def _editor(
     if kind == "personas":
         values["persona"] = form.data({})
     if kind == "teams" and (team := definitions.find(Team, name)):
-        plan = Plan("", "", definitions, {}, os.environ, host.pool)
+        plan = Plan("", "", definitions, {}, os.environ, host.pools.of(principal.app))
         values["graph"] = graph(plan, team, detailed=principal.has("agents:read"))
         values["member_form"] = Form("agents", names, {"enabled": ["on"]})
     return page(request, "editor", status, **values | given)

@@ -105,7 +105,7 @@ class Approvals:
     async def _ask(self, mirror: Mirror, draft: Interaction) -> Answer:
         if not (turn := await mirror.live_turn()):
             return _GONE
-        text = turn.host.pool.redact(storable(json.dumps(draft.to_data(), ensure_ascii=False)))
+        text = turn.plan.pool.redact(storable(json.dumps(draft.to_data(), ensure_ascii=False)))
         draft = msgspec.json.decode(text, type=Interaction)
         key, answer = self._unused.pop(_gist(draft), (new_id(), None))
         try:

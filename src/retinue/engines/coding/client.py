@@ -112,8 +112,8 @@ class Client(ABC):
     ) -> Mirror:
         mirror = self.subagents[id] = Mirror(self.turn, id, parent)
         request = Dispatch(
-            task=self.turn.host.pool.redact(task),
-            title=self.turn.host.pool.redact(title),
+            task=self.turn.plan.pool.redact(task),
+            title=self.turn.plan.pool.redact(title),
             subagent=name or "subagent",
             conversation=f"{self.turn.session.id} {id}",
             stoppable=stoppable,
@@ -164,7 +164,7 @@ class Client(ABC):
     def warn(self, text: str) -> None:
         if (count := self._warnings) < MAX_WARNINGS:
             self._warnings = count + 1
-            self.turn.log(Log("warning", self.turn.host.pool.redact(text)[:1000]))
+            self.turn.log(Log("warning", self.turn.plan.pool.redact(text)[:1000]))
 
     def unreadable(self, error: Exception) -> None:
         self.warn(f"passed over an event of {self.title} that could not be read: {error!r}")

@@ -176,7 +176,7 @@ class Mirror:
                 self._working.close()
 
     def _clean(self, text: str) -> str:
-        return self.owner.host.pool.redact(storable(text))
+        return self.owner.plan.pool.redact(storable(text))
 
 
 async def run(turn: Turn) -> Outcome:

@@ -104,7 +104,7 @@ class Setup:
             await self._sign_in(self.vendor, self.account)
         elif self.boundary.sandbox:
             self.env.setdefault("HOME", self._own_home())
-        guard_keys(self.turn.host.pool, self.env)
+        guard_keys(self.turn.plan.pool, self.env)
         servers = list(self.extensions.mcp_servers)
         if self.agent.engine != "claude":  # which loads plugins itself
             servers += self.extensions.plugin_servers
@@ -165,7 +165,7 @@ class Setup:
         """An address and a placeholder, so that the program never holds the key."""
         from retinue.workspace.relay import relay
 
-        made = await self.stack.enter_async_context(relay(self.turn.host.pool, url, headers))
+        made = await self.stack.enter_async_context(relay(self.turn.plan.pool, url, headers))
         self._ports.append(made.port)
         return made.url, made.key
 

@@ -67,7 +67,7 @@ def memory_tools(agent: AgentDefinition, config: MemoryConfig) -> list[Tool]:
         return Memories.of(ctx.turn.session.app, agent.name, ctx.user)
 
     async def store(ctx: ToolContext, arguments: _Store) -> Output:
-        mine, text = memories(ctx), ctx.turn.host.pool.redact(arguments.text)
+        mine, text = memories(ctx), ctx.turn.plan.pool.redact(arguments.text)
         id = await ctx.turn.host.journal.write(
             mine.shelf.token, lambda tx: mine.store(tx, text, config)
         )

@@ -16,7 +16,7 @@ from retinue.tools.tool import Output, Tool, ToolContext
 
 async def server_tools(turn: Turn, server: ServerSettings) -> list[Tool]:
     """Raises `ToolError`, naming the server, if it cannot be reached."""
-    shared, redact = connection(turn, server), turn.host.pool.redact
+    shared, redact = connection(turn, server), turn.plan.pool.redact
     tools = []
     for listed in await shared.tools():
         hints = listed.annotations or types.ToolAnnotations()

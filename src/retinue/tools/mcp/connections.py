@@ -216,5 +216,5 @@ def connection(turn: Turn, server: ServerSettings) -> Connection:
     key = (repr(astuple(server)), boundary if boundary.confined and server.argv else None)
     shared = known.by_root.setdefault(tree.root, {})
     if key not in shared:
-        shared[key] = Connection(server, boundary, host.pool)
+        shared[key] = Connection(server, boundary, turn.plan.pool)
     return shared[key]

@@ -62,7 +62,7 @@ class Callers:
         return types.ElicitResult(action="cancel") if question.cancelled() else question.result()
 
     async def _ask(self, ctx: ToolContext, params: Any) -> types.ElicitResult:
-        prompt = ctx.turn.host.pool.redact(
+        prompt = ctx.turn.plan.pool.redact(
             f'The MCP server "{self._server}" asks: {params.message}'
         )
         if isinstance(params, types.ElicitRequestURLParams):
