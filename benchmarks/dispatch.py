@@ -5,7 +5,7 @@
 - Collector: from the time stored with a turn's outcome, which is taken before its commit, to the
   arrival of the first byte that `retinue wait` prints.
 - Barrier: from the time stored with the last job's outcome to the first line of the woken program.
-- Cold start: 64 `request -q` commands at once with no daemon, each of which must get its own result.
+- Cold start: 64 `request -q` commands at once with no daemon, each due its own result.
 """
 
 import json

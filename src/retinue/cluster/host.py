@@ -157,7 +157,7 @@ class ClusterHost(Host):
         ran, declined = False, None
         try:
             try:
-                async with self._holding(held.turn.root) as tree:
+                async with self.holding(held.turn.root) as tree:
                     await self._prepare(tree, held)
                     ran = await self._run(tree, held)
             except Exception as error:
@@ -172,7 +172,7 @@ class ClusterHost(Host):
 
     async def _prepare(self, tree: Tree, held: _Held) -> None:
         if held.has_keys:
-            self._provide(tree, await self.journal.read(tree.read_environ), None)
+            tree.provide(await self.journal.read(tree.read_environ), None)
         spec = held.turn.spec
         plan = await tree.plan(spec.own, spec.saved, tree.code_for(held.session), held.session)
         check_needs(plan, held.session, spec.scope)

@@ -1,34 +1,26 @@
-"""One process's part in running trees: dispatching, owning, suspending and resuming."""
+"""One process's part in running trees: owning, suspending and resuming."""
 
 import asyncio
 import contextvars
 import logging
-import os
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from dataclasses import replace
 from typing import Any, TypeVar
 
-from msgspec import structs
-
 from retinue.definitions.bundle import Target
-from retinue.definitions.checks import check
 from retinue.definitions.code import Code
-from retinue.errors import DefinitionError, NotFound, Refused, StoreError
-from retinue.journal import catalog
-from retinue.journal.events import Entry, Event, to_json
+from retinue.errors import DefinitionError, StoreError
+from retinue.journal.events import Entry, Event
 from retinue.journal.journal import Journal
 from retinue.journal.records import SessionRow, TurnRow, turn_id
-from retinue.journal.secrets import seal
 from retinue.journal.transaction import Notice, Transaction
 from retinue.models.pool import ModelPools
-from retinue.runtime import groups, placement, plugins
-from retinue.runtime.dispatch import Dispatch, dispatch, root_id, session_target, turn_key
+from retinue.runtime import intake, placement, plugins
+from retinue.runtime.dispatch import Dispatch, session_target
 from retinue.runtime.garbage import collecting_rarely
 from retinue.runtime.plan import Plan
 from retinue.runtime.preflight import preflight
-from retinue.runtime.scope import scope_for
 from retinue.runtime.snapshots import Snapshots
 from retinue.runtime.tree import Tree
 from retinue.runtime.turn import Engine, Turn
@@ -94,138 +86,9 @@ class Host:
         self, app: str, request: Dispatch, *, caller: Turn | None = None, deps: Any = None
     ) -> TurnRow:
         """Store a turn and see that it runs: here, unless another process owns its tree."""
-        if not caller:
-            return await self._dispatch_outside(app, request, deps)
-        tree, plan = caller.tree, caller.plan
-        if request.program:
-            own = self.snapshots.offer(request.program)
-            plan = await tree.plan(own, plan.saved, request.program.code, caller.session)
-            scope = scope_for(
-                target := plan.definitions.target(request.target),
-                request.overrides,
-                caller.scope,
-                "",
-            )
-            key = (
-                "checked",
-                target.name,
-                scope.model,
-                any(b.usd is not None for b in scope.budgets),
-            )
-            plan.once(key, lambda: preflight(self.engine, plan, target, scope))
-
-        def add(tx: Transaction) -> TurnRow:
-            turn = self._store(tx, app, tree, request, plan, tx.turn(caller.row.id))
-            if replay := tree.unreplayed.get(turn.session):
-                tx.on_commit.append(replay.set)
-            return turn
-
-        return await caller.write(add)
-
-    async def _dispatch_outside(self, app: str, request: Dispatch, deps: Any) -> TurnRow:
-        session, last = await self._addressed(app, request.session)
-        root = session.root if session else root_id(app, request.key)
-        if grouped := bool(request.group and not session):
-            root = await self.journal.read(lambda tx: groups.group_root_id(tx, app, request))
-        if not last and not request.overrides.workspace:
-            request = replace(
-                request, overrides=structs.replace(request.overrides, workspace=os.getcwd())
-            )
-        async with self._holding(root) as tree:
-            environ = request.environ or await self.journal.read(tree.read_environ)
-            own = last.spec.own if last else ""
-            code = tree.code_for(session) if session else self.code
-            if request.program:
-                own, code = self.snapshots.offer(request.program), request.program.code
-            saved = await self.snapshots.latest(app)
-            definitions = await self.snapshots.merged(own, saved)
-            plan = Plan(own, saved, definitions, code, environ or os.environ, self.pools.of(app))
-            if request.program:
-                check(request.program.definitions, await self.snapshots.get(saved))
-            await self._check(root, request, plan, session, last)
-            sealed = seal(to_json(dict(request.environ))) if request.environ else None
-
-            def add(tx: Transaction) -> TurnRow:
-                if request.program and placement.is_placed(tx, root) and not tx.session(root).busy:
-                    tx.update(tx.session(root), placed=0)  # the caller's code cannot move
-                job = groups.enter(tx, app, root, request, plan) if grouped else (request, None)
-                turn = self._store(tx, app, tree, job[0], plan, job[1])
-                if sealed and tx.session(root).busy:
-                    _keep_keys(tx, tx.session(turn.session), sealed)
-                tx.on_commit.append(lambda: self._provide(tree, environ, deps))
-                self.claim(tx, tree)
-                return turn
-
-            return await self.journal.write(root, add)
-
-    async def _addressed(
-        self, app: str, id: str | None
-    ) -> tuple[SessionRow | None, TurnRow | None]:
-        def read(tx: Transaction) -> tuple[SessionRow | None, TurnRow | None]:
-            session = tx.find_session(id or "")
-            if not session or session.app != app:
-                raise NotFound(f'no session "{id}".')
-            if session.kind == "group":
-                raise Refused(f"{id} is a job group. Add to it with: retinue job run --group")
-            return session, tx.last_turn(session) if session.turns else None
-
-        return await self.journal.read(read) if id else (None, None)
-
-    async def _check(
-        self,
-        root: str,
-        request: Dispatch,
-        plan: Plan,
-        session: SessionRow | None,
-        last: TurnRow | None,
-    ) -> None:
-        """A stored outcome, or a tree that another process runs, needs no key or code here."""
-        definitions = plan.definitions
-        target = (
-            session_target(definitions, session) if session else definitions.target(request.target)
-        )
-        chosen = request.overrides
-        if last and not chosen.model:
-            chosen = structs.replace(
-                chosen,
-                model=last.spec.scope.model
-                if session and session.parent
-                else last.spec.overrides.model,
-            )
-        try:
-            preflight(self.engine, plan, target, scope_for(target, chosen, None, ""))
-        except DefinitionError as error:
-            key, fault = turn_key(request, None, root), error
-
-            def needs_nothing(tx: Transaction) -> bool:
-                done = tx.one("SELECT 1 FROM turns WHERE key = ? AND state = 'done'", key)
-                if (done and not request.retry) or self.owned_elsewhere(tx, root):
-                    return True
-                return not request.program and self.leaves_to_others(tx, root, plan, target, fault)
-
-            if not await self.journal.read(needs_nothing):
-                raise
-
-    def _store(
-        self,
-        tx: Transaction,
-        app: str,
-        tree: Tree,
-        request: Dispatch,
-        plan: Plan,
-        caller: TurnRow | None,
-    ) -> TurnRow:
-        turn = dispatch(tx, app, tree.root, request, plan, caller)
-        if program := request.program:
-            catalog.store_snapshot(tx, *program.snapshot)
-            tx.on_commit.append(lambda: tree.code.update({turn.session: program.code}))
-        return turn
-
-    def _provide(self, tree: Tree, environ: Any, deps: Any) -> None:
-        if environ:
-            tree.use_environ(environ)
-        if deps is not None:
-            tree.deps = deps
+        if caller:
+            return await intake.from_turn(caller, request)
+        return await intake.from_outside(self, app, request, deps)
 
     async def resume(self, root: str, *, deps: Any = None) -> bool:
         """Take over a tree that nobody runs. Returns whether this process now runs it.
@@ -239,13 +102,13 @@ class Host:
                 return None
             return session, tx.turn(turn_id(root, session.running or session.turns))
 
-        async with self._holding(root) as tree:
+        async with self.holding(root) as tree:
             if not (found := await self.journal.read(look)):
                 return False
             session, turn = found
             if session.owner == self.journal.owner and tree.tasks:
                 return True
-            self._provide(tree, await self.journal.read(tree.read_environ), deps)
+            tree.provide(await self.journal.read(tree.read_environ), deps)
             if session.kind != "group":
                 plan = await tree.plan(
                     turn.spec.own, turn.spec.saved, tree.code_for(session), session
@@ -304,7 +167,8 @@ class Host:
         return True
 
     @asynccontextmanager
-    async def _holding(self, root: str) -> AsyncIterator[Tree]:
+    async def holding(self, root: str) -> AsyncIterator[Tree]:
+        """The tree's state in this process, which is not let go inside the block."""
         while (tree := self.trees.get(root)) and tree.suspended:
             await tree.gone.wait()
         if self._closing:
@@ -437,13 +301,6 @@ class Host:
 _ACTED_ON = frozenset(
     {"turn_started", "turn_ended", "mail", "asked", "answered", "closed", "resync"}
 )
-
-
-def _keep_keys(tx: Transaction, session: SessionRow, sealed: str) -> None:
-    """The jobs of a group come from separate commands, so each also keeps its own."""
-    sql = "INSERT INTO tree_keys (root, sealed) VALUES (?, ?) ON CONFLICT (root) "
-    for holder in session.lineage[: 2 if tx.session(session.root).kind == "group" else 1]:
-        tx.execute(sql + "DO UPDATE SET sealed = excluded.sealed", holder, sealed)
 
 
 def _remember(recent: OrderedDict[str, T], root: str, value: T) -> None:

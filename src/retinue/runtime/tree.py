@@ -69,9 +69,12 @@ class Tree:
                     self.deps = await made if inspect.isawaitable(made) else made
         return self.deps
 
-    def use_environ(self, environ: Mapping[str, str]) -> None:
-        if environ != self.environ:
+    def provide(self, environ: Mapping[str, str] | None, deps: Any) -> None:
+        """Use what a dispatch brought, from now on."""
+        if environ and environ != self.environ:
             self.environ, self._plans = environ, {}
+        if deps is not None:
+            self.deps = deps
 
     def read_environ(self, tx: Transaction, job: str | None = None) -> Mapping[str, str] | None:
         """What the tree's latest dispatch brought, or that of one job of a group."""

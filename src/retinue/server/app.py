@@ -9,19 +9,18 @@ from fastapi import FastAPI
 
 from retinue.runtime.host import Host
 from retinue.server import routes, tokens
-from retinue.server.gate import PREFIX, Gate, Identify, Requests
+from retinue.server.gate import PREFIX, Gate, Requests
 from retinue.server.metrics import Metrics
 from retinue.server.openapi import describe
 from retinue.server.principals import Principal
 from retinue.server.problems import report_problems
 
 
-def create_app(host: Host, identify: Identify | None = None) -> FastAPI:
-    """`host` is open. `identify` recognises bearer tokens besides those that are stored."""
+def create_app(host: Host) -> FastAPI:
+    """`host` is open."""
 
     async def principal(token: str) -> Principal | None:
-        found = await identify(token) if identify else None
-        return found or await host.journal.read(lambda tx: tokens.identify(tx, token))
+        return await host.journal.read(lambda tx: tokens.identify(tx, token))
 
     app = FastAPI(
         title="Retinue",

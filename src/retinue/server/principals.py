@@ -28,8 +28,6 @@ class Principal:
     app: str
     scopes: frozenset[str]
     name: str = ""
-    session: str | None = None
-    """If set, it reaches this session's subtree and no other."""
 
     @property
     def label(self) -> str:
@@ -50,8 +48,6 @@ class Principal:
     def reaches(self, session: SessionRow, *, write: bool = False) -> bool:
         if session.app != self.app:
             return False
-        if self.session:
-            return self.session in session.lineage
         if self.has("sessions:write" if write else "sessions:read"):
             return True
         return self.has("chat") and session.principal == self.id
@@ -61,7 +57,7 @@ def reach(tx: Transaction, principal: Principal, id: str, *, write: bool = False
     """Find a session by id, prefix or run id. One that is out of reach does not seem to exist."""
     missing = NotFound(f'no session "{id[:80]}".')
     session = tx.find_session(id)
-    if not session and (principal.session or principal.has("sessions:read")):
+    if not session and principal.has("sessions:read"):
         try:
             session = views.find_session(tx, principal.app, id)
         except NotFound:

@@ -36,7 +36,7 @@ class Runs:
 
         def read(tx: Transaction) -> Data:
             run = tx.find_session(id)
-            sees_all = principal.has(*_SEES_ALL) and not principal.session
+            sees_all = principal.has(*_SEES_ALL)
             visible = run and run.app == principal.app and (sees_all or principal.reaches(run))
             if not (run and visible and run.kind == "orchestration" and run.turns):
                 raise NotFound(f'no orchestration run "{id[:80]}".')
@@ -50,7 +50,7 @@ class Runs:
         """Newest first, without handoffs and contributions."""
         principal = self.principal
         principal.require("chat", *_SEES_ALL)
-        owner = None if principal.has(*_SEES_ALL) and not principal.session else principal.id
+        owner = None if principal.has(*_SEES_ALL) else principal.id
         runs = await self.host.journal.read(
             lambda tx: list_runs(
                 tx,

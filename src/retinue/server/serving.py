@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -11,11 +10,9 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import uvicorn
 from fastapi import FastAPI
 
-from retinue.cluster.starting import served_host
 from retinue.errors import Refused, RetinueError, StoreError
 from retinue.runtime.host import Host
 from retinue.server.app import create_app
-from retinue.server.gate import Identify
 
 logger = logging.getLogger("retinue")
 
@@ -31,19 +28,6 @@ def tcp_socket(address: str, port: int) -> socket.socket:
     except OSError as error:
         raise Refused(f"cannot listen on {address}:{port}: {error.strerror}.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def unix_socket(path: str) -> socket.socket:
-    """A socket that only this user can open. The caller removes any stale file first."""
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        listener.bind(path)
-        os.chmod(path, 0o600)
-    except OSError as error:
-        listener.close()
-        raise Refused(f"cannot listen on {path}: {error.strerror or error}.") from None
-    listener.listen(BACKLOG)
     return listener
 
 
@@ -84,23 +68,20 @@ async def listening(app: FastAPI, *sockets: socket.socket) -> AsyncIterator[None
 
 async def serve(
     *sockets: socket.socket,
-    host: Host | None = None,
-    identify: Identify | None = None,
-    stop: asyncio.Event | None = None,
+    host: Host,
     extend: Callable[[FastAPI], object] | None = None,
     ready: Callable[[FastAPI], object] | None = None,
 ) -> None:
-    """Open a host and serve it until `stop` or a signal, which leaves its trees resumable.
+    """Open a host and serve it until a signal, which leaves its trees resumable.
 
     `extend` may add routes before the first request is answered.
     """
-    host = host or served_host()
-    stop = stop or asyncio.Event()
+    stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await host.open()
     try:
-        app, warned = create_app(host, identify), set[str]()
+        app, warned = create_app(host), set[str]()
         host.observers.append(app.state.metrics.observe)
         if extend:
             extend(app)

@@ -20,7 +20,7 @@ from retinue.runtime.host import Host
 from retinue.runtime.plan import Plan
 from retinue.runtime.views import SessionView
 from retinue.server.paging import Page, page_of
-from retinue.server.principals import Forbidden, Principal, reach
+from retinue.server.principals import Principal, reach
 
 T = TypeVar("T")
 Data = dict[str, Any]
@@ -106,7 +106,7 @@ class Sessions:
 
     async def open(self, kind: str, name: str, *, title: str = "", user: str | None = None) -> str:
         """Start a conversation with something that is saved, and return its id."""
-        self._require_outsider(*WRITE)
+        self.principal.require(*WRITE)
         host, app = self.host, self.principal.app
         definitions = await self._saved()
         definitions.get(KINDS[kind], name)
@@ -132,7 +132,7 @@ class Sessions:
 
         With `joins`, the text reaches a running turn at its next step instead.
         """
-        self._require_outsider(*WRITE)
+        self.principal.require(*WRITE)
         session = await self.row(id, write=True)
         request = Dispatch(
             task=text, session=session.id, key=key, images=_urls(images), joins=joins
@@ -150,7 +150,7 @@ class Sessions:
         images: Sequence[str] = (),
     ) -> TurnRow:
         """Give something that is saved its first turn. Each token has its own keys."""
-        self._require_outsider(*WRITE, *(["teams:write"] if kind == "orchestrations" else []))
+        self.principal.require(*WRITE, *(["teams:write"] if kind == "orchestrations" else []))
         (await self._saved()).get(KINDS[kind], name)
         request = Dispatch(
             task=text,
@@ -164,14 +164,14 @@ class Sessions:
         return await self.host.dispatch(self.principal.app, request)
 
     async def require_chat(self, team: str) -> None:
-        self._require_outsider(*WRITE)
+        self.principal.require(*WRITE)
         if not (await self._saved()).get(Team, team).chat_enabled:
             message = f'the team "{team}" takes no chat. Set its chat_enabled.'
             raise Conflict(message, code="CHAT_DISABLED")
 
     async def respond(self, id: str, interaction_id: str, answer: Any) -> Interaction:
         """Approving or rejecting a tool needs `approve`. The token is recorded with the answer."""
-        self._require_outsider(*WRITE, "approve")
+        self.principal.require(*WRITE, "approve")
         principal = self.principal
 
         def find(tx: Transaction) -> Interaction:
@@ -224,12 +224,6 @@ class Sessions:
     def _did(self, verb: str) -> str:
         return f"{self.principal.label} {verb} it."
 
-    def _require_outsider(self, *any_of: str) -> None:
-        """Outside input has a budget of its own, so a session's credential may not give any."""
-        self.principal.require(*any_of)
-        if self.principal.session:
-            raise Forbidden("a session's own token can dispatch, but cannot chat or answer.")
-
 
 def _roots(
     tx: Transaction,
@@ -240,9 +234,8 @@ def _roots(
 ) -> Page[SessionRow]:
     """A page of the app's root sessions, or of those that this token started."""
     filters = {column: equal.get(column) for column in ("state", "kind", "target", "user_id")}
-    everyones = principal.has("sessions:read") or principal.session
+    everyones = principal.has("sessions:read")
     filters |= {"app": principal.app} if everyones else {"principal": principal.id}
-    filters["id"] = principal.session
     where = [f"{column} = ?" for column, value in filters.items() if value is not None]
     values: list[Any] = [value for value in filters.values() if value is not None]
     if agent := equal.get("agent"):

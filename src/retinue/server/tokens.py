@@ -40,12 +40,9 @@ async def create(journal: Journal, app: str, scopes: Iterable[str], name: str = 
 
 
 def identify(tx: Transaction, token: str) -> Principal | None:
-    return _principal(tx, "hash", _hash(token))
-
-
-def principal_of(tx: Transaction, id: str) -> Principal | None:
-    """For a caller that has already proved that it holds the token with this id."""
-    return _principal(tx, "id", id)
+    sql = "SELECT id, app, scopes, name FROM tokens WHERE hash = ? AND revoked IS NULL"
+    row = tx.one(sql, _hash(token))
+    return Principal(row[0], row[1], frozenset(row[2].split()), row[3]) if row else None
 
 
 def listed(tx: Transaction, app: str) -> list[Token]:
@@ -62,12 +59,6 @@ async def revoke(journal: Journal, app: str, id_or_token: str) -> None:
         tx.execute("UPDATE tokens SET revoked = coalesce(revoked, ?) WHERE id = ?", tx.now, id)
 
     await journal.write(LOCK, change)
-
-
-def _principal(tx: Transaction, column: str, value: str) -> Principal | None:
-    sql = f"SELECT id, app, scopes, name FROM tokens WHERE {column} = ? AND revoked IS NULL"
-    row = tx.one(sql, value)
-    return Principal(row[0], row[1], frozenset(row[2].split()), row[3]) if row else None
 
 
 def _hash(token: str) -> str:

@@ -19,6 +19,5 @@ def command(file: Path) -> None:
         raise click.UsageError(
             f"cannot write {file}: {error.strerror}. Name another file."
         ) from None
-    say(
-        f'Wrote {file}. Next:\n  retinue doctor\n  retinue run {quote(str(file))} "Why is the sky blue?"'
-    )
+    run = f'retinue run {quote(str(file))} "Why is the sky blue?"'
+    say(f"Wrote {file}. Next:\n  retinue doctor\n  {run}")
