@@ -60,6 +60,11 @@ class Isolated:
 ISOLATED = pytest.StashKey[Isolated]()
 
 
+def pytest_itemcollected(item):
+    if not CHANNEL:  # the other pytest keeps the time
+        item.add_marker(pytest.mark.timeout(0))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item):
     if CHANNEL or HERE not in item.path.parents or not shutil.which("bwrap"):
