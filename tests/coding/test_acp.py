@@ -38,7 +38,9 @@ async def test_it_is_configured_and_a_follow_up_loads_its_session(runtime):
     )
     first = await runtime.run(agent, "describe")
     assert (first.usage.input_tokens, first.usage.output_tokens) == (20, 10)
-    state = json.loads((await runtime.run(agent, "describe", session=first.session_id)).output)
+    second = await runtime.run(agent, "describe", session=first.session_id)
+    assert second.usage.tokens == 30
+    state = json.loads(second.output)
     assert (state["mode"], state["model"], state["servers"]) == ("default", "large", ["words"])
     assert "BE BRIEF" in state["prompts"][0] and "How to tidy." in state["prompts"][0]
     assert state["prompts"][1] == "describe"
@@ -114,7 +116,7 @@ async def test_opencode_asks_delegates_and_resumes(models, runtime):
     result = await runtime.run(agent, "@@go", on_interaction=lambda each: not asked.append(each))
 
     assert [(each.tool, each.arguments["command"]) for each in asked] == [("bash", "touch made")]
-    assert "helped" in result.output and Path("made").exists() and result.usage.tokens
+    assert "helped" in result.output and Path("made").exists() and result.usage.tokens >= 110
     events = await assert_sound(runtime.session(result.session_id))
     assert [e.event.tool for e in events if e.type == "tool_result"] == ["bash", "spawn_helper"]
     assert (await runtime.run(agent, "@@again", session=result.session_id)).output == "back"

@@ -119,6 +119,25 @@ async def test_a_subagents_usage_spends_the_budget(engine, models, runtime):
     await assert_sound(runtime.session(failure.value.result.session_id))
 
 
+async def test_a_program_holds_its_slot_while_its_subagent_works_but_not_while_it_delegates(
+    models, runtime, monkeypatch
+):
+    monkeypatch.setenv("RETINUE_MAX_PROCESSES", "1")
+    work = shell("claude", "touch began; while [ ! -e open ]; do sleep 0.05; done")
+    models.script = {
+        "go": [*subagent("claude", "kid"), "done"],
+        "kid": [work, mcp("claude", "retinue", "spawn_helper", task="@@help"), answer],
+        "help": ["helped"],
+    }
+    lead = coder("claude", delegates=[coder("codex", "helper")])
+    first = await runtime.start(lead, "@@go", permission_mode="unrestricted")
+    await until(Path("began").exists)
+    second = await runtime.start("codex", "@@other")
+    assert (await second.wait(1.5)).outcome == "pending" and not models.asked("other")
+    Path("open").touch()
+    assert (await first.wait(90)).output == "done" and (await second.wait(90)).outcome == "result"
+
+
 async def test_a_mixed_tree_in_separate_worktrees(models, runtime):
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com"]
     subprocess.run([*git, "init", "-q"], check=True)

@@ -1,6 +1,7 @@
 """Claude Code and Codex as sessions: prompts, follow-ups, approvals, limits and endings."""
 
 import base64
+import shutil
 import sys
 from pathlib import Path
 
@@ -115,7 +116,9 @@ async def test_session_return_needs_no_approval_unless_more_rides_on_it(
     plain = "retinue session return --finish 'the $result\nin two lines'"
     models.script = {"go": [*(shell(engine, each) for each in (*riders, plain)), never]}
     handler = approving(asked := [], False)
-    result = await runtime.run(coder(engine), "@@go", permission_mode=mode, on_interaction=handler)
+    result = await runtime.run(
+        coder(engine), "@@go", permission_mode=mode, on_interaction=handler, timeout=90
+    )
     assert result.output == "the $result\nin two lines"
     assert [each.arguments["command"] for each in asked] == (riders if mode == "ask" else [])
     assert not Path("x").exists()
@@ -257,6 +260,14 @@ async def test_a_refused_request_is_an_api_error_and_can_be_retried(engine, mode
     assert failure.value.result.outcome == "api-error"
     models.script = {"go": ["fine"]}
     assert (await runtime.run(coder(engine), "@@go", id="job", retry=True)).output == "fine"
+
+
+async def test_a_conversation_that_the_program_has_lost_is_a_hangup(engine, runtime):
+    first = await runtime.run(engine, "hello")
+    shutil.rmtree(Path.home() / f".{engine}")
+    with pytest.raises(TurnFailed, match="cannot be resumed") as failure:
+        await runtime.run(engine, "again", session=first.session_id)
+    assert failure.value.result.outcome == "hangup"
 
 
 class Verdict(BaseModel):

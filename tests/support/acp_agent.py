@@ -57,7 +57,8 @@ class Agent:
         self.state["prompts"].append(prompt[0].text)
         Path("state.json").write_text(json.dumps(self.state))
         await self.say("main", await getattr(self, prompt[0].text.split()[-1])())
-        usage = {"totalTokens": 30, "inputTokens": 20, "outputTokens": 10}
+        count = len(self.state["prompts"])
+        usage = {"totalTokens": 30 * count, "inputTokens": 20 * count, "outputTokens": 10 * count}
         await self.update("main", "usage_update", used=30, size=100, cumulativeUsage=usage)
         return schema.PromptResponse(stop_reason="end_turn")
 

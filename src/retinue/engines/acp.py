@@ -3,9 +3,10 @@
 import json
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from retinue.definitions.engine_options import AcpOptions
 from retinue.engines.coding import turns
@@ -17,7 +18,7 @@ from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.team import SERVER
 from retinue.engines.coding.wire import Data, RpcError, unknown
 from retinue.errors import Refused
-from retinue.journal.events import Outcome, Usage
+from retinue.journal.events import Note, Outcome, Usage
 from retinue.runtime.turn import Turn
 from retinue.tools.extensions import ServerSettings
 
@@ -49,7 +50,12 @@ class AcpAgent(Client):
         self._calls: dict[tuple[Mirror, str], Data] = {}
         """What is known of each tool call, which arrives in parts."""
         self._announced: dict[str, Data] = {}
-        self._totals: dict[Mirror, Usage] = {}
+        self._totals: dict[str, Usage] = {}
+        """By conversation, the last running total, which may be from an earlier turn."""
+        for event in self.turn.events:
+            if isinstance(event, Note) and event.kind == "usage total":
+                self._totals[event.data[0]] = msgspec.convert(event.data[1], Usage)
+        self._reports_totals = False
         self._answer: Outcome | None = None
         self._resets_at: float | None = None
 
@@ -96,8 +102,6 @@ class AcpAgent(Client):
     def notified(self, method: str, params: Data) -> None:
         if method == "session/update" and self._prompted:
             self._update(self._speaker(params), params["update"])
-        elif method == "session/update" and params["update"]["sessionUpdate"] == "usage_update":
-            self._totals[self.main] = _running_total(params["update"])
         elif method == "quota/status_update":
             meters = (meter for pool in params["pools"] for meter in pool["meters"])
             spent = (m for m in meters if m.get("status") == "exceeded" and m.get("resetsAt"))
@@ -192,7 +196,7 @@ class AcpAgent(Client):
             limit = UsageLimit(self._resets_at) if self._resets_at else None
             self.finish(limit or Outcome("api-error", error=str(error)))
             return
-        if ended.get("usage") and not self._totals.get(self.main, Usage()).tokens:
+        if ended.get("usage") and not self._reports_totals:
             self.charge(self.main, _usage(ended["usage"]))
         self._answer = self._outcome(self.main, ended["stopReason"])
         self.main.rest(True)
@@ -227,8 +231,8 @@ class AcpAgent(Client):
                 self._tool_call(mirror, update, begins=False)
             case "subagent_update":
                 self._subagent(mirror, update)
-            case "usage_update":
-                self._used(mirror, _running_total(update))
+            case "usage_update" if update.get("cumulativeUsage"):
+                self._used(mirror, _usage(update["cumulativeUsage"]))
 
     def _flush(self, mirror: Mirror) -> None:
         text, thoughts = self._chunks.pop(mirror, ([], []))
@@ -272,7 +276,11 @@ class AcpAgent(Client):
             self._finish_if_quiet()
 
     def _used(self, mirror: Mirror, total: Usage) -> None:
-        before, self._totals[mirror] = self._totals.get(mirror, Usage()), total
+        before, self._totals[mirror.id] = self._totals.get(mirror.id, Usage()), total
+        self._reports_totals = True
+        self.turn.record(Note("usage total", [mirror.id, total.to_data()]))
+        if total.tokens < before.tokens:  # it has begun to count again
+            before = Usage()
         if total.tokens > before.tokens:
             inputs = max(0, total.input_tokens - before.input_tokens)
             cached = max(0, total.cached_tokens - before.cached_tokens)
@@ -303,12 +311,6 @@ def _usage(used: Data) -> Usage:
     outputs = (used.get("outputTokens") or 0) + (used.get("thoughtTokens") or 0)
     outputs = min(outputs, used["totalTokens"])
     return Usage(used["totalTokens"] - outputs, outputs, used.get("cachedReadTokens") or 0, 1)
-
-
-def _running_total(update: Data) -> Usage:
-    with suppress(KeyError, TypeError):
-        return _usage(update["cumulativeUsage"])
-    return Usage()
 
 
 def _image(url: str) -> Data:

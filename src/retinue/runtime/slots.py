@@ -25,7 +25,16 @@ class _Slots:
         self.line, self.freed = asyncio.Lock(), asyncio.Event()
 
     def has_room(self) -> bool:
-        return sum(not turn.activity.blocked.count for turn in self.holders) < self.limit
+        return sum(not _is_blocked(turn) for turn in self.holders) < self.limit
+
+
+def _is_blocked(turn: Turn) -> bool:
+    """Waiting for its own subagents does not count, since they work in the same process."""
+    if not (count := turn.activity.blocked.count):
+        return False
+    children = (each for each in turn.tree.turns.values() if each.session.parent == turn.session.id)
+    subagents = [each for each in children if each.session.kind == "subagent"]
+    return count > len(subagents) or any(map(_is_blocked, subagents))
 
 
 _slots: WeakKeyDictionary[Host, _Slots] = WeakKeyDictionary()

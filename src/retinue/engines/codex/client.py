@@ -153,11 +153,16 @@ class Codex(Client):
 
     async def _say(self, thread: _Thread, text: str, images: Sequence[str] = ()) -> None:
         parts = [{"type": "image", "url": url} for url in images]
-        given = {"threadId": thread.mirror.id, "input": [*parts, {"type": "text", "text": text}]}
+        given: Data = {
+            "threadId": thread.mirror.id,
+            "input": [*parts, {"type": "text", "text": text}],
+        }
         if thread.turn:
             await self.peer.request("turn/steer", given | {"expectedTurnId": thread.turn})
         else:
             self._answer = None
+            if self.turn.scope.permission_mode == "read-only":  # `retinue` needs its socket
+                given["sandboxPolicy"] = {"type": "readOnly", "networkAccess": True}
             await self.peer.request("turn/start", given)
 
     def _heard(self, thread: _Thread, method: str, params: Data) -> None:
