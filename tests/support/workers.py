@@ -11,7 +11,8 @@ from support.programs import eventually, spawn
 
 def query(sql, *values):
     with psycopg.connect(os.environ["RETINUE_DATABASE_URL"], autocommit=True) as connection:
-        return connection.execute(sql, values or None).fetchall()
+        cursor = connection.execute(sql, values or None)
+        return cursor.fetchall() if cursor.description else None
 
 
 class Workers:
