@@ -41,9 +41,7 @@ def sigkill(postgres, workers):
     """With the default timeout, and with two processes that sweep."""
     [(victim,)] = query("SELECT min(id) FROM workers WHERE queues != '{}'")
     workers[0].kill()
-    killed = time.monotonic()
     eventually(lambda: (victim,) not in query(OWNERS))
-    print(f"taken over after {time.monotonic() - killed:.1f} s")
 
 
 def sigstop(postgres, workers):
@@ -89,9 +87,12 @@ def test_a_wide_tree_keeps_every_guarantee(fault, own_postgres, provider, tmp_pa
     monkeypatch.setenv("RETINUE_DATABASE_URL", own_postgres.new_database())
     if fault is sigstop:
         monkeypatch.setenv("RETINUE_TAKEOVER_SECONDS", "3")
-    write(tmp_path, {"marking.py": TOOLS})
+    write(tmp_path, {"marking.py": TOOLS, "marks": ""})
     items = [f"item-{n}" for n in range(CHILDREN)]
     calls = [call("spawn_child", task=item) for item in [*items, "one-too-many"]]
+
+    def marks():
+        return [line.split() for line in (tmp_path / "marks").read_text().splitlines()]
 
     async def child(seen):
         await asyncio.sleep(0.05)
@@ -110,7 +111,7 @@ def test_a_wide_tree_keeps_every_guarantee(fault, own_postgres, provider, tmp_pa
         ok(server.api.patch("/agents/lead", json={"system_prompt": "Second."}))
 
         with server.api.stream("GET", f"/sessions/{id}/events?until=quiet") as response:
-            eventually(lambda: len(provider.asked("child")) > 60 and len(query(OWNERS)) == 2)
+            eventually(lambda: len({pid for _, pid in marks()}) == 2)  # it is spread over both
             before = query("SELECT seq, body FROM events")
             stored = query("SELECT count(*) FROM turns WHERE state = 'done'")[0][0]
             fault(own_postgres, workers)
@@ -123,9 +124,7 @@ def test_a_wide_tree_keeps_every_guarantee(fault, own_postgres, provider, tmp_pa
     assert streamed == [seq for (seq,) in query("SELECT seq FROM events ORDER BY seq")]
     assert set(before) <= set(query("SELECT seq, body FROM events"))  # 1
 
-    marks = [line.split() for line in (tmp_path / "marks").read_text().splitlines()]
-    assert len({pid for _, pid in marks}) == 2
-    marked = Counter(item for item, _ in marks)
+    marked = Counter(item for item, _ in marks())
     assert set(marked.values()) == {1}  # 2
     for seen in provider.asked("child"):
         if seen.results and seen.task not in marked:

@@ -15,7 +15,7 @@ from retinue.testing import call
 
 async def add_knowledge(path):
     async with Runtime() as runtime:
-        await (await runtime.knowledge("notes")).add(path)
+        await (await runtime.knowledge("notes")).add([path])
 
 
 async def search(text):

@@ -9,8 +9,8 @@ import psycopg
 from psycopg.sql import SQL, Identifier
 
 from retinue.errors import NotFound, Refused, StoreError
+from retinue.journal.connections import connect
 from retinue.journal.journal import Journal
-from retinue.journal.postgres import connect
 from retinue.journal.transaction import Transaction
 
 _TABLES = (

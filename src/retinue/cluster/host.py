@@ -37,6 +37,7 @@ class _Held:
     session: SessionRow
     has_keys: bool
     fault: BaseException | None = None
+    has_ended: bool = False
 
 
 class ClusterHost(Host):
@@ -104,7 +105,12 @@ class ClusterHost(Host):
         self._running[turn_id].fault = error
 
     def _heard(self, notice: Notice | Entry) -> None:
-        if isinstance(notice, Notice) and notice.type in ("offered", "resync"):
+        if not isinstance(notice, Notice):
+            return
+        if notice.type == "turn_ended":
+            if held := self._running.get(turn_id(notice.session, notice.turn)):
+                held.has_ended = True
+        elif notice.type in ("offered", "resync"):
             self._offered.set()
             tree = self.trees.get(notice.root)
             turn = tree.turns.get(notice.session) if tree else None
@@ -166,7 +172,10 @@ class ClusterHost(Host):
                 declined = (self._member.id, self._explain(held, held.fault))
             release = partial(jobs.release, job=held.job, ran=ran, declined=declined)
             with suppress(RetinueError):  # the sweep tries again
-                await self.journal.write(held.turn.root, release)
+                if held.has_ended:
+                    await self.journal.write(self.journal.owner, partial(jobs.finish, job=held.job))
+                else:
+                    await self.journal.write(held.turn.root, release)
         finally:
             del self._held[held.job.id]
 

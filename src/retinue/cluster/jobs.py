@@ -51,26 +51,30 @@ def fetch(tx: Transaction, worker: int, queues: list[str], sharers: int) -> list
     return [_job(id, "doing", args) for id, args in rows]
 
 
+def finish(tx: Transaction, job: Job) -> Any:
+    return tx.execute(
+        "SELECT procrastinate_finish_job_v1(id, 'succeeded', true) FROM ("
+        "  SELECT id FROM procrastinate_jobs WHERE id = ? AND status::text = ? FOR UPDATE"
+        f"  {'SKIP LOCKED' if job.status == 'todo' else ''}"
+        ") AS job",
+        *(job.id, job.status),
+    )
+
+
 def release(tx: Transaction, job: Job, *, ran: bool, declined: tuple[int, str] | None) -> None:
     """End a job. If its turn is not over, offer that again, to a worker that has not declined.
 
     Call it under the tree's lock. It does nothing if the job has changed since it was read, so
     any number of processes may try at once.
     """
-    ended = tx.execute(
-        "SELECT procrastinate_finish_job_v1(id, 'succeeded', true) FROM ("
-        "  SELECT id FROM procrastinate_jobs WHERE id = ? AND status::text = ? FOR UPDATE"
-        f"  {'SKIP LOCKED' if job.status == 'todo' else ''}"
-        ") AS job",
-        *(job.id, job.status),
-    ).fetchall()
     offer = job.offer
-    if not ended or not (turns := tx.turns("id = ? AND state = 'running'", offer.turn)):
+    if not finish(tx, job).fetchall() or tx.epoch(offer.turn) is None:
         return
+    turn = tx.turn(offer.turn)
     if ran:
-        tx.update(turns[0], epoch=turns[0].epoch + 1)
+        tx.update(turn, epoch=turn.epoch + 1)
     if not declined:
-        placement.offer(tx, turns[0])
+        placement.offer(tx, turn)
         return
     tried = (*offer.declined, declined[0])
     others = [
@@ -78,7 +82,7 @@ def release(tx: Transaction, job: Job, *, ran: bool, declined: tuple[int, str] |
         for worker, queues in placement.live_workers(tx).items()
         if offer.queue in queues and worker not in tried
     ]
-    again = replace(offer, epoch=turns[0].epoch, declined=tried, reason=declined[1])
+    again = replace(offer, epoch=turn.epoch, declined=tried, reason=declined[1])
     placement.defer(tx, again, own_queue(random.choice(others)) if others else PARKED)
 
 

@@ -11,8 +11,8 @@ from procrastinate.sql import queries
 from retinue import settings
 from retinue.cluster import jobs
 from retinue.errors import StoreError
+from retinue.journal.connections import connect
 from retinue.journal.journal import Journal
-from retinue.journal.postgres import connect
 from retinue.journal.secrets import seal, unseal
 from retinue.journal.transaction import Transaction
 from retinue.runtime.placement import live_workers

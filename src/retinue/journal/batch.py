@@ -13,9 +13,21 @@ class Change:
     lock: str
     function: Callable[[Transaction], Any]
     future: "asyncio.Future[Any]"
+    turn: str | None = None
+    """The turn whose epoch the function will ask for."""
     result: Any = None
     error: Exception | None = None
     broken: bool = False
+
+
+def settle(changes: list[Change]) -> None:
+    for change in changes:
+        if change.future.cancelled():
+            continue
+        if change.error:
+            change.future.set_exception(change.error)
+        else:
+            change.future.set_result(change.result)
 
 
 def apply(
@@ -31,6 +43,8 @@ def apply(
     """
     while True:
         tx = Transaction(connection)
+        if connection.dialect == "postgres":
+            tx.read_epochs([change.turn for change in changes if change.turn])
         for change in changes:
             if change.broken:
                 continue

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from retinue.errors import StoreError
-from retinue.journal.batch import Change
+from retinue.journal.batch import Change, settle
 from retinue.journal.events import Entry
 from retinue.journal.sqlite import SqliteDatabase
 from retinue.journal.transaction import Notice, Transaction
@@ -83,7 +83,9 @@ class Journal:
             raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
         return await self.database.read(function)
 
-    def write(self, lock: str, function: Callable[[Transaction], T]) -> "asyncio.Future[T]":
+    def write(
+        self, lock: str, function: Callable[[Transaction], T], turn: str | None = None
+    ) -> "asyncio.Future[T]":
         """Queue a change. The future resolves once it is on disk, after every earlier change.
 
         `lock` is the root of the tree that it changes, or another name for what it must have to
@@ -93,7 +95,7 @@ class Journal:
         if self._closed:
             raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append(Change(lock, function, future))
+        self._queue.append(Change(lock, function, future, turn))
         if not self._writing:
             self._writing = asyncio.create_task(self._write_queued())
         return future
@@ -117,13 +119,7 @@ class Journal:
             for callback in tx.on_commit:
                 callback()
             self._notify(tx.notices)
-        for change in changes:
-            if change.future.cancelled():
-                continue
-            if change.error:
-                change.future.set_exception(change.error)
-            else:
-                change.future.set_result(change.result)
+        settle(changes)
 
     @contextmanager
     def watching(self, root: str, watcher: Watcher) -> Iterator[None]:

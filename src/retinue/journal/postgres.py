@@ -5,50 +5,38 @@ in commit order, and a stream's cursor cannot pass an event that commits late.
 """
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.pq import TransactionStatus
 
 from retinue.errors import StoreError
 from retinue.journal import schema
-from retinue.journal.batch import Change, apply
+from retinue.journal.batch import Change, apply, settle
+from retinue.journal.connections import SESSION_SETTINGS, Bundler, Link, conninfo, lock_id
 from retinue.journal.deltas import DeltaExchange, Following, Piece
 from retinue.journal.transaction import Notice, Transaction
 
 T = TypeVar("T")
 
-OUTAGE_SECONDS = 300
-"""How long work pauses for an unreachable database before it is suspended."""
 RESYNC = Notice("", "", 0, "resync")
 """Says that notices may have been missed."""
 PAYLOAD_BYTES = 7900
-
-_CLIENT = {"connect_timeout": 10, "keepalives_idle": 5, "keepalives_interval": 2}
-_CLIENT |= {"keepalives_count": 3, "tcp_user_timeout": 20_000}
-_SESSION = (
-    "SET idle_in_transaction_session_timeout = '8s'; SET tcp_keepalives_idle = 5; "
-    "SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3"
-)
-"""A process that freezes, or whose machine vanishes, must not keep its locks."""
+MAX_READS = 50
+"""How many reads may share one snapshot."""
 
 
-def _conninfo(url: str, owner: str) -> str:
-    given = conninfo_to_dict(f"postgresql://{url.partition('://')[2]}")
-    return make_conninfo("", **_CLIENT | given | {"application_name": f"retinue {owner}"})
+class _StartOver(Exception):
+    """A bundled batch went wrong, and only one statement at a time can show whose fault it is."""
 
 
-def connect(url: str, owner: str) -> "psycopg.Connection[Any]":
-    connection = psycopg.connect(_conninfo(url, owner), autocommit=True)
-    connection.execute(_SESSION)
-    return connection
+def _start_over() -> NoReturn:
+    raise _StartOver
 
 
 def _payloads(owner: str, items: Sequence[object]) -> Iterator[str]:
@@ -61,53 +49,6 @@ def _payloads(owner: str, items: Sequence[object]) -> Iterator[str]:
         yield payload.decode()
 
 
-def _lock_id(name: str) -> int:
-    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
-
-
-@cache
-def _translate(sql: str) -> str:
-    return sql.replace("%", "%%").replace("?", "%s")
-
-
-class _Connection:
-    """A connection with a thread of its own, which reconnects for as long as an outage lasts."""
-
-    dialect = "postgres"
-
-    def __init__(self, url: str, owner: str) -> None:
-        self._connect = partial(connect, url, owner)
-        self._thread = ThreadPoolExecutor(1, "retinue-postgres")
-        self.raw = self._connect()
-        self.closing = False
-
-    def execute(self, sql: str, values: Sequence[Any] = (), /) -> Any:
-        return self.raw.execute(_translate(sql).encode(), values)
-
-    def is_alive(self, owner: str) -> bool:
-        sql = "SELECT pg_try_advisory_xact_lock_shared(?)"
-        return not self.execute(sql, (_lock_id(f"owner {owner}"),)).fetchone()[0]
-
-    async def run(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work)
-
-    def _run(self, work: Callable[[], T]) -> T:
-        deadline = time.monotonic() + OUTAGE_SECONDS
-        while True:
-            try:
-                if self.raw.closed:
-                    self.raw = self._connect()
-                return work()
-            except psycopg.Error as error:
-                if not self.raw.closed or self.closing or time.monotonic() > deadline:
-                    raise StoreError(f"PostgreSQL refused the work: {error}") from error
-                time.sleep(0.2)
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self.raw.close()
-
-
 class PostgresDatabase:
     shared = True
 
@@ -115,6 +56,8 @@ class PostgresDatabase:
         self, url: str, owner: str, notify: Callable[[list[Notice]], None], deltas: DeltaExchange
     ) -> None:
         self._url, self._owner, self._notify, self._deltas = url, owner, notify, deltas
+        self._reads: list[Change] = []
+        self._reading: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         try:
@@ -127,11 +70,11 @@ class PostgresDatabase:
         self._listening = asyncio.create_task(self._receive_notices())
 
     def _open(self) -> None:
-        self._writer = _Connection(self._url, self._owner)
+        self._writer = Link(self._url, self._owner)
         with self._writer.raw.transaction():
-            self._writer.execute("SELECT pg_advisory_xact_lock(?)", (_lock_id("schema"),))
+            self._writer.execute("SELECT pg_advisory_xact_lock(?)", (lock_id("schema"),))
             schema.migrate(self._writer)
-        self._reader = _Connection(self._url, self._owner)
+        self._reader = Link(self._url, self._owner)
 
     def appear(self) -> None:
         """The listening connection already holds this owner's lock."""
@@ -146,17 +89,45 @@ class PostgresDatabase:
         await self._listener.close()
         for connection in (self._reader, self._writer):
             connection.closing = True
+            while self._reading:
+                await asyncio.shield(self._reading)
             await asyncio.to_thread(connection.close)
 
     async def read(self, function: Callable[[Transaction], T]) -> T:
-        def work() -> T:
-            self._reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            try:
-                return function(Transaction(self._reader))
-            finally:
-                self._reader.raw.rollback()
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._reads.append(Change("", function, future))
+        if not self._reading:
+            self._reading = asyncio.create_task(self._read_queued())
+        return await future
 
-        return await self._reader.run(work)
+    async def _read_queued(self) -> None:
+        try:
+            while reads := self._reads[:MAX_READS]:
+                del self._reads[:MAX_READS]
+                try:
+                    await self._reader.run(partial(self._read, reads))
+                except Exception as error:
+                    for read in reads:
+                        read.error = error
+                settle(reads)
+        finally:
+            self._reading = None
+
+    def _read(self, reads: list[Change]) -> None:
+        reader = self._reader
+        for read in reads:
+            if reader.raw.pgconn.transaction_status == TransactionStatus.IDLE:
+                reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            try:
+                read.result, read.error = read.function(Transaction(reader)), None
+            except psycopg.Error as error:
+                if reader.raw.closed:
+                    raise
+                read.error = StoreError(f"PostgreSQL refused the work: {error}")
+                reader.roll_back()
+            except Exception as error:
+                read.error = error
+        reader.raw.commit()  # a rollback would drop the prepared statements
 
     async def commit(self, changes: list[Change]) -> Transaction:
         return await self._writer.run(partial(self._commit, changes, self._deltas.take(), []))
@@ -167,22 +138,52 @@ class PostgresDatabase:
         writer = self._writer
         if tried and self._committed(tried[-1][0]):  # only the acknowledgement was lost
             return tried[-1][1]
-        locks = sorted({_lock_id(change.lock) for change in changes})
-        with writer.raw.transaction():
-            xid = writer.execute(
-                "SELECT pg_current_xact_id()::text, count(pg_advisory_xact_lock(id)) "
-                "FROM unnest(?::bigint[]) AS id",
-                (locks,),
-            ).fetchone()[0]
+        for change in changes:
+            change.broken = False
+        try:
+            xid, bundler = self._begin(changes), Bundler(writer)
+            tx = apply(bundler, changes, _start_over, psycopg.Error)
+            if not bundler.failed:
+                self._announce(tx, deltas)
+                tried.append((xid, tx))
+                bundler.execute("COMMIT").send()
+                return tx
+        except Exception:
+            if writer.raw.closed:
+                raise
+        writer.roll_back()
+        for change in changes:
+            change.broken = False
+        try:
+            xid = self._begin(changes)
             writer.execute("SAVEPOINT batch")
             restart = partial(writer.execute, "ROLLBACK TO batch")
             tx = apply(writer, changes, restart, psycopg.OperationalError)
-            news = {"retinue_deltas": deltas, "retinue": list(dict.fromkeys(tx.notices))}
-            for channel, items in news.items():
-                for payload in _payloads(self._owner, items):
-                    writer.execute("SELECT pg_notify(?, ?)", (channel, payload))
+            self._announce(tx, deltas)
             tried.append((xid, tx))
-        return tx
+            if writer.execute("COMMIT").statusmessage != "COMMIT":
+                raise StoreError("PostgreSQL refused a statement, so nothing was stored.")
+            return tx
+        finally:
+            if not writer.raw.closed:
+                writer.roll_back()
+
+    def _begin(self, changes: list[Change]) -> str:
+        locks = ",".join(map(str, sorted({lock_id(change.lock) for change in changes})))
+        cursor = self._writer.raw.execute(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; "
+            "SELECT pg_current_xact_id()::text, count(pg_advisory_xact_lock(id)) "
+            f"FROM unnest('{{{locks}}}'::bigint[]) AS id".encode(),
+            prepare=False,
+        )
+        cursor.nextset()
+        return str(cursor.fetchall()[0][0])
+
+    def _announce(self, tx: Transaction, deltas: Sequence[object]) -> None:
+        news = {"retinue_deltas": deltas, "retinue": list(dict.fromkeys(tx.notices))}
+        for channel, items in news.items():
+            for payload in _payloads(self._owner, items):
+                tx.connection.execute("SELECT pg_notify(?, ?)", (channel, payload))
 
     def _committed(self, xid: str) -> bool:
         while True:
@@ -195,10 +196,10 @@ class PostgresDatabase:
             time.sleep(0.05)
 
     async def _listen(self) -> "psycopg.AsyncConnection[Any]":
-        conninfo = _conninfo(self._url, self._owner)
-        listener = await psycopg.AsyncConnection.connect(conninfo, autocommit=True)
-        await listener.execute("SELECT pg_advisory_lock(%s)", (_lock_id(f"owner {self._owner}"),))
-        await listener.execute(f"{_SESSION}; LISTEN retinue; LISTEN retinue_deltas")
+        address = conninfo(self._url, self._owner)
+        listener = await psycopg.AsyncConnection.connect(address, autocommit=True)
+        await listener.execute("SELECT pg_advisory_lock(%s)", (lock_id(f"owner {self._owner}"),))
+        await listener.execute(f"{SESSION_SETTINGS}; LISTEN retinue; LISTEN retinue_deltas")
         return listener
 
     async def _receive_notices(self) -> None:

@@ -52,6 +52,7 @@ class Transaction:
         """Run on the event loop, before anyone is notified."""
         self._sessions: dict[str, SessionRow] = {}
         self._turns: dict[str, TurnRow] = {}
+        self._epochs: dict[str, int | None] = {}
 
     def execute(self, sql: str, *values: Any) -> Any:
         """Run a statement that writes."""
@@ -92,6 +93,19 @@ class Transaction:
             return turn
         session, _, number = id.rpartition(".")
         raise NotFound(f"session {session} has no turn {number}.")
+
+    def epoch(self, id: str) -> int | None:
+        """Of a running turn, else None."""
+        if turn := self._turns.get(id):
+            return turn.epoch if turn.state == "running" else None
+        if id not in self._epochs:
+            self._epochs.update(self.all(f"{_EPOCHS} = ?", id))
+        return self._epochs.get(id)
+
+    def read_epochs(self, ids: list[str]) -> None:
+        """On PostgreSQL, in one round trip."""
+        if ids:
+            self._epochs.update(self.all(f"{_EPOCHS} = ANY(?)", ids))
 
     def outcome(self, turn: str) -> Outcome | None:
         body = self.value("SELECT outcome FROM turns WHERE id = ?", turn)
@@ -139,5 +153,6 @@ def _update(table: str, columns: tuple[str, ...]) -> str:
     return f"UPDATE {table} SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?"
 
 
+_EPOCHS = "SELECT id, CASE state WHEN 'running' THEN epoch END FROM turns WHERE id"
 _INSERT_SESSION = _insert("sessions", SESSION_COLUMNS)
 _INSERT_TURN = _insert("turns", TURN_COLUMNS)

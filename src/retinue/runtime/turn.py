@@ -109,11 +109,11 @@ class Turn:
         """Change the store on this turn's behalf, which is refused once it is not ours."""
 
         def fenced(tx: Transaction) -> T:
-            if self.fault or not tx.one(_STILL_OURS, self.row.id, self.row.epoch):
+            if self.fault or tx.epoch(self.row.id) != self.row.epoch:
                 raise Superseded("the turn has ended, or another process took it over.")
             return function(tx)
 
-        future = self.host.journal.write(self.row.root, fenced)
+        future = self.host.journal.write(self.row.root, fenced, self.row.id)
         future.add_done_callback(self._written)
         return future
 
@@ -254,6 +254,3 @@ class Turn:
             self.fault = fault
             if self._task:
                 self._task.cancel()
-
-
-_STILL_OURS = "SELECT 1 FROM turns WHERE id = ? AND epoch = ? AND state = 'running'"
