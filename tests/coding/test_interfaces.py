@@ -1,12 +1,19 @@
 """Coding agents through the daemon, the HTTP API and an orchestration."""
 
+import pytest
 from support.coding import coder, shell, subagent
 from support.programs import eventually, retinue, retinue_json
 from support.programs_provider import answer
 from support.provider import never
-from support.server import ok
+from support.server import Server, ok
 
 from retinue import Orchestration
+
+
+@pytest.fixture
+def server(database, models):
+    with Server() as running:
+        yield running
 
 
 def test_a_request_from_a_shell_and_its_follow_up(engine, models):
@@ -18,13 +25,13 @@ def test_a_request_from_a_shell_and_its_follow_up(engine, models):
 
 
 async def test_as_participants(models):
-    models.script = {"go": [lambda asked: "second" if "FIRST" in asked.text else "FIRST"]}
+    models.script = {"go": [lambda asked: "second" if "quince" in asked.text else "quince"]}
     pair = [coder("claude", "one"), coder("codex", "two")]
     result = await Orchestration("pair", strategy="sequential", participants=pair).run("@@go")
     assert result.output == "second"
 
 
-def test_a_subagent_is_a_child_run_that_can_be_stopped(database, models, server):
+def test_a_subagent_is_a_child_run_that_can_be_stopped(models, server):
     models.script = {"go": [*subagent("claude", "kid"), "went on"], "kid": [never]}
     api = server.api
     ok(api.post("/agents", json={"name": "coder", "engine": "claude"}))

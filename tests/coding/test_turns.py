@@ -68,7 +68,10 @@ async def test_a_follow_up_resumes_the_conversation_and_counts_only_its_own_usag
     assert (request.body["model"], request.key) == (model, KEY)
     for text in ("first answer", "BE BRIEF", "REPOSITORY RULE", "image/png"):
         assert text in request.text
-    assert request.text.count("@@one") == 1
+    assert request.text.count("@@one") == request.text.count("BE BRIEF") == 1
+    changed = coder(engine, system_prompt="BE THOROUGH", model=model)
+    await runtime.run(changed, "@@two", session=first.session_id)
+    assert "BE THOROUGH" in models.requests[-1].text
     await assert_sound(runtime.session(first.session_id))
 
 

@@ -77,8 +77,8 @@ class AcpAgent(Client):
         told = "\n\n".join(filter(None, (self.setup.instructions, self.setup.skill_listing)))
         if told and can.get("systemPrompt") is not None:
             wanted["systemPrompt"] = {"mode": "append", "content": [{"type": "text", "text": told}]}
-        elif told and not self.resumes:  # it would ignore a system prompt without a word
-            self._preamble = f"<instructions>\n{told}\n</instructions>\n\n"
+        else:  # it would ignore a system prompt without a word
+            self._preamble = self.preamble(told, delivered=False)
         if self.resumes:
             session = await self._resume(wanted, can)
         else:

@@ -37,6 +37,7 @@ class Codex(Client):
         check_plugins(setup.extensions, "codex")
         # It has saved a turn before it reports the end, and lingers if it has MCP servers.
         self.parting_seconds = 0.1
+        self._preamble = self.preamble(setup.instructions, delivered=True)
         self._main = _Thread(self.main)
         self._threads: dict[str, _Thread] = {}
         self._early: dict[str, list[tuple[str, Data]]] = {}
@@ -69,6 +70,7 @@ class Codex(Client):
             "approvalsReviewer": settings.pop("approvals_reviewer"),
             "sandbox": settings.pop("sandbox_mode"),
             "model": settings.get("model"),
+            "developerInstructions": settings.pop("developer_instructions", None),
             "modelProvider": settings.get("model_provider"),
             "config": settings,
         }
@@ -87,7 +89,8 @@ class Codex(Client):
         self.uses_model(self.main, started["model"])
 
     async def say(self, text: str, images: Sequence[str]) -> None:
-        await self._say(self._main, text, images)
+        preamble, self._preamble = self._preamble, ""
+        await self._say(self._main, preamble + text, images)
 
     async def stop(self, mirror: Mirror) -> None:
         thread = self._threads[mirror.id]

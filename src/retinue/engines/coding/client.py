@@ -1,6 +1,7 @@
 """One running program: what each engine fills in, and what they all do with what they hear."""
 
 import asyncio
+import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Sequence
@@ -15,7 +16,7 @@ from retinue.engines.coding.mirrors import Mirror
 from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.wire import Data, Peer, RpcError
 from retinue.errors import RetinueError
-from retinue.journal.events import Log, Outcome, Usage
+from retinue.journal.events import Log, Note, Outcome, Usage
 from retinue.models.prices import Tariff
 from retinue.runtime.budgets import LimitReached
 from retinue.runtime.dispatch import Dispatch
@@ -58,6 +59,7 @@ class Client(ABC):
         """How long it gets to save its conversation and exit, once its input is closed."""
         self.tasks: set[asyncio.Task[None]] = set()
         self.followers: set[asyncio.Task[None]] = set()
+        self._instructed: Note | None = None
         self._warnings = self._steps = 0
         self._tariffs: dict[str, Tariff] = {}
 
@@ -125,10 +127,25 @@ class Client(ABC):
     def has_live_subagents(self) -> bool:
         return any(not mirror.outcome for mirror in self.subagents.values())
 
+    def preamble(self, instructions: str, *, delivered: bool) -> str:
+        """What must go before the input, for a program that keeps its first instructions or takes
+        none. `delivered` says whether a new conversation gets them in another way."""
+        note = Note("instructions", hashlib.sha256(instructions.encode()).hexdigest())
+        earlier = [e for e in self.turn.events if isinstance(e, Note) and e.kind == note.kind]
+        if self.resumes and earlier[-1:] == [note]:
+            return ""
+        self._instructed = note
+        if not self.resumes and (delivered or not instructions):
+            return ""
+        heading = "These replace your earlier instructions from Retinue.\n" * self.resumes
+        return f"<instructions>\n{heading}{instructions}\n</instructions>\n\n"
+
     def replied(self, mirror: Mirror) -> None:
         """The model has answered a request, so the program has kept its input."""
         if mirror is self.main and not self.has_replied:
             self.has_replied = True
+            if self._instructed:
+                self.turn.record(self._instructed)
             self.changed.set()
 
     def charge(self, mirror: Mirror, usage: Usage, cache_writes: int = 0) -> Usage:
