@@ -10,7 +10,7 @@ from cryptography.fernet import Fernet
 from support.programs import eventually, retinue, retinue_json
 from support.provider import Events, chat_events, never
 from support.scripts import write
-from support.server import Server, ok, sent, team
+from support.server import Server, ok, refused, sent, team
 from support.workers import Workers, query
 
 from retinue import Agent, Runtime
@@ -237,13 +237,21 @@ async def flow(ctx, task):
 
 
 async def test_a_library_tree_stays_in_its_process(workers):
-    await asyncio.to_thread(workers.start)
+    await asyncio.to_thread(workers.start, count=3)  # which race to create the tables
     child = Agent("child", model=ScriptedModel(["Mine."]))
     model = ScriptedModel([call("spawn_child", task="Go."), "Done."])
     async with Runtime() as runtime:
         result = await runtime.run(Agent("lead", model=model, delegates=[child]), "Go.")
     assert result.output == "Done."
     assert query("SELECT is_called FROM procrastinate_jobs_id_seq") == [(False,)]
+
+
+def test_a_server_refuses_what_only_it_could_run_and_cannot(provider):
+    with Server() as alone:
+        team(alone, "lead")
+        change(alone, "lead", tools=["nowhere:tool"])
+        response = alone.api.post("/teams/team/chat", json={"message": "Go."})
+        assert "nowhere:tool" in refused(response, 422)
 
 
 def test_a_process_with_another_key_or_a_bad_setting_is_refused(workers, monkeypatch):

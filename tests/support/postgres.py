@@ -21,8 +21,11 @@ def free_port():
 
 
 class Postgres:
+    def __init__(self, programs="/usr/lib/postgresql/*/bin"):
+        self._programs = programs
+
     def __enter__(self):
-        found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [shutil.which("initdb")]
+        found = sorted(glob.glob(f"{self._programs}/initdb")) or [shutil.which("initdb")]
         self._bin = Path(need(found[-1], "PostgreSQL")).resolve().parent
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         self._folder = tempfile.mkdtemp(prefix="retinue-pg-")

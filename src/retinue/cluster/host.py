@@ -11,12 +11,12 @@ from functools import partial
 from retinue.cluster import jobs
 from retinue.cluster.jobs import Job
 from retinue.cluster.membership import Member
-from retinue.cluster.needs import check_needs, names_a_queue
+from retinue.cluster.needs import check_needs, queues_reached
 from retinue.definitions.bundle import Target
 from retinue.engines import engine
 from retinue.errors import DefinitionError, MissingCode, RetinueError
 from retinue.journal.events import Entry, storable
-from retinue.journal.records import SessionRow, TurnRow, turn_id
+from retinue.journal.records import Scope, SessionRow, TurnRow, turn_id
 from retinue.journal.transaction import Notice, Transaction
 from retinue.runtime import lifecycle, placement
 from retinue.runtime.host import Host
@@ -46,6 +46,8 @@ class ClusterHost(Host):
     It takes any number of turns: one that waits costs only memory, and the limits on model
     requests and on processes apply inside it. So parents cannot starve their children.
     """
+
+    owns_trees = False
 
     def __init__(self, url: str, queues: Sequence[str]) -> None:
         super().__init__(url, engine, served=True)
@@ -94,11 +96,15 @@ class ClusterHost(Host):
     def started(self, tree: Tree, turn_id: str) -> None:
         """It runs wherever its job is fetched."""
 
-    def leaves_to_others(
-        self, tx: Transaction, root: str, plan: Plan, target: Target, error: DefinitionError
-    ) -> bool:
-        takes_default = placement.DEFAULT_QUEUE in self._queues
-        return isinstance(error, MissingCode) or not takes_default or names_a_queue(plan, target)
+    def preflight(self, plan: Plan, target: Target, scope: Scope) -> None:
+        """What is missing here may be on another worker. If not, the turn waits and says why."""
+        try:
+            super().preflight(plan, target, scope)
+        except DefinitionError as error:
+            others = any(queues for id, queues in self._workers.items() if id != self._member.id)
+            all_here = queues_reached(plan, target, scope) <= set(self._queues)
+            if all_here and not (others and isinstance(error, MissingCode)):
+                raise
 
     def fail(self, tree: Tree, turn_id: str, error: BaseException) -> None:
         """Only this turn leaves."""
@@ -120,12 +126,14 @@ class ClusterHost(Host):
     async def _work(self) -> None:
         swept = 0.0
         while not self._closing:
+            offered = self._offered.is_set()
             self._offered.clear()
             try:
                 if time.monotonic() - swept >= SWEEP_SECONDS:
                     swept = time.monotonic()
-                    await self._sweep()
-                if self._queues and await self._fetch():
+                    offered |= await self._sweep()
+                if offered and self._queues and await self._fetch():
+                    self._offered.set()
                     await asyncio.sleep(YIELD_SECONDS)
                     continue
             except Exception as error:
@@ -210,23 +218,25 @@ class ClusterHost(Host):
             logger.warning("cannot take a turn of %s: %s", held.session.agent, reason)
         return reason
 
-    async def _sweep(self) -> None:
-        """Move the jobs that are stuck, and fire the barriers whose time is up."""
+    async def _sweep(self) -> bool:
+        """Move stuck jobs and fire overdue barriers. Returns whether any job waits for us."""
         held, judges = list(self._held), self._member.may_judge
 
-        def look(tx: Transaction) -> tuple[dict[int, list[str]], list[Job], list[SessionRow]]:
+        def look(tx: Transaction) -> tuple[dict[int, list[str]], bool, list[Job], list[SessionRow]]:
             workers = placement.live_workers(tx)
             stuck = jobs.fetched_by(tx, self._member.id, besides=held)
             stuck += jobs.stalled(tx) + jobs.stranded(tx, list(workers)) if judges else []
             overdue = tx.sessions("barrier_deadline < ?", tx.now)
-            return workers, stuck, [each for each in overdue if placement.is_placed(tx, each.root)]
+            overdue = [each for each in overdue if placement.is_placed(tx, each.root)]
+            return workers, jobs.any_for(tx, self._member.id, self._queues), stuck, overdue
 
         def expire(session: str, tx: Transaction) -> None:
             lifecycle.expire_barrier(tx, tx.session(session))
 
-        self._workers, stuck, overdue = await self.journal.read(look)
+        self._workers, waiting, stuck, overdue = await self.journal.read(look)
         write, release = self.journal.write, partial(jobs.release, declined=None)
         await asyncio.gather(
             *(write(j.offer.root, partial(release, job=j, ran=j.status == "doing")) for j in stuck),
             *(write(session.root, partial(expire, session.id)) for session in overdue),
         )
+        return waiting

@@ -35,9 +35,14 @@ def install(tx: Transaction) -> None:
         tx.execute(SchemaManager.get_schema())
 
 
+def any_for(tx: Transaction, worker: int, queues: list[str]) -> bool:
+    sql = "SELECT 1 FROM procrastinate_jobs WHERE status = 'todo' AND queue_name = ANY(?) LIMIT 1"
+    return bool(tx.one(sql, _names(worker, queues)))
+
+
 def fetch(tx: Transaction, worker: int, queues: list[str], sharers: int) -> list[Job]:
     """Take one worker's share of the waiting jobs."""
-    names = [own_queue(worker), *map(shared_queue, queues)]
+    names = _names(worker, queues)
     rows = tx.execute(
         "SELECT (job).id, (job).args FROM ("
         "  SELECT procrastinate_fetch_job_v2(?::varchar[], ?) AS job FROM generate_series(1, ("
@@ -115,6 +120,10 @@ def fetched_by(tx: Transaction, worker: int, *, besides: list[int]) -> list[Job]
         "WHERE status = 'doing' AND worker_id = ? AND id != ALL(?::bigint[])"
     )
     return [_job(*row) for row in tx.all(sql, worker, besides)]
+
+
+def _names(worker: int, queues: list[str]) -> list[str]:
+    return [own_queue(worker), *map(shared_queue, queues)]
 
 
 def _job(id: int, status: str, args: Any) -> Job:

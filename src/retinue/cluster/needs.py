@@ -8,6 +8,7 @@ from retinue.engines import engine
 from retinue.errors import DefinitionError, RetinueError
 from retinue.journal.records import Scope, SessionRow
 from retinue.runtime.dispatch import session_target
+from retinue.runtime.placement import DEFAULT_QUEUE
 from retinue.runtime.plan import Plan
 from retinue.runtime.scope import needs_settling
 
@@ -39,14 +40,14 @@ def check_needs(plan: Plan, session: SessionRow, scope: Scope) -> None:
             raise DefinitionError(f"its workspace {scope.workspace} is not on this machine.")
 
 
-def names_a_queue(plan: Plan, target: Target) -> bool:
-    """Whether the target, or anything that it can reach, runs on a queue of its own."""
-    pending, seen = [target], set()
+def queues_reached(plan: Plan, target: Target, scope: Scope) -> set[str]:
+    """The queues of a target and of all that it can delegate to."""
+    pending, seen, queues = [target], set(), {scope.queue or DEFAULT_QUEUE}
     while pending:
         target = pending.pop()
         if target.agent and target.agent.queue:
-            return True
+            queues.add(target.agent.queue)
         if (key := (target.name, target.team and target.team.name)) not in seen:
             seen.add(key)
             pending += plan.definitions.delegates(target)
-    return False
+    return queues

@@ -22,7 +22,6 @@ from retinue.operations.caller import Caller
 from retinue.runtime import jobs
 from retinue.runtime.access import Access
 from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.preflight import preflight
 from retinue.runtime.scope import scope_for
 from retinue.runtime.turn import Turn
 
@@ -167,7 +166,7 @@ async def _start_inside(
         definitions = turn.plan.definitions
         target = definitions.target(name, definitions.find(Team, turn.session.team))
         scope = scope_for(target, request.overrides, turn.scope, "")
-        preflight(turn.host.engine, turn.plan, target, scope)
+        turn.host.preflight(turn.plan, target, scope)
     return await turn.dispatch(request)
 
 

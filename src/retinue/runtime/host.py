@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
-from retinue.errors import DefinitionError, StoreError
+from retinue.errors import StoreError
 from retinue.journal.events import Entry, Event
 from retinue.journal.journal import Journal
-from retinue.journal.records import SessionRow, TurnRow, turn_id
+from retinue.journal.records import Scope, SessionRow, TurnRow, turn_id
 from retinue.journal.transaction import Notice, Transaction
 from retinue.models.pool import ModelPools
-from retinue.runtime import intake, placement, plugins
+from retinue.runtime import intake, plugins
 from retinue.runtime.dispatch import Dispatch, session_target
 from retinue.runtime.garbage import collecting_rarely
 from retinue.runtime.plan import Plan
@@ -35,8 +35,10 @@ class Host:
     """Serves every app in one store. `served` marks its trees as ones that a server may resume.
 
     It owns whole trees. `retinue.cluster` places single turns instead, by overriding `claim`,
-    `may_run`, `started`, `leaves_to_others` and `fail`.
+    `may_run`, `started`, `preflight` and `fail`.
     """
+
+    owns_trees = True
 
     def __init__(self, url: str, engine: Callable[[str], Engine], *, served: bool = False) -> None:
         self.journal = Journal(url)
@@ -114,7 +116,7 @@ class Host:
                     turn.spec.own, turn.spec.saved, tree.code_for(session), session
                 )
                 target = session_target(plan.definitions, session)
-                preflight(self.engine, plan, target, turn.spec.scope)
+                self.preflight(plan, target, turn.spec.scope)
             return await self.journal.write(root, lambda tx: self.claim(tx, tree))
 
     def owned_elsewhere(self, tx: Transaction, root: str) -> bool:
@@ -132,11 +134,9 @@ class Host:
     def started(self, tree: Tree, turn_id: str) -> None:
         tree.launch(turn_id)
 
-    def leaves_to_others(
-        self, tx: Transaction, root: str, plan: Plan, target: Target, error: DefinitionError
-    ) -> bool:
-        """Whether a turn that could not run here is stored all the same."""
-        return placement.is_placed(tx, root)
+    def preflight(self, plan: Plan, target: Target, scope: Scope) -> None:
+        """Raise `DefinitionError` for work that would run here and could not."""
+        preflight(self.engine, plan, target, scope)
 
     def claim(self, tx: Transaction, tree: Tree) -> bool:
         """See that a tree's work is run. Returns whether this process now owns it."""

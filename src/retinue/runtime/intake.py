@@ -16,7 +16,6 @@ from retinue.journal.transaction import Transaction
 from retinue.runtime import groups, placement
 from retinue.runtime.dispatch import Dispatch, dispatch, root_id, session_target, turn_key
 from retinue.runtime.plan import Plan
-from retinue.runtime.preflight import preflight
 from retinue.runtime.scope import scope_for
 from retinue.runtime.tree import Tree
 from retinue.runtime.turn import Turn
@@ -37,7 +36,7 @@ async def from_turn(caller: Turn, request: Dispatch) -> TurnRow:
         scope = scope_for(target, request.overrides, caller.scope, "")
         priced = any(budget.usd is not None for budget in scope.budgets)
         key = ("checked", target.name, scope.model, priced)
-        plan.once(key, lambda: preflight(host.engine, plan, target, scope))
+        plan.once(key, lambda: host.preflight(plan, target, scope))
 
     def add(tx: Transaction) -> TurnRow:
         turn = _store(tx, caller.session.app, tree, request, plan, tx.turn(caller.row.id))
@@ -105,15 +104,15 @@ async def _check(
         earlier = last.spec.scope if last.parent else last.spec.overrides
         chosen = structs.replace(chosen, model=earlier.model)
     try:
-        preflight(host.engine, plan, target, scope_for(target, chosen, None, ""))
-    except DefinitionError as error:
-        key, fault = turn_key(request, None, root), error
+        host.preflight(plan, target, scope_for(target, chosen, None, ""))
+    except DefinitionError:
+        key = turn_key(request, None, root)
 
         def needs_nothing(tx: Transaction) -> bool:
             done = tx.one("SELECT 1 FROM turns WHERE key = ? AND state = 'done'", key)
             if (done and not request.retry) or host.owned_elsewhere(tx, root):
                 return True
-            return not request.program and host.leaves_to_others(tx, root, plan, target, fault)
+            return not request.program and host.owns_trees and placement.is_placed(tx, root)
 
         if not await host.journal.read(needs_nothing):
             raise
