@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from retinue.cli import cli
+from retinue.cli.group import cli
 
 PAGE = Path(__file__).parent.parent / "docs" / "cli.md"
 HEAD = """\

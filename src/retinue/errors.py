@@ -26,6 +26,8 @@ class Problem:
 
     def __str__(self) -> str:
         where = self.place or ".".join(map(str, self.path))
+        if not self.place and self.path:  # the path already ends with the field's name
+            return f"{where}: {self.message.removeprefix(f'{self.path[-1]}: ')}"
         return f"{where}: {self.message}" if where else self.message
 
 
@@ -74,3 +76,20 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word[:200], names, n=1):
         return f' Did you mean "{nearest[0]}"?'
     return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""
+
+
+def install_command(extra: str) -> str:
+    """What adds an extra from where this copy came from. It works in any folder."""
+    import json
+    from importlib.metadata import distributions
+    from urllib.parse import unquote
+
+    recorded = (each.read_text("direct_url.json") for each in distributions(name="retinue"))
+    if not (origin := json.loads(next(recorded, None) or "{}")):
+        return f'pip install "PATH_TO_CLONE[{extra}]"'
+    url = origin["url"]
+    if origin.get("dir_info", {}).get("editable"):
+        return f'pip install -e "{unquote(url.removeprefix("file://"))}[{extra}]"'
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return f'pip install "retinue[{extra}] @ {url}"'

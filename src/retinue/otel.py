@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from retinue import hooks
-from retinue.errors import DefinitionError
+from retinue.errors import DefinitionError, install_command
 from retinue.journal.events import Reply
 
 _PROVIDERS = {"openai-chat": "openai", "azure": "azure.ai.openai", "google": "gcp.gemini"}
@@ -31,7 +31,9 @@ def export() -> None:
         from opentelemetry.sdk import trace as sdk
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        raise DefinitionError('exporting traces needs an extra: pip install ".[otel]"') from None
+        raise DefinitionError(
+            f"exporting traces needs an extra: {install_command('otel')}"
+        ) from None
     provider = sdk.TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     wanted = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")

@@ -320,5 +320,5 @@ async def test_what_an_engine_cannot_honour_is_refused(engine, fields, message, 
 async def test_a_missing_extra_names_the_install_command(engine, runtime, monkeypatch):
     for package in ("claude_agent_sdk", "codex_cli_bin"):
         monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(DefinitionError, match=rf'pip install ".*\[{engine}\]"'):
+    with pytest.raises(DefinitionError, match=rf"pip install .*\[{engine}\]"):
         await runtime.run(engine, "go")

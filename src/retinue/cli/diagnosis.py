@@ -9,7 +9,7 @@ from typing import Literal
 
 from retinue import settings
 from retinue.definitions.bundle import Definitions
-from retinue.errors import RetinueError
+from retinue.errors import RetinueError, install_command
 from retinue.library.runtime import Runtime
 from retinue.models.pool import model_definition
 from retinue.models.providers import PROVIDERS
@@ -20,7 +20,6 @@ _EXTRAS = {
     "documents": ("markitdown", "HTML, PDF and Word knowledge"),
     "claude": ("claude_agent_sdk", "Claude Code"),
     "codex": ("codex_cli_bin", "Codex"),
-    "acp": ("acp", "ACP agents"),
     "otel": ("opentelemetry.sdk", "exporting traces"),
 }
 _PROGRAMS = {
@@ -80,7 +79,7 @@ def _models(runtime: Runtime, saved: Definitions) -> Iterator[Finding]:
 
 def _optional() -> Iterator[Finding]:
     for extra, (module, purpose) in _EXTRAS.items():
-        yield _presence(extra, find_spec(module), purpose, f'pip install ".[{extra}]"')
+        yield _presence(extra, find_spec(module), purpose, install_command(extra))
     for program, (package, purpose) in _PROGRAMS.items():
         yield _presence(program, shutil.which(program), purpose, f"apt install {package}")
 

@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout
 from typing import Any, NoReturn
 
 from retinue.cli.client import person as person
@@ -44,7 +45,8 @@ def with_runtime(work: Callable[[Runtime], Awaitable[int | None]]) -> NoReturn:
                 raise
             return 128 + caught[0]
 
-    sys.exit(asyncio.run(main()))
+    with redirect_stdout(sys.stderr):  # what a tool prints is no part of the result
+        sys.exit(asyncio.run(main()))
 
 
 def perform_here(name: str, data: dict[str, Any]) -> Any:

@@ -18,6 +18,9 @@ EXIT_CODES = {
     "pending": 124,
 }
 
+_RESULTS = sys.stdout
+"""Standard output, also while what users' code prints goes to standard error."""
+
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
@@ -37,7 +40,7 @@ def say(text: str, end: str = "\n") -> None:
 
 def out(text: str, end: str = "\n") -> None:
     """A pipe or file gets the text exactly."""
-    print(plain(text) if sys.stdout.isatty() else text, end=end, flush=True)
+    print(plain(text) if _RESULTS.isatty() else text, end=end, file=_RESULTS, flush=True)
 
 
 def out_json(data: Any) -> None:

@@ -1,6 +1,7 @@
 """What FILE or MODULE:OBJECT stands for, and finding a run's Python object again to resume it."""
 
 import os
+import re
 
 from retinue.definitions.code import import_object
 from retinue.errors import DefinitionError
@@ -13,6 +14,12 @@ from retinue.library.session import Session
 
 
 async def load_target(runtime: Runtime, source: str, name: str | None) -> Declarable | str:
+    if source.endswith(".py"):
+        raise DefinitionError(f"name the agent in that file, as in {source}:lead.")
+    if not os.path.exists(source) and re.fullmatch(r"[\w-]+", source):
+        raise DefinitionError(
+            f'no file "{source}". For a saved agent or team, use: retinue request {source} "TASK"'
+        )
     if os.path.exists(source) or ":" not in source:
         definitions = await runtime.load(source)
         return name or definitions.default_target()
@@ -42,6 +49,6 @@ def _import_target(source: str, folder: str) -> Declarable:
     if module.endswith(".py"):
         folder, module = os.path.split(os.path.normpath(os.path.join(folder, module[:-3])))
     target: Declarable = import_object(f"{module}:{attribute}", folder)
-    if not hasattr(target, "declare"):
+    if isinstance(target, type) or not hasattr(target, "declare"):
         raise DefinitionError(f"{source} is not an agent, orchestration or workflow.")
     return target

@@ -186,6 +186,8 @@ class Definitions(Fields):
         engine, _, profile = name.partition("/")
         if engine not in get_args(EngineName):
             hint = suggestion(name, self.names(*TARGET_KINDS))
+            if name.endswith((".yaml", ".yml", ".md")):
+                hint = f' To run a file, use: retinue run {name} "TASK"'
             raise NotFound(f'no agent, team or orchestration named "{name}".{hint}')
         if not profile:
             return AgentDefinition.parse({"name": engine, "engine": engine})

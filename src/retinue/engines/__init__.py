@@ -17,6 +17,4 @@ def engine(name: str) -> Engine:
     except ModuleNotFoundError as error:
         if error.name == module:
             raise DefinitionError(f"this version of Retinue has no {name} engine.") from None
-        raise DefinitionError(
-            f'the {name} engine needs an extra: pip install ".[{name}]"'
-        ) from error
+        raise

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from retinue.errors import StoreError
+from retinue.errors import StoreError, install_command
 from retinue.journal.batch import Change, settle
 from retinue.journal.events import Entry
 from retinue.journal.sqlite import SqliteDatabase
@@ -60,7 +60,7 @@ class Journal:
         try:
             from retinue.journal.postgres import PostgresDatabase
         except ImportError as error:
-            raise StoreError('PostgreSQL needs an extra: pip install ".[postgres]"') from error
+            raise StoreError(f"PostgreSQL needs an extra: {install_command('postgres')}") from error
         from retinue.journal.deltas import DeltaExchange
 
         self._deltas = DeltaExchange(self._send_deltas, self._deliver)

@@ -13,7 +13,7 @@ import msgspec
 from yarl import URL
 
 from retinue.definitions.models import ModelDefinition
-from retinue.errors import DefinitionError
+from retinue.errors import DefinitionError, install_command
 from retinue.journal.events import Usage
 from retinue.models.failures import from_response
 from retinue.models.local import download
@@ -47,7 +47,7 @@ class Embedder:
         if definition.model.startswith("anthropic:"):
             raise DefinitionError("anthropic has no embedding models. Choose another provider.")
         if self._local and not (find_spec("onnxruntime") and find_spec("tokenizers")):
-            raise DefinitionError(f'{definition.model} needs an extra: pip install ".[local]"')
+            raise DefinitionError(f"{definition.model} needs an extra: {install_command('local')}")
         if not self._local:
             self._connection, self._endpoint = pool.connect(definition, environ, vaulted)
             self._tariff = Tariff(definition, self._connection.provider.price_list)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from retinue.definitions.models import ModelDefinition
-from retinue.errors import DefinitionError
+from retinue.errors import DefinitionError, install_command
 from retinue.journal.events import Reply, Requested, Usage
 from retinue.models import local_prompt
 from retinue.models.protocol import ContextOverflow, Draft, ModelError, Request
@@ -30,7 +30,7 @@ class LocalModel:
 
     def __init__(self, definition: ModelDefinition) -> None:
         if not find_spec("mistralrs"):
-            raise DefinitionError(f'{definition.model} needs an extra: pip install ".[local]"')
+            raise DefinitionError(f"{definition.model} needs an extra: {install_command('local')}")
         self._definition = definition
         self.name = definition.model
         self.context_tokens = definition.context_tokens or DEFAULT_CONTEXT_TOKENS

@@ -7,7 +7,7 @@ import aiohttp
 
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.models import ModelDefinition
-from retinue.errors import DefinitionError
+from retinue.errors import DefinitionError, install_command
 from retinue.models.endpoint import Endpoint
 from retinue.models.local import DEFAULT_LOCAL_MODEL, LocalModel
 from retinue.models.protocol import Model
@@ -29,7 +29,7 @@ def model_definition(
         return ModelDefinition(name="model", model=DEFAULT_LOCAL_MODEL)
     raise DefinitionError(
         'no model is chosen. Give the agent a "model", set RETINUE_MODEL to provider:model, or '
-        'install the embedded model with: pip install ".[local]"'
+        f"install the embedded model with: {install_command('local')}"
     )
 
 

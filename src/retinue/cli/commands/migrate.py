@@ -16,12 +16,12 @@ def command(url: str, as_json: bool) -> None:
 
     from retinue import settings
     from retinue.cli.output import out_json, say
-    from retinue.errors import StoreError
+    from retinue.errors import StoreError, install_command
 
     try:
         from retinue.cluster.copying import copy_store
     except ImportError as error:
-        raise StoreError('PostgreSQL needs an extra: pip install ".[postgres]"') from error
+        raise StoreError(f"PostgreSQL needs an extra: {install_command('postgres')}") from error
 
     home = Path(settings.home())
     counts = asyncio.run(copy_store(home / "retinue.db", url))

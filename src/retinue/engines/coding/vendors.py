@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from retinue.errors import DefinitionError
+from retinue.errors import DefinitionError, install_command
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Vendor:
         if spec and spec.origin and (path := Path(spec.origin).parent / self.program).is_file():
             return str(path)
         raise DefinitionError(
-            f'the {self.engine} engine needs an extra: pip install ".[{self.engine}]"'
+            f"the {self.engine} engine needs an extra: {install_command(self.engine)}"
         )
 
     def usual_home(self, environ: Mapping[str, str]) -> str:

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from retinue.errors import Refused
+from retinue.errors import Refused, install_command
 
 MAX_BYTES = 50 * 2**20
 PASSAGE_CHARACTERS = 1200
@@ -17,6 +17,7 @@ PLAIN = (".txt", ".text", ".md", ".markdown", ".rst", ".csv", ".tsv")
 CONVERTED = (".html", ".htm", ".pdf", ".docx")
 
 _HEADING = re.compile(r"#{1,6} +(.+)")
+_FENCE = re.compile(r" *(```+[^`]*|~~~.*)")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -66,7 +67,7 @@ def _converter(suffix: str) -> Any:
         from markitdown import StreamInfo, converters
         from pdfminer.high_level import extract_text
     except ImportError:
-        raise Refused(f'{suffix} files need an extra: pip install ".[documents]"') from None
+        raise Refused(f"{suffix} files need an extra: {install_command('documents')}") from None
     if suffix == ".pdf":  # markitdown's own conversion drops the page breaks that citations need
         return lambda content: extract_text(io.BytesIO(content))
     converter: Any = converters.DocxConverter if suffix == ".docx" else converters.HtmlConverter
@@ -80,7 +81,7 @@ def _pieces(text: str, suffix: str) -> Iterator[tuple[str, str]]:
     is_table, pages = suffix in (".csv", ".tsv"), text.split("\f") if suffix == ".pdf" else [text]
     for page_number, page in enumerate(pages, 1):
         lines = [(n, part) for n, line in enumerate(page.splitlines(), 1) for part in _parts(line)]
-        header = max((line for _, line in lines[:5]), key=_cells, default="") if is_table else ""
+        header = max((line for _, line in lines[:10]), key=_cells, default="") if is_table else ""
         for heading, group in _groups(
             lines, headings=suffix in (".md", ".markdown", *CONVERTED) and suffix != ".pdf"
         ):
@@ -94,7 +95,9 @@ def _pieces(text: str, suffix: str) -> Iterator[tuple[str, str]]:
 
 
 def _cells(line: str) -> int:
-    return sum(1 for cell in re.split(r"[,;\t|]", re.sub(r'"[^"]*"', "x", line)) if cell.strip())
+    """How many are filled. The first always counts, since a column of row labels has no title."""
+    cells = re.split(r"[,;\t|]", re.sub(r'"[^"]*"', "x", line))
+    return 1 + sum(1 for cell in cells[1:] if cell.strip())
 
 
 def _parts(line: str) -> list[str]:
@@ -112,10 +115,11 @@ def _parts(line: str) -> list[str]:
 def _groups(
     lines: list[tuple[int, str]], *, headings: bool
 ) -> Iterator[tuple[str, list[tuple[int, str]]]]:
-    heading, size, has_body = "", 0, False
+    heading, size, has_body, in_code = "", 0, False, False
     group: list[tuple[int, str]] = []
     for number, line in lines:
-        title = _HEADING.match(line) if headings else None
+        in_code ^= bool(_FENCE.fullmatch(line))
+        title = _HEADING.match(line) if headings and not in_code else None
         if (title and has_body) or (group and size + len(line) > PASSAGE_CHARACTERS):
             yield heading, group
             group, size, has_body = [], 0, False

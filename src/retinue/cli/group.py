@@ -1,0 +1,41 @@
+"""Each module of `commands/` is one subcommand, imported when it is used."""
+
+import os
+from importlib import import_module
+
+import click
+
+_FOR_SESSIONS = (
+    *("request", "wait", "result", "session", "job", "room", "send", "stop", "close", "discard"),
+    *("list", "tree", "inspect", "watch", "logs", "pending", "mcp", "check"),
+)
+"""The rest are for people, or would start a tree that the session's caps do not reach."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
+        return sorted(name[:-3] for name in files if name.endswith(".py") and name[0] != "_")
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in (names := self.list_commands(ctx)):
+            from retinue.errors import suggestion
+
+            ctx.fail(f'no command "{cmd_name}".{suggestion(cmd_name, names)}')
+        command: click.Command = import_module(f"retinue.cli.commands.{cmd_name}").command
+        return command
+
+
+@click.group("retinue", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--app", help="The namespace to work in. Default: RETINUE_APP, else default.")
+@click.version_option(package_name="retinue")
+@click.pass_context
+def cli(ctx: click.Context, app: str | None) -> None:
+    """Run trees of AI agents that you can watch, steer, cap and resume."""
+    if os.environ.get("RETINUE_SESSION_ID") and ctx.invoked_subcommand not in _FOR_SESSIONS:
+        ctx.fail(
+            f'only a person can use "{ctx.invoked_subcommand}", and this is a session. '
+            'To delegate, use: retinue request TARGET "PROMPT"'
+        )
+    if app:
+        os.environ["RETINUE_APP"] = app

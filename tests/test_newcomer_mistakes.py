@@ -1,0 +1,117 @@
+"""The mistakes of a first hour. Each gets a message that names the cause, and no traceback."""
+
+import ast
+import json
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+from support.programs import RETINUE, retinue
+from support.scripts import write
+
+from retinue import Runtime
+from retinue.errors import install_command
+
+ROOT = Path(__file__).parents[1]
+NOISY = '''
+from retinue import Agent
+from retinue.testing import ScriptedModel, call
+
+print("loading")
+
+def look() -> str:
+    """Look."""
+    print("looking")
+    return "seen"
+
+lead = Agent("lead", tools=[look], model=ScriptedModel([call("look"), "Done."]))
+'''
+
+
+def test_what_a_tool_prints_is_no_part_of_the_result(tmp_path):
+    write(tmp_path, {"noisy.py": NOISY})
+    done = retinue("run", "noisy:lead", "Go.", "--json")
+    assert json.loads(done.stdout)["output"] == "Done."
+    assert "loading" in done.stderr and "looking" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "noisy.py", "Go."], "as in noisy.py:lead"),
+        (["run", "noisy:Agent", "Go."], "is not an agent"),
+        (["run", "starter", "Go."], "retinue request starter"),
+        (["request", "team.yaml", "Go."], "retinue run team.yaml"),
+        (["run", "noisy:lead", "Go.", "--limit", "usd=-1"], "retinue: usd: should be greater"),
+    ],
+)
+def test_a_wrong_argument_is_explained(arguments, message, tmp_path):
+    write(tmp_path, {"noisy.py": NOISY})
+    assert message in retinue(*arguments, code=2).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_under_standard_output_is_named():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*RETINUE, "list", "--json"], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode and b"No space left" in done.stderr and b"Traceback" not in done.stderr
+
+
+def test_an_interrupt_during_start_up_is_quiet(tmp_path):
+    write(tmp_path, {"click.py": "import signal; signal.raise_signal(signal.SIGINT)"})
+    assert retinue("list", code=130).stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("origin", "command"),
+    [
+        ({"url": "file:///a%20b", "dir_info": {"editable": True}}, '-e "/a b[otel]"'),
+        ({"url": "file:///a", "dir_info": {}}, '"retinue[otel] @ file:///a"'),
+        (
+            {"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            '"retinue[otel] @ git+file:///a@abc"',
+        ),
+    ],
+)
+def test_an_extra_comes_from_where_the_package_did(origin, command, tmp_path, monkeypatch):
+    write(tmp_path, {"retinue-0.dist-info/direct_url.json": json.dumps(origin)})
+    monkeypatch.syspath_prepend(tmp_path)
+    assert install_command("otel") == f"pip install {command}"
+
+
+def test_every_imported_package_is_declared():
+    def names(requirements):
+        return {re.sub(r"[_.]", "-", re.match(r"[\w.-]+", r)[0]).lower() for r in requirements}
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = names(project["dependencies"])
+    declared = declared.union(*map(names, project["optional-dependencies"].values()))
+    imported = set()
+    for file in (ROOT / "src").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    providers = packages_distributions()
+    outside = imported - sys.stdlib_module_names - {"retinue"}
+    assert not {name for name in outside if not names(providers.get(name, [name])) & declared}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "lead"),
+    [
+        ("a.csv", ",name,price\n" + "0,rope,12\n" * 300 + "1,anvil,90\n", ",name,price\n"),
+        ("a.md", "# Setup\n```sh\n# a comment\nmake\n```\nThen the anvil.\n", "# Setup\n"),
+    ],
+    ids=["untitled-first-column", "comment-in-code"],
+)
+async def test_a_passage_starts_with_its_real_heading(name, text, lead, tmp_path):
+    retinue("knowledge", "add", "shop", write(tmp_path, {name: text}) / name)
+    async with Runtime() as runtime:
+        [passage] = await (await runtime.knowledge("shop")).search("anvil")
+    assert passage.text.startswith(lead)
