@@ -1,4 +1,4 @@
-"""The console in a real Chromium: import the fixtures `browser` and `page`."""
+"""The console in a real Chromium. A test module takes the fixtures `browser` and `page`."""
 
 import os
 import re

@@ -80,11 +80,16 @@ def count(number: int) -> str:
 def money(usd: float | None) -> str:
     if usd is None:
         return "–"
-    return "<$0.0001" if 0 < usd < 0.0001 else f"${usd:,.{4 if 0 < usd < 0.1 else 2}f}"
+    return (
+        "<$0.0001"
+        if 0 < usd < 0.0001
+        else f"${usd:,.{4 if 0 < usd < 0.01 else 3 if 0 < usd < 1 else 2}f}"
+    )
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """A first word that is a name in code stays as it is."""
+    return text[:1].upper() + text[1:] if re.match(r"[a-z]+(\s|$)", text) else text
 
 
 def literal(value: Any) -> str:

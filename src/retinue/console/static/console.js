@@ -159,7 +159,10 @@ async function send(form, submitter) {
     const response = await fetch(form.action, options);
     showError(form, response.ok ? "" : await response.text());
     if (response.ok && "follow" in form.dataset) return location.assign(response.headers.get("location"));
-    if (response.ok && form.elements.text?.value === body.get("text")) form.reset();
+    if (response.ok && form.elements.text?.value === body.get("text")) {
+      form.reset();
+      form.elements.attached.value = "";
+    }
     if (response.ok) refresh();
   } catch {
     showError(form, "The server did not answer. Try again.");
@@ -203,15 +206,24 @@ function edited(form) {
 
 document.addEventListener("input", async ({ target }) => {
   if (target.form) edited(target.form);
+  if (target.name === "images") target.form.elements.attached.value = [...target.files].map((each) => each.name).join(", ");
   if (target.dataset.readInto && target.files[0]) {
-    target.form.elements[target.dataset.readInto].value = await target.files[0].text();
+    try {
+      const text = new TextDecoder("utf-8", { fatal: true }).decode(await target.files[0].arrayBuffer());
+      target.form.elements[target.dataset.readInto].value = text;
+      showError(target.form, "");
+    } catch {
+      showError(target.form, `${target.files[0].name} is not UTF-8 text. Save it as UTF-8.`);
+    }
   }
 });
 
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   if (!button) return;
-  if ("addRow" in button.dataset) {
+  if (event.detail > 1 && button.closest(".ask")) {
+    event.preventDefault(); // the second half of a double click could land on the next approval
+  } else if ("addRow" in button.dataset) {
     const template = button.previousElementSibling;
     template.before(template.content.cloneNode(true));
     template.previousElementSibling.querySelector("input, select, textarea").focus();
