@@ -1,4 +1,4 @@
-"""The console on a tree of 2,000 sessions and on a transcript of 5,000 messages.
+"""The console on a tree of 2,000 sessions and on a transcript of 5,000 messages and tool results.
 
 This process runs both with scripted models, on a new SQLite store. A real `retinue serve` shows
 them to the `chromium` on PATH. "Opens" is the time from navigation to the first frame after the
@@ -91,7 +91,7 @@ async def transcript(runtime: Runtime, page: Page, base: str) -> None:
     async def look(query: str) -> str:
         return ANSWER
 
-    steps = [[ANSWER, call("look", query=f"item {n}")] for n in range(MESSAGES // 2)]
+    steps = [[ANSWER, *[call("look", query=f"item {n}")] * 3] for n in range(MESSAGES // 4)]
     model = ScriptedModel([*steps, *[ANSWER] * UPDATES, "*The end.*"])
     agent = Agent("reader", model=model, tools=[look], limits=Limits(steps=MESSAGES, tokens=10**12))
     session = await runtime.start(agent, "Read it all.")

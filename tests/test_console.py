@@ -155,6 +155,9 @@ def test_sessions_runs_logs_and_the_timeline(server, provider, database):
     assert "spawn_broken failed" in text(admin.get(f"/sessions/{id}/logs?level=warning"))
     of_run = text(admin.get("/logs", params={"session": run, "level": "debug"}))
     assert "Hands from quick to slow." in of_run and "spawn_" not in of_run
+    admin.post(f"/sessions/{id}/close")
+    assert found(state="CLOSED") == {id}
+    assert "Message lead" not in admin.get(f"/sessions/{id}").text
     assert "Should we ship?" in text(admin.get("/runs?orchestration=line"))
     shown = text(admin.get(f"/runs/{run}"))
     assert re.search("Blackboard quick .*Quick answer.*Slow answer.*Handoffs.*quick → slow", shown)
@@ -168,7 +171,7 @@ async def test_a_library_run_appears_with_its_pages_and_as_suspended(server):
     def note(number: int) -> str:
         return f"noted-{number}."
 
-    replies = [*(call("note", number=n) for n in range(160)), call("pay", amount=5)]
+    replies = [*(call("note", number=n) for n in range(100)), call("pay", amount=5)]
     agent = Agent("clerk", model=ScriptedModel(replies), tools=[pay, note], limits={"steps": 200})
     with pytest.raises(TurnFailed) as failure:
         await agent.run("Pay the bill.")
@@ -177,4 +180,4 @@ async def test_a_library_run_appears_with_its_pages_and_as_suspended(server):
     latest = admin.get(f"/sessions/{failure.value.result.session_id}")
     assert "Suspended" in text(latest)
     earlier = admin.get(server.url + re.search(r'href="([^"]+)">Earlier', latest.text)[1])
-    assert re.findall(r"noted-(\d+)", earlier.text + latest.text) == list(map(str, range(160)))
+    assert re.findall(r"noted-(\d+)", earlier.text + latest.text) == list(map(str, range(100)))

@@ -195,7 +195,7 @@ def test_every_kind_of_definition_survives_its_form_unchanged(page, server, prov
         models:
           - {name: m, model: "openai-chat:m", api_key: sk-secret-1, headers: {X-Key: secret-2}, base_url: "URL/v1",
              price: {input: 0.25, output: 1}, cache_control: false, settings: {temperature: 0, stop: ["\\n", " x"], extra_body: {a: [1, null]}}}
-        mcp_servers: [{name: s, command: python, args: [-c, "a\\n b", ""], env: {K: secret-3}, enabled: false}]
+        mcp_servers: [{name: s, command: python, args: [-c, "a\\n b", ""], env: {K: secret-3}, enabled: false}, {name: web, command: no-such-program}]
         environments: [{name: open, sandbox: true, network: unrestricted}, {name: shut, network: []}, {name: some, network: [example.com]}]
         vaults: [{name: v, hosts: [example.com], secrets: {Authorization: secret-4}}]
         personas: [{name: p, tools: all, preset_dialogue: [{role: user, content: " hi "}, {role: assistant, content: ho}]}]
@@ -226,6 +226,7 @@ def test_every_kind_of_definition_survives_its_form_unchanged(page, server, prov
         assert ok(server.api.get(f"/{path}")) == before
     expect(page.locator("#member-a")).to_contain_text("shell (asks first)")
     expect(page.locator("#member-a")).to_contain_text("function")
+    expect(page.locator("#member-a code", has_text="MCP")).to_have_text(["MCP: web"])
 
     provider.script["m"] = ["OK"]
     page.goto("models/m")

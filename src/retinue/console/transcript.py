@@ -9,7 +9,7 @@ from retinue.journal.events import Call, Entry, Reply, ToolResult, TurnEnded
 from retinue.journal.records import SessionRow
 from retinue.journal.transaction import Transaction
 
-PAGE = 150
+PAGE = 60
 _SHOWN = "type IN ('message', 'reply', 'turn_ended', 'compacted', 'handoff')"
 
 

@@ -59,6 +59,10 @@ async def choose_model(request: Request) -> Response:
             raise Refused(f"the model did not answer: {failure}")
     except RetinueError as error:
         form.refuse(error)
+        if "name" in form.errors:
+            form.errors = {
+                "": ['a model named "default" is saved. Make one the default under Models.']
+            }
         return await _step(request, form)
     return go(request, "/console/setup")
 
