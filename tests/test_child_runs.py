@@ -93,7 +93,7 @@ def test_child_runs_are_started_read_and_stopped_by_curl(server, provider, datab
     )
 
 
-def test_a_message_sent_mid_turn_is_queued_and_an_interrupt_ends_both(server, provider):
+def test_a_message_sent_mid_turn_is_queued_and_an_interrupt_ends_both(server, provider, database):
     team(server, "lead")
     provider.script["lead"] = [never, "After."]
     id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
@@ -111,7 +111,7 @@ def test_a_message_sent_mid_turn_is_queued_and_an_interrupt_ends_both(server, pr
     assert '"finishReason":"stop"' in server.api.post(url, json={"content": "Three"}).text
 
 
-def test_a_childs_tool_is_approved_over_http_by_a_token_that_may(server, provider):
+def test_a_childs_tool_is_approved_over_http_by_a_token_that_may(server, provider, database):
     team(server, "lead", lead=["clerk"])
     ok(
         server.api.patch(
@@ -153,7 +153,7 @@ def test_a_childs_tool_is_approved_over_http_by_a_token_that_may(server, provide
     refused(server.api.post(url, json=body | {"answer": {"decision": "reject"}}), 409)
 
 
-def test_a_form_ends_the_chat_stream_and_is_resumed_after_a_restart(server, provider):
+def test_a_form_ends_the_chat_stream_and_is_resumed_after_a_restart(server, provider, database):
     team(server, "lead")
     ok(server.api.patch("/agents/lead", json={"tools": ["show_structured_output"]}))
     question = {"id": "size", "label": "Size?", "type": "select", "options": ["S", "L"]}
@@ -200,7 +200,7 @@ def test_a_form_ends_the_chat_stream_and_is_resumed_after_a_restart(server, prov
     refused(post(message="Hi"), 409, "CHAT_DISABLED")
 
 
-def test_a_programs_subagent_offers_stop_only_if_it_can_be_stopped(server):
+def test_a_programs_subagent_offers_stop_only_if_it_can_be_stopped(server, database):
     command = [sys.executable, str(Path(__file__).parent / "support/acp_agent.py")]
     ok(server.api.post("/agents", json={"name": "coder", "engine": "acp", "command": command}))
     session = "/sessions/" + ok(server.api.post("/agents/coder/conversations"))["session_id"]

@@ -86,6 +86,7 @@ def test_turns_go_to_the_workers_that_have_what_they_need(front, workers, provid
     shown = retinue("inspect", id).stdout
     assert "retinue worker --queue gpu" in shown
     assert "suspended" not in shown
+    assert "retinue worker --queue gpu" in front.api.get(f"{front.url}/console/sessions/{id}").text
 
     [gpu] = workers.start("--queue", "gpu", "--import", "a/here.py")
     eventually(lambda: 'cannot import "rare:where"' in (no_worker(id) or ""))
@@ -208,6 +209,22 @@ def test_a_barrier_times_out_though_no_worker_holds_its_tree(front, workers, pro
     change(front, "idler", queue="nobody")
     assert result(front, begin(front))["output"] == "Woken."
     eventually(lambda: not query("SELECT id FROM procrastinate_jobs"))
+
+
+def test_a_command_whose_worker_dies_hangs_up(workers, provider, tmp_path, monkeypatch):
+    monkeypatch.setenv("RETINUE_TAKEOVER_SECONDS", "2")
+    [first] = workers.start()
+    with Server("--no-worker") as front:
+        team(front, "lead")
+        command = ["sh", "-c", "echo once >> runs; sleep 100"]
+        change(front, "lead", engine="command", model=None, command=command)
+        id = begin(front)
+        eventually((tmp_path / "runs").exists)
+        first.kill()
+        eventually(lambda: no_worker(id))
+        workers.start()
+        assert result(front, id)["kind"] == "hangup"
+    assert (tmp_path / "runs").read_text() == "once\n"
 
 
 def test_a_workflow_keeps_the_agents_that_it_makes_on_its_worker(

@@ -71,8 +71,9 @@ def dropped_connections(postgres, workers):
 
 
 def database_restart(postgres, workers):
+    """It is away for longer than a worker may be silent."""
     postgres.stop()
-    time.sleep(1)
+    time.sleep(6)
     postgres.start()
 
 
@@ -85,8 +86,8 @@ def own_postgres():
 @pytest.mark.parametrize("fault", [sigkill, sigstop, dropped_connections, database_restart])
 def test_a_wide_tree_keeps_every_guarantee(fault, own_postgres, provider, tmp_path, monkeypatch):
     monkeypatch.setenv("RETINUE_DATABASE_URL", own_postgres.new_database())
-    if fault is sigstop:
-        monkeypatch.setenv("RETINUE_TAKEOVER_SECONDS", "3")
+    if fault in (sigstop, database_restart):
+        monkeypatch.setenv("RETINUE_TAKEOVER_SECONDS", "5")
     write(tmp_path, {"marking.py": TOOLS, "marks": ""})
     items = [f"item-{n}" for n in range(CHILDREN)]
     calls = [call("spawn_child", task=item) for item in [*items, "one-too-many"]]
@@ -132,6 +133,7 @@ def test_a_wide_tree_keeps_every_guarantee(fault, own_postgres, provider, tmp_pa
     assert sum(event.type == "reply" for event in events) == 2 + 2 * CHILDREN
     if fault in (dropped_connections, database_restart):
         assert len(provider.requests) == 2 + 2 * CHILDREN
+        assert query("SELECT max(epoch) FROM turns") == [(0,)]
     else:
         assert len(provider.requests) <= 2 + 2 * CHILDREN + FANOUT + 1
 

@@ -53,7 +53,7 @@ def test_nothing_crosses_apps_and_a_chat_token_reaches_only_its_sessions(
     assert counted not in foreign.get("/metrics").text
 
 
-def test_only_an_admin_defines_what_runs_on_the_host(server):
+def test_only_an_admin_defines_what_runs_on_the_host(server, database):
     Path("planted.py").write_text("open('imported', 'w')\ndef f(): ...")
     writer = server.caller(*WRITER)
     ok(writer.post("/agents", json={"name": "plain"}))
@@ -100,7 +100,9 @@ def test_only_an_admin_defines_what_runs_on_the_host(server):
     assert {change["action"] for change in again["changes"]} == {"unchanged"}
 
 
-def test_only_an_admin_chooses_where_a_stored_or_environment_key_goes(server, provider, home):
+def test_only_an_admin_chooses_where_a_stored_or_environment_key_goes(
+    server, provider, home, database
+):
     writer, stored = server.caller(*WRITER), "sk-stored-by-the-admin"
     with Provider() as elsewhere:
         provider.script["m"] = elsewhere.script["m"] = "OK"
@@ -169,7 +171,7 @@ class Embeddings(BaseHTTPRequestHandler):
         self.wfile.write(b'{"data": [{"index": 0, "embedding": [0.6, 0.8, 0]}]}')
 
 
-def test_verifying_a_model_tries_it(server, provider):
+def test_verifying_a_model_tries_it(server, provider, database):
     provider.script["m"] = [web.json_response({"error": {"message": f"bad key {KEY}"}}, status=401)]
     ok(server.api.post("/models", json={"name": "m", "model": "openai:m"}))
     verdict = ok(server.api.post("/models/m/verify"))
@@ -187,7 +189,7 @@ def test_verifying_a_model_tries_it(server, provider):
     assert (verdict["ok"], verdict["embedding_dim"]) == (True, 3)
 
 
-def test_a_body_past_a_limit_is_refused_with_the_limit(server):
+def test_a_body_past_a_limit_is_refused_with_the_limit(server, database):
     api = server.api
     assert "32 MB" in refused(api.post("/agents", content=(b" " * 2**20 for _ in range(33))), 413)
     for depth in (50, 100_000):

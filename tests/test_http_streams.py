@@ -53,7 +53,7 @@ def joined(events):
 
 
 @pytest.mark.parametrize("route", ["ai-stream", "chat"])
-def test_a_stream_resumes_after_any_event_with_no_gap_or_repeat(server, provider, route):
+def test_a_stream_resumes_after_any_event_with_no_gap_or_repeat(server, provider, route, database):
     team(server, "lead", lead=["helper"])
     step = ["Asking.", call("spawn_helper", task="One."), call("spawn_helper", task="Two.")]
     provider.script = {"lead": [step, slowly("All ", "is ", "wéll ", "😀")], "helper": "Done."}
@@ -100,7 +100,7 @@ def test_a_turn_and_its_stream_go_on_after_the_server_ends(server, provider, dat
     assert [*early, *late] == list(sent(server.api.get(stored).text))
 
 
-def test_a_reader_that_stalls_or_leaves_holds_nothing_up(server, provider):
+def test_a_reader_that_stalls_or_leaves_holds_nothing_up(server, provider, database):
     team(server, "lead")
     ok(server.api.patch("/agents/lead", json={"tools": ["show_structured_output"]}))
     notice = call("show_structured_output", output_type="notice", text="Hi")
@@ -172,7 +172,7 @@ def ai_sdk():
     return folder
 
 
-def test_the_ai_sdk_chats_through_the_stream(server, provider):
+def test_the_ai_sdk_chats_through_the_stream(server, provider, database):
     team(server, "lead", lead=["helper"])
     refusal = web.json_response({"error": {"message": "no credit"}}, status=402)
     step = ["Asking.", call("spawn_helper", task="Help."), call("missing")]

@@ -71,7 +71,9 @@ def test_a_debate_is_created_run_and_looked_up_by_curl(server, provider, databas
     refused(chat.post("/orchestrations/optimist/run", json={"input": "Hi"}), 404)
 
 
-def test_a_run_that_waits_for_a_person_says_so_and_a_failed_one_gives_its_cause(server, provider):
+def test_a_run_that_waits_for_a_person_says_so_and_a_failed_one_gives_its_cause(
+    server, provider, database
+):
     team(server, "clerk")
     gated = ["show_structured_output"]
     ok(server.api.patch("/agents/clerk", json={"tools": gated, "confirm_before": gated}))

@@ -56,7 +56,7 @@ server.run()
 """
 
 
-def test_a_team_is_imported_related_and_chatted_with_by_curl(server, provider):
+def test_a_team_is_imported_related_and_chatted_with_by_curl(server, provider, database):
     Path("content-team.yaml").write_text(TEAM)
     Path("search.py").write_text(SEARCH)
     token = server.token("config", "agents:write", "schemas:write", "chat")
@@ -185,7 +185,7 @@ def test_definitions_have_versions_pages_and_clear_refusals(server, database):
     )
 
 
-def test_apply_and_export_use_the_server_that_is_named(server, monkeypatch, tmp_path):
+def test_apply_and_export_use_the_server_that_is_named(server, monkeypatch, tmp_path, database):
     Path("team").mkdir()
     Path("team/a.yaml").write_text("agents: [{name: a, capabilities: [memory]}]")
     Path("bad.yaml").write_text("agents:\n  - {name: b, model: missing}")

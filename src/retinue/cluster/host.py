@@ -220,12 +220,13 @@ class ClusterHost(Host):
 
     async def _sweep(self) -> bool:
         """Move stuck jobs and fire overdue barriers. Returns whether any job waits for us."""
-        held, judges = list(self._held), self._member.may_judge
+        held = list(self._held)
 
         def look(tx: Transaction) -> tuple[dict[int, list[str]], bool, list[Job], list[SessionRow]]:
             workers = placement.live_workers(tx)
             stuck = jobs.fetched_by(tx, self._member.id, besides=held)
-            stuck += jobs.stalled(tx) + jobs.stranded(tx, list(workers)) if judges else []
+            if self._member.may_judge:  # asked here, since this read may have outlasted an outage
+                stuck += jobs.stalled(tx) + jobs.stranded(tx, list(workers))
             overdue = tx.sessions("barrier_deadline < ?", tx.now)
             overdue = [each for each in overdue if placement.is_placed(tx, each.root)]
             return workers, jobs.any_for(tx, self._member.id, self._queues), stuck, overdue

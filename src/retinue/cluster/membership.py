@@ -39,19 +39,23 @@ class Member:
         self._patience = settings.takeover_seconds()
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="retinue-heartbeat", daemon=True)
-        self._connected: float | None = None
+        self._steady_since = self._last_beat = 0.0
         self.id = 0
 
     @property
     def may_judge(self) -> bool:
         """Whether a missing heartbeat means anything. After an outage everyone's is late."""
-        connected = self._connected
-        return connected is not None and time.monotonic() - connected >= self._patience
+        now = time.time()  # which, unlike the monotonic clock, runs while the machine sleeps
+        return not self._missed_beats(now) and now - self._steady_since >= self._patience
+
+    def _missed_beats(self, now: float) -> bool:
+        return now - self._last_beat > self._patience / 2
 
     async def join(self) -> None:
         self._probe = seal("probe")
         self.id, uptime = await self._journal.write("schema", self._register)
-        self._connected = time.monotonic() - uptime
+        self._last_beat = time.time()
+        self._steady_since = self._last_beat - uptime
         self._thread.start()
 
     async def leave(self) -> None:
@@ -86,7 +90,6 @@ class Member:
                 with connect(self._journal.url, self._journal.owner) as connection:
                     self._beat_on(connection)
             except psycopg.Error:
-                self._connected = None
                 self._leaving.wait(0.2)
 
     def _beat_on(self, connection: psycopg.Connection) -> None:
@@ -94,8 +97,9 @@ class Member:
             if not connection.execute("SELECT FROM workers WHERE id = %s", (self.id,)).rowcount:
                 self._return(connection)
             connection.execute(queries["update_heartbeat"], {"worker_id": self.id})
-            if self._connected is None:
-                self._connected = time.monotonic()
+            if self._missed_beats(now := time.time()):
+                self._steady_since = now
+            self._last_beat = now
             if self.may_judge:  # one that froze in a transaction holds its trees' locks
                 connection.execute(_END_TRANSACTIONS, (self._patience,))
             if self._leaving.wait(self._patience / BEATS):
