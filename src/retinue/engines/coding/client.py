@@ -56,7 +56,8 @@ class Client(ABC):
         """Set when there is an `ending`, or the main conversation has moved."""
         self.has_replied = False
         self.parting_seconds: float = 5
-        """How long it gets to save its conversation and exit, once its input is closed."""
+        """How long it gets to save its conversation and exit, once its input is closed.
+        With 0 it is sent SIGTERM instead."""
         self.tasks: set[asyncio.Task[None]] = set()
         self.followers: set[asyncio.Task[None]] = set()
         self._instructed: Note | None = None

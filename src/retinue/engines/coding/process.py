@@ -165,6 +165,8 @@ async def _await_return(client: Client) -> None:
 
 async def _part(client: Client, process: Process) -> None:
     assert process.stdin
+    if not client.parting_seconds:
+        return
     if client.setup.access.returned and process.returncode is None:
         with suppress(TimeoutError, RpcError):
             await asyncio.wait_for(client.stop(client.main), RETURNING_SECONDS)
@@ -174,6 +176,8 @@ async def _part(client: Client, process: Process) -> None:
     except TimeoutError:
         with suppress(ProcessLookupError):
             os.kill(process.pid, SIGKILL)  # asked again, it would only linger again
+        with suppress(TimeoutError):  # its pipes close when it has really gone
+            await asyncio.wait_for(process.wait(), RETURNING_SECONDS)
 
 
 async def _wind_up(client: Client) -> None:
