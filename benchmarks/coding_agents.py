@@ -18,7 +18,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-SAMPLES = 11
+SAMPLES = 15
 TARGET = 1.2
 OFFLINE = "analytics.enabled = false\nfeatures.plugins = false\nfeatures.apps = false\n"
 """For both sides. Without it, Codex waits for services that it cannot reach here."""

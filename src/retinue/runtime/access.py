@@ -85,14 +85,17 @@ async def session_access(turn: Turn, *, replays: bool = False) -> AsyncIterator[
             request.cancel()
 
 
+def socket_folder() -> "tempfile.TemporaryDirectory[str]":
+    short = len(os.fsencode(tempfile.gettempdir())) < 70  # a socket's path has about 100 bytes
+    return tempfile.TemporaryDirectory(prefix="retinue-", dir=None if short else "/tmp")
+
+
 class _Door:
     """One host's socket. It is outside RETINUE_HOME, which a sandbox hides."""
 
     def __init__(self, host: Host) -> None:
         self.accesses: dict[str, Access] = {}
-        short = len(os.fsencode(tempfile.gettempdir())) < 70  # a socket's path has about 100 bytes
-        temporary = tempfile.TemporaryDirectory(prefix="retinue-", dir=None if short else "/tmp")
-        self.folder = os.path.realpath(host.resources.enter_context(temporary))
+        self.folder = os.path.realpath(host.resources.enter_context(socket_folder()))
         host.resources.callback(_doors.pop, host)
         self._write_program()
         self.opening = asyncio.create_task(self._open(host))

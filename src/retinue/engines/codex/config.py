@@ -28,6 +28,7 @@ def config(setup: Setup) -> dict[str, Any]:
     found: dict[str, Any] = {
         "check_for_update_on_startup": False,
         "allow_login_shell": False,  # whose profile would drop our `retinue` from the PATH
+        "features.shell_snapshot": False,  # which would run that profile at each start
         # Its sandbox would otherwise also refuse the socket that `retinue` uses.
         "sandbox_workspace_write.network_access": True,
         **CodexOptions.parse(setup.agent.options).config,

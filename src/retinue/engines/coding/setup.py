@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -17,7 +16,7 @@ from retinue.engines.coding.vendors import VENDORS, Vendor
 from retinue.engines.loop.answers import answers_of
 from retinue.errors import Refused
 from retinue.journal.secrets import reveal
-from retinue.runtime.access import Access, session_access
+from retinue.runtime.access import Access, session_access, socket_folder
 from retinue.runtime.turn import Turn
 from retinue.tools.extensions import Extensions, ServerSettings, extensions_of
 from retinue.workspace.processes import Boundary, Extras
@@ -36,9 +35,7 @@ class Setup:
         self.team = team.tools_of(turn)
         self.servers: list[ServerSettings] = []
         self.stack = AsyncExitStack()
-        short = len(os.fsencode(tempfile.gettempdir())) < 70  # a socket's path has about 100 bytes
-        made = tempfile.TemporaryDirectory(prefix="retinue-", dir=None if short else "/tmp")
-        self.folder = os.path.realpath(self.stack.enter_context(made))
+        self.folder = os.path.realpath(self.stack.enter_context(socket_folder()))
         self.team_socket = f"{self.folder}/team"
 
         who, environ = f'"{self.agent.name}"', turn.plan.environ
