@@ -284,11 +284,12 @@ class Entry(Struct):
     event: Event
 
 
+_encode = msgspec.json.Encoder().encode
 decode_event = msgspec.json.Decoder(StoredEvent).decode
 
 
 def to_json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
+    return _encode(value).decode()
 
 
 def storable(text: str) -> str:

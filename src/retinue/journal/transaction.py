@@ -133,10 +133,7 @@ class Transaction:
 
     def append(self, root: str, session: str, turn: int, event: Event) -> None:
         type = event.type
-        self.execute(
-            "INSERT INTO events (root, session, turn, time, type, body) VALUES (?, ?, ?, ?, ?, ?)",
-            *(root, session, turn, self.now, type, to_json(event)),
-        )
+        self.execute(_INSERT_EVENT, root, session, turn, self.now, type, to_json(event))
         self.notices.append(Notice(root, session, turn, type))
 
     def entries(self, where: str, *values: Any) -> list[Entry]:
@@ -154,5 +151,6 @@ def _update(table: str, columns: tuple[str, ...]) -> str:
 
 
 _EPOCHS = "SELECT id, CASE state WHEN 'running' THEN epoch END FROM turns WHERE id"
+_INSERT_EVENT = _insert("events", "root, session, turn, time, type, body")
 _INSERT_SESSION = _insert("sessions", SESSION_COLUMNS)
 _INSERT_TURN = _insert("turns", TURN_COLUMNS)

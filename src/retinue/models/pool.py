@@ -1,6 +1,7 @@
 """The models of one process, and the connections and endpoint limits that they share."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from importlib.util import find_spec
 
 import aiohttp
@@ -15,13 +16,19 @@ from retinue.models.providers import Connection, Vaulted, connect
 from retinue.models.remote import RemoteModel
 
 
+@lru_cache(256)
+def unnamed_model(id: str) -> ModelDefinition:
+    """What `provider:model` stands for."""
+    return ModelDefinition.parse({"name": "model", "model": id})
+
+
 def model_definition(
     name: str | None, definitions: Definitions, environ: Mapping[str, str]
 ) -> ModelDefinition:
     """What `name` stands for, or, with none, the default. A key alone never selects a model."""
     if name := name or environ.get("RETINUE_MODEL"):
         if ":" in name:
-            return ModelDefinition.parse({"name": "model", "model": name})
+            return unnamed_model(name)
         return definitions.get(ModelDefinition, name)
     if default := next((m for m in definitions.models if m.default and m.kind == "chat"), None):
         return default

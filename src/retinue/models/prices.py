@@ -1,6 +1,7 @@
 """What a reply costs: by the definition's own price, else by the genai-prices list."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import genai_prices.data  # noqa: F401  # loaded now, so that no running tree stalls for it
@@ -51,6 +52,7 @@ def _rate(price: Any, tokens: int) -> float | None:
     return None if price is None else float(price)
 
 
+@lru_cache(256)
 def _listed(model: str, price_list: str | None) -> ModelInfo | None:
     if not price_list:
         return None

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 logger = logging.getLogger("retinue")
 
+_SPENDING = (Reply, Compacted, Charged)
+
 
 class Engine(Protocol):
     """What carries out a turn. A module with these two functions is one."""
@@ -107,14 +109,18 @@ class Turn:
 
     def write(self, function: Callable[[Transaction], T]) -> "asyncio.Future[T]":
         """Change the store on this turn's behalf, which is refused once it is not ours."""
+        return self._write(function, self._written)
 
+    def _write(
+        self, function: Callable[[Transaction], T], then: Callable[["asyncio.Future[T]"], None]
+    ) -> "asyncio.Future[T]":
         def fenced(tx: Transaction) -> T:
             if self.fault or tx.epoch(self.row.id) != self.row.epoch:
                 raise Superseded("the turn has ended, or another process took it over.")
             return function(tx)
 
         future = self.host.journal.write(self.row.root, fenced, self.row.id)
-        future.add_done_callback(self._written)
+        future.add_done_callback(then)
         return future
 
     def record(self, *events: Event, consumes: Sequence[str] = ()) -> Awaitable[None]:
@@ -124,7 +130,7 @@ class Turn:
         """
         row, spent = self.row, None
         for event in events:
-            if isinstance(event, Reply | Compacted | Charged) and event.usage:
+            if isinstance(event, _SPENDING) and event.usage:
                 spent = spent + event.usage if spent else event.usage
             self.announce(event)
         self.events += events
@@ -139,9 +145,7 @@ class Turn:
             if spent:
                 budgets.charge(tx, row, spent)
 
-        future = self.write(append)
-        future.add_done_callback(self._recorded)
-        return future
+        return self._write(append, self._recorded)
 
     def emit(self, event: Event) -> None:
         """Pass on what a model reports while it works."""
@@ -236,7 +240,7 @@ class Turn:
             tx.append(self.row.root, self.row.session, self.row.number, Waiting(waiting))
 
         if not self.tree.suspended:
-            self.write(mark).add_done_callback(self._recorded)
+            self._write(mark, self._recorded)
 
     def _written(self, future: "asyncio.Future[Any]") -> None:
         if not future.cancelled() and isinstance(

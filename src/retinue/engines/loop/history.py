@@ -1,6 +1,5 @@
 """A session's events as the model sees them: in a valid order, with oversized results capped."""
 
-from itertools import groupby
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -61,13 +60,22 @@ class History:
         if self._seen == len(self._events):
             return
         new, self._seen = self._events[self._seen :], len(self._events)
-        for reports, events in groupby(new, _is_report):
+        reports: list[Message] = []
+        for event in new:
+            if isinstance(event, Message) and event.source == "child":
+                reports.append(event)
+                continue
             if reports:
-                self._show(*self._capped([e for e in events if isinstance(e, Message)]))
-                self._answer = None
-            else:
-                for event in events:
-                    self._add(event)
+                self._show_reports(reports)
+            self._add(event)
+        if reports:
+            self._show_reports(reports)
+
+    def _show_reports(self, reports: list[Message]) -> None:
+        """Those that arrive together are capped together."""
+        self._show(*self._capped(reports))
+        self._answer = None
+        reports.clear()
 
     def _add(self, event: Event) -> None:
         match event:
@@ -107,6 +115,8 @@ class History:
 
     def _capped(self, batch: list[Capped]) -> list[Capped]:
         sizes = [paging.size(item.text) for item in batch]
+        if sum(sizes) <= min(paging.MAX_RESULT_BYTES, self._room):
+            return batch
         share = min(paging.MAX_RESULT_BYTES, paging.fair_share(sizes, self._room))
         return [
             i if size <= share else self._cut(i, share)
@@ -135,7 +145,3 @@ def _answer_in(reply: Reply) -> Outcome:
         cause = "the model's output limit cut its answer off. Raise max_tokens in model_settings."
         return Outcome("limit-reached", reply.text, cause)
     return Outcome("result", reply.text)
-
-
-def _is_report(event: Event) -> bool:
-    return isinstance(event, Message) and event.source == "child"
