@@ -13,8 +13,9 @@ import pytest
 from support.programs import RETINUE, retinue
 from support.scripts import write
 
-from retinue import Runtime
-from retinue.errors import install_command
+from retinue import Agent, DefinitionError, Refused, Runtime, TurnFailed, tool, workflow
+from retinue.errors import StoreError, install_command
+from retinue.testing import ScriptedModel
 
 ROOT = Path(__file__).parents[1]
 NOISY = '''
@@ -115,3 +116,60 @@ async def test_a_passage_starts_with_its_real_heading(name, text, lead, tmp_path
     async with Runtime() as runtime:
         [passage] = await (await runtime.knowledge("shop")).search("anvil")
     assert passage.text.startswith(lead)
+
+
+def parrot(name="parrot", **fields):
+    return Agent(name, model=ScriptedModel(lambda request: "Done."), **fields)
+
+
+async def test_a_runtime_must_be_open_and_can_be_opened_again(database):
+    runtime = Runtime(definitions=[parrot()])
+    with pytest.raises(StoreError, match="async with"):
+        await runtime.run("parrot", "Go.")
+    for _ in range(2):
+        async with runtime:
+            assert (await runtime.run("parrot", "Go.")).output == "Done."
+
+
+async def test_one_item_needs_no_brackets():
+    def look() -> str:
+        """Look."""
+
+    model = ScriptedModel(["Done."])
+    lead = Agent("lead", model=model, tools=look, delegates=parrot())
+    await lead.run("Go.")
+    assert {"look", "spawn_parrot"} <= {each.name for each in model.requests[0].tools}
+    with pytest.raises(Refused, match="cannot read the image no.png"):
+        await lead.run("Go.", images="no.png")
+
+
+async def test_a_wrong_python_argument_is_explained():
+    result = await parrot().run("Go.")
+    for name, value, message in [
+        ("id", 42, "id= takes text"),
+        ("session", result, "its session_id"),
+        ("timeout", "5", "number of seconds"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            await parrot().run("Go.", **{name: value})
+    with pytest.raises(TypeError, match="name="):
+        tool("look")
+    with pytest.raises(DefinitionError, match="system_prompt"):
+        Agent("lead", instructions="Lead.")
+
+
+async def test_a_workflow_that_forgets_await_is_told():
+    @workflow
+    async def forgetful(ctx, task):
+        return ctx.run(parrot(), task)
+
+    with pytest.raises(TurnFailed, match="never awaited"):
+        await forgetful.run("Go.")
+
+
+def test_the_encoding_of_a_page_is_never_guessed(tmp_path):
+    page = "<p>Café crème</p>".encode("cp1252")
+    (tmp_path / "bare.html").write_bytes(page)
+    (tmp_path / "named.html").write_bytes(b'<meta charset="windows-1252">' + page)
+    assert "bare.html: not UTF-8" in retinue("knowledge", "add", "shop", tmp_path, code=1).stderr
+    assert "Café crème" in retinue("knowledge", "search", "shop", "cafe").stdout

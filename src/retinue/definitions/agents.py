@@ -62,6 +62,7 @@ class AgentDefinition(Definition):
     refused = {
         "multiagent": "an agent has no roster. Add relations to a team to let it delegate.",
         "can_spawn": "can_spawn is read-only. Add relations to a team to let an agent delegate.",
+        "instructions": 'this is called "system_prompt" here.',
         "delegates": "in a file, an agent delegates through the relations of a team.",
     }
     secret_fields = ("env",)

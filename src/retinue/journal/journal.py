@@ -49,7 +49,7 @@ class Journal:
         self._queue: list[Change] = []
         self._writing: asyncio.Task[None] | None = None
         self._watchers: dict[str, list[Watcher]] = {}
-        self._closed = False
+        self._closed = True
 
     def _database(self, url: str) -> Database:
         scheme, _, rest = url.partition("://")
@@ -68,6 +68,7 @@ class Journal:
 
     async def open(self) -> None:
         await self.database.open()
+        self._closed = False
 
     async def close(self) -> None:
         while self._writing:
@@ -80,7 +81,7 @@ class Journal:
     async def read(self, function: Callable[[Transaction], T]) -> T:
         """Run `function` on one consistent view of what is committed."""
         if self._closed:
-            raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
+            raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
         return await self.database.read(function)
 
     def write(
@@ -93,7 +94,7 @@ class Journal:
         but its transaction. Cancelling the future does not withdraw the change.
         """
         if self._closed:
-            raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
+            raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._queue.append(Change(lock, function, future, turn))
         if not self._writing:

@@ -11,7 +11,7 @@ from retinue.definitions.base import Definition
 from retinue.definitions.code import Code, register
 from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition
 from retinue.errors import DefinitionError
-from retinue.library.declaration import Declaration
+from retinue.library.declaration import Declaration, as_list
 from retinue.library.runnable import Runnable
 from retinue.models.protocol import Model
 from retinue.tools.functions import function_tool
@@ -46,7 +46,7 @@ class Agent(Runnable):
         dedupe_tools: bool = False,
         **fields: Any,
     ) -> None:
-        self.name, self.output_type, self.delegates = name, output_type, tuple(delegates)
+        self.name, self.output_type, self.delegates = name, output_type, as_list(delegates)
         self._code: Code = {}
         self._uses: list[Definition] = []
         if "mcp_servers" in fields:
@@ -61,9 +61,9 @@ class Agent(Runnable):
         if output_type is not None:
             fields["output_type"] = register(self._code, output_type, f"{name} output")
         fields["fallback_models"] = [
-            self._model(m, f"fallback {i}") for i, m in enumerate(fallback_models)
+            self._model(m, f"fallback {i}") for i, m in enumerate(as_list(fallback_models))
         ]
-        fields["tools"] = tools if isinstance(tools, str) else self._tools(tools)
+        fields["tools"] = tools if isinstance(tools, str) else self._tools(as_list(tools))
         self.definition = AgentDefinition.parse({"name": name, **fields})
         self._team = Team.parse(
             {
@@ -134,7 +134,7 @@ def _servers(given: Any) -> list[Any]:
     from retinue.definitions.mcp_files import is_mcp_file, read_mcp_file
 
     servers, warnings = list[Any](), list[str]()
-    for each in given if isinstance(given, list | tuple) else [given]:
+    for each in as_list(given):
         servers += read_mcp_file(Path(each).expanduser(), warnings) if is_mcp_file(each) else [each]
     for warning in warnings:
         logging.getLogger("retinue").warning("%s", warning)

@@ -1,7 +1,7 @@
 """Turning Python objects into definitions that can be stored, and the code that cannot."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KIND_OF, Definitions, namespace
@@ -55,3 +55,9 @@ def program_of(things: Iterable[Declarable | Definition]) -> Program:
     for thing in things:
         declaration.target(thing)
     return declaration.program()
+
+
+def as_list(given: Any) -> list[Any]:
+    """One item without its brackets is a list of one."""
+    several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Definition)
+    return list(given) if several else [given]

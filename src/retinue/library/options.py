@@ -38,6 +38,12 @@ class RunOptions(StartOptions, total=False):
 def check_options(options: Mapping[str, Any], allowed: Any) -> None:
     for name in options.keys() - allowed.__optional_keys__:
         raise TypeError(f'unknown argument "{name}".{suggestion(name, allowed.__optional_keys__)}')
+    for name in ("id", "session", "title"):
+        if not isinstance(value := options.get(name), str | None):
+            hint = " Give its session_id." if hasattr(value, "session_id") else ""
+            raise TypeError(f"{name}= takes text, not {type(value).__name__}.{hint}")
+    if not isinstance(options.get("timeout"), int | float | None):
+        raise TypeError("timeout= takes a number of seconds.")
 
 
 def overrides_of(options: StartOptions) -> Overrides:

@@ -6,7 +6,7 @@ from typing import Any
 from retinue.definitions.base import Definition
 from retinue.definitions.limits import Limits
 from retinue.definitions.orchestrations import OrchestrationDefinition, Strategy
-from retinue.library.declaration import Declaration
+from retinue.library.declaration import Declaration, as_list
 from retinue.library.runnable import Runnable
 
 Member = Runnable | str
@@ -36,7 +36,7 @@ class Orchestration(Runnable):
         self._uses: list[Runnable | Definition] = []
         listed = [
             {"agent_name": each[0], "role": each[1]} if isinstance(each, tuple | list) else each
-            for each in participants
+            for each in as_list(participants)
         ]
         self.definition = OrchestrationDefinition.parse(
             {

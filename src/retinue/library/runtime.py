@@ -16,11 +16,11 @@ from retinue.definitions.bundle import TARGET_KINDS, Definitions
 from retinue.definitions.capabilities import KnowledgeConfig
 from retinue.definitions.checks import check, check_imports
 from retinue.engines import engine
-from retinue.errors import RetinueError
+from retinue.errors import RetinueError, StoreError
 from retinue.journal import catalog
 from retinue.journal.events import Entry, Interaction
 from retinue.journal.transaction import Notice
-from retinue.library.declaration import Declarable, program_of
+from retinue.library.declaration import Declarable, as_list, program_of
 from retinue.library.options import RunOptions, StartOptions, check_options, overrides_of
 from retinue.library.results import RunEvent, RunResult, TurnFailed
 from retinue.library.session import Session
@@ -68,11 +68,16 @@ class Runtime:
         self.lasts = True
         """Whether it stays open after a run, so that a pending turn can go on in it."""
         self.loop: asyncio.AbstractEventLoop | None = None
+        self._left = False
         self._known = program_of(definitions)
         self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
         self.host.code.update(self._known.code)
 
     async def __aenter__(self) -> Self:
+        if self._left:  # an application's tests run its lifespan many times
+            closed, self.host = self.host, Host(self.host.journal.url, engine)
+            self.host.deps_factory = closed.deps_factory
+            self.host.code.update(closed.code)
         await self.host.open()
         self.is_open, self._outer = True, entered.get()
         self.loop = asyncio.get_running_loop()
@@ -85,7 +90,7 @@ class Runtime:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.is_open = False
+        self.is_open, self._left = False, True
         entered.set(self._outer)
         await asyncio.shield(self.host.close())
 
@@ -175,6 +180,8 @@ class Runtime:
         check_options(options, StartOptions)
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
+        if not self.is_open:
+            raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
         continued = options.get("session")
         request = Dispatch(
             task=task,
@@ -183,7 +190,7 @@ class Runtime:
             session=(await self.session(continued).row()).id if continued else None,
             key=options.get("id"),
             retry=options.get("retry", False),
-            images=tuple(map(image_url, options.get("images", ()))),
+            images=tuple(map(image_url, as_list(options.get("images", ())))),
             title=options.get("title", ""),
             overrides=overrides_of(options),
             user=None if (user := options.get("user")) is None else str(user),

@@ -51,6 +51,8 @@ def tool(
         idempotent: A call that was in flight at a crash may run again.
         read_only: It changes nothing, so a read-only session may call it.
     """
+    if isinstance(function, str):
+        raise TypeError(f'give the name by keyword: @tool(name="{function}").')
     traits = {"name": name, "confirm": confirm, "idempotent": idempotent, "read_only": read_only}
 
     def declare(function: F) -> F:

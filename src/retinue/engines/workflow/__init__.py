@@ -31,6 +31,9 @@ async def run(turn: Turn) -> Outcome:
             value = await function(context, turn.task)
         except SystemExit as error:  # it would pass through the event loop, and end every run
             raise RetinueError(f"the workflow raised {error!r}.") from None
+        if inspect.iscoroutine(value):
+            value.close()
+            raise RetinueError('the workflow returned a call that it never awaited. Add "await".')
         if declared not in (None, str):
             adapter = values.adapter(declared)
             return adapter.dump_json(adapter.validate_python(value), by_alias=True).decode()

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ PLAIN = (".txt", ".text", ".md", ".markdown", ".rst", ".csv", ".tsv")
 CONVERTED = (".html", ".htm", ".pdf", ".docx")
 
 _HEADING = re.compile(r"#{1,6} +(.+)")
+_NAMES_ITS_ENCODING = re.compile(rb"\A(\xff\xfe|\xfe\xff)|charset\s*=", re.IGNORECASE)
 _FENCE = re.compile(r" *(```+[^`]*|~~~.*)")
 
 
@@ -41,12 +43,9 @@ def passages_of(content: bytes, suffix: str) -> list[tuple[str, str]]:
 
 def _text(content: bytes, suffix: str) -> str:
     if suffix in PLAIN:
-        try:
-            if "\0" not in (text := content.decode("utf-8-sig")):
-                return text
-        except UnicodeDecodeError:
-            pass
-        raise Refused("not UTF-8 text. Save it as UTF-8.")
+        return _utf8(content)
+    if suffix in (".html", ".htm") and not _NAMES_ITS_ENCODING.search(content[:4096]):
+        _utf8(content)  # the converter would guess, and change letters without a word
     converter = _converter(suffix)
     try:
         if (
@@ -58,6 +57,13 @@ def _text(content: bytes, suffix: str) -> str:
         return str(converter(content))
     except Exception as error:
         raise Refused(f"not readable as {suffix}: {str(error) or type(error).__name__}") from None
+
+
+def _utf8(content: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := content.decode("utf-8-sig")):
+            return text
+    raise Refused("not UTF-8 text. Save it as UTF-8.")
 
 
 @cache
