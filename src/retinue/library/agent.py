@@ -13,6 +13,7 @@ from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition
 from retinue.errors import DefinitionError
 from retinue.library.declaration import Declaration, as_list
 from retinue.library.runnable import Runnable
+from retinue.models.pool import unnamed_model
 from retinue.models.protocol import Model
 from retinue.tools.functions import function_tool
 
@@ -47,6 +48,7 @@ class Agent(Runnable):
         **fields: Any,
     ) -> None:
         self.name, self.output_type, self.delegates = name, output_type, as_list(delegates)
+        self._engine = fields.get("engine", "loop")
         self._code: Code = {}
         self._uses: list[Definition] = []
         if "mcp_servers" in fields:
@@ -107,6 +109,8 @@ class Agent(Runnable):
         return value.name
 
     def _model(self, model: AnyModel, role: str) -> str:
+        if isinstance(model, str) and ":" in model and self._engine == "loop":
+            unnamed_model(model)  # a wrong provider is reported here, not at the first run
         if isinstance(model, str | ModelDefinition):
             return str(self._by_name(model))
         if not hasattr(model, "reply"):

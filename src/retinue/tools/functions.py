@@ -71,6 +71,17 @@ def tool(
 
 
 def function_tool(function: Any) -> Tool:
+    """A schema takes milliseconds to build, so it is kept for a function that outlives its runs."""
+    lasting = inspect.isfunction(function) and "<locals>" not in function.__qualname__
+    return _remembered(function) if lasting else _described(function)
+
+
+@functools.lru_cache(1024)
+def _remembered(function: Any) -> Tool:
+    return _described(function)
+
+
+def _described(function: Any) -> Tool:
     if not callable(function):
         raise DefinitionError(f"a tool is a function or a name, and {function!r} is neither.")
     inner: Any = function.func if isinstance(function, functools.partial) else function
