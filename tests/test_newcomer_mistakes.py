@@ -46,6 +46,7 @@ def test_what_a_tool_prints_is_no_part_of_the_result(tmp_path):
         (["run", "noisy.py", "Go."], "as in noisy.py:lead"),
         (["run", "noisy:Agent", "Go."], "is not an agent"),
         (["run", "starter", "Go."], "retinue request starter"),
+        (["run", "noisy:lead", "Go.", "--model", "gpt-4o"], "provider:model"),
         (["request", "team.yaml", "Go."], "retinue run team.yaml"),
         (["run", "noisy:lead", "Go.", "--limit", "usd=-1"], "retinue: usd: should be greater"),
     ],
@@ -62,9 +63,15 @@ def test_a_full_disk_under_standard_output_is_named():
     assert done.returncode and b"No space left" in done.stderr and b"Traceback" not in done.stderr
 
 
-def test_an_interrupt_during_start_up_is_quiet(tmp_path):
-    write(tmp_path, {"click.py": "import signal; signal.raise_signal(signal.SIGINT)"})
-    assert retinue("list", code=130).stderr == ""
+def test_applying_an_empty_file_says_so(tmp_path):
+    write(tmp_path, {"empty.yaml": ""})
+    assert "defines nothing" in retinue("apply", "empty.yaml").stderr
+
+
+@pytest.mark.parametrize("module", ["click", "msgspec"])
+def test_an_interrupt_during_start_up_is_quiet(module, tmp_path):
+    write(tmp_path, {f"{module}.py": "import signal; signal.raise_signal(signal.SIGINT)"})
+    assert retinue("doctor", code=130).stderr == ""
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from importlib import import_module
 
 import click
 
+from retinue.cli import INTERRUPTED
+
 _FOR_SESSIONS = (
     *("request", "wait", "result", "session", "job", "room", "send", "stop", "close", "discard"),
     *("list", "tree", "inspect", "watch", "logs", "pending", "mcp", "check"),
@@ -13,6 +15,12 @@ _FOR_SESSIONS = (
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which means that a turn failed
+            ctx.exit(INTERRUPTED)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
         return sorted(name[:-3] for name in files if name.endswith(".py") and name[0] != "_")

@@ -41,7 +41,10 @@ class Runnable(ABC):
         except RuntimeError:
             pass
         else:
-            raise RuntimeError(f"an event loop is running. Use: await {self.name}.run(...)")
+            raise RuntimeError(
+                f"an event loop is running. Use: await {self.name}.run(...). In a module that is "
+                'imported, put run_sync under: if __name__ == "__main__"'
+            )
         return asyncio.run(self.run(task, **options))
 
     async def stream(

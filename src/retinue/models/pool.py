@@ -8,7 +8,7 @@ import aiohttp
 
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.models import ModelDefinition
-from retinue.errors import DefinitionError, install_command
+from retinue.errors import DefinitionError, NotFound, install_command, suggestion
 from retinue.models.endpoint import Endpoint
 from retinue.models.local import DEFAULT_LOCAL_MODEL, LocalModel
 from retinue.models.protocol import Model
@@ -29,7 +29,10 @@ def model_definition(
     if name := name or environ.get("RETINUE_MODEL"):
         if ":" in name:
             return unnamed_model(name)
-        return definitions.get(ModelDefinition, name)
+        if not (saved := definitions.find(ModelDefinition, name)):
+            hint = suggestion(name, definitions.names("models"))
+            raise NotFound(f'no model named "{name}".{hint} Define it, or write provider:model.')
+        return saved
     if default := next((m for m in definitions.models if m.default and m.kind == "chat"), None):
         return default
     if find_spec("mistralrs"):

@@ -26,6 +26,8 @@ def command(path: str, dry_run: bool, as_json: bool) -> None:
             say(f"warning: {warning}")
         if as_json:
             return out_json(report)
+        if not report["changes"]:
+            say(f"{path} defines nothing.")
         for change in report["changes"]:
             out(f"{change['action']} {noun(change['kind'])} {change['name']}")
             for each in change["fields"] if change["action"] == "update" else ():
