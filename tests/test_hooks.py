@@ -126,5 +126,6 @@ def test_plugins_load_by_entry_point_and_by_variable(provider):
         env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
         done = retinue("run", "a.yaml", "go", env=env)
         server.shutdown()
-    assert done.stdout == "audited a\nHello.\n" and "gone:start did not load" in done.stderr
+    assert done.stdout == "Hello.\n"
+    assert "audited a\n" in done.stderr and "gone:start did not load" in done.stderr
     assert b"invoke_agent a" in b"".join(received)
