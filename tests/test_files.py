@@ -179,3 +179,7 @@ def test_a_terminal_gets_a_live_tree(team):
             screen += os.read(ours, 4096)
     assert process.wait() == 0
     assert all(word in screen.decode() for word in ("└─ researcher", "FINISHED", "TOKENS", "$0.0"))
+
+
+def test_a_prompt_that_is_not_utf8_is_refused(team):
+    assert "not UTF-8" in retinue("run", team, os.fsdecode(b"caf\xe9"), code=2).stderr

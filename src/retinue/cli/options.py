@@ -77,9 +77,8 @@ turn_options = _stack(
 
 def read_prompt(text: str) -> str:
     """`-` stands for standard input."""
-    if text != "-":
-        return text
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise click.UsageError("standard input is not UTF-8 text.") from None
+        return (sys.stdin.buffer.read() if text == "-" else text.encode()).decode("utf-8-sig")
+    except UnicodeError:
+        source = "standard input" if text == "-" else "the prompt"
+        raise click.UsageError(f"{source} is not UTF-8 text.") from None
