@@ -51,6 +51,11 @@ class Scope(Value):
     queue: str | None = None
     """Which workers run it. Unlike the rest, a child may name any other."""
 
+    @property
+    def caps_usd(self) -> bool:
+        """Whether a usd limit applies, so that every model needs a price."""
+        return any(budget.usd is not None for budget in self.budgets)
+
 
 class Overrides(Value):
     """What a dispatch chose, over what its target declares."""

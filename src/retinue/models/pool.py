@@ -36,7 +36,7 @@ def model_definition(
     if default := next((m for m in definitions.models if m.default and m.kind == "chat"), None):
         return default
     if find_spec("mistralrs"):
-        return ModelDefinition(name="model", model=DEFAULT_LOCAL_MODEL)
+        return unnamed_model(DEFAULT_LOCAL_MODEL)
     raise DefinitionError(
         'no model is chosen. Give the agent a "model", set RETINUE_MODEL to provider:model, or '
         f"install the embedded model with: {install_command('local')}"

@@ -34,8 +34,7 @@ async def from_turn(caller: Turn, request: Dispatch) -> TurnRow:
         plan = await tree.plan(own, plan.saved, request.program.code, caller.session)
         target = plan.definitions.target(request.target)
         scope = scope_for(target, request.overrides, caller.scope, "")
-        priced = any(budget.usd is not None for budget in scope.budgets)
-        key = ("checked", target.name, scope.model, priced)
+        key = ("checked", target.name, scope.model, scope.caps_usd)
         plan.once(key, lambda: host.preflight(plan, target, scope))
 
     def add(tx: Transaction) -> TurnRow:

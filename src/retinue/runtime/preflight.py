@@ -15,8 +15,13 @@ def preflight(engine: Callable[[str], Engine], plan: Plan, target: Target, scope
     pending, seen = [(target, scope)], set()
     while pending:
         target, scope = pending.pop()
-        priced = any(budget.usd is not None for budget in scope.budgets)
-        key = (target.name, target.team and target.team.name, scope.model, priced, scope.vaults)
+        key = (
+            target.name,
+            target.team and target.team.name,
+            scope.model,
+            scope.caps_usd,
+            scope.vaults,
+        )
         if key not in seen:
             seen.add(key)
             if target.agent and needs_settling(target.agent):

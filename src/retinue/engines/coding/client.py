@@ -159,7 +159,7 @@ class Client(ABC):
 
     def uses_model(self, mirror: Mirror, model: str) -> None:
         mirror.model = model
-        priced = any(budget.usd is not None for budget in self.turn.scope.budgets)
+        priced = self.turn.scope.caps_usd
         if priced and not self._tariff(model).known:
             self.finish(
                 RetinueError(

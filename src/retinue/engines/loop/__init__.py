@@ -23,7 +23,7 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
         raise DefinitionError(f'"{agent.name}" runs no program, so it takes no options or env.')
     for name in (scope.model, *agent.fallback_models):
         model = plan.model(name, scope.vaults)
-        if not model.priced and any(budget.usd is not None for budget in scope.budgets):
+        if not model.priced and scope.caps_usd:
             raise DefinitionError(
                 f"a usd limit needs a price, and none is known for {model.name}. Define the "
                 "model with price: {input: ..., output: ...}, or limit tokens instead."

@@ -19,7 +19,7 @@ from retinue.errors import DefinitionError, Refused
 from retinue.journal.events import Charged, Log, Usage, storable
 from retinue.journal.journal import Journal
 from retinue.models.embeddings import Embedder, Vectors
-from retinue.models.pool import ModelPool
+from retinue.models.pool import ModelPool, unnamed_model
 from retinue.models.providers import Vaulted
 from retinue.runtime.plan import Plan
 from retinue.threads import in_thread
@@ -47,9 +47,7 @@ def embedder_for(
     vaulted: Vaulted | None = None,
 ) -> Embedder | None:
     if name and ":" in name:
-        return Embedder(
-            pool, ModelDefinition.parse({"name": "model", "model": name}), environ, vaulted
-        )
+        return Embedder(pool, unnamed_model(name), environ, vaulted)
     defaults = (m for m in definitions.models if m.default and m.kind == "embedding")
     model = definitions.get(ModelDefinition, name) if name else next(defaults, None)
     if model and model.kind != "embedding":
@@ -194,7 +192,7 @@ def knowledge_tools(plan: Plan, agent: AgentDefinition, config: KnowledgeConfig)
 
     async def search(ctx: ToolContext, arguments: _Search) -> Output:
         turn, embedder = ctx.turn, embedder_with(ctx.turn.scope.vaults)
-        if embedder and not embedder.priced and any(b.usd is not None for b in turn.scope.budgets):
+        if embedder and not embedder.priced and turn.scope.caps_usd:
             raise ToolError("A usd limit needs a price, and the embedding model has none.")
         collection = Collection(turn.host.journal, Shelf(turn.session.app, name), embedder)
         collection.admit, collection.charge = turn.check_budget, lambda u: turn.record(Charged(u))
