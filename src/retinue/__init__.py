@@ -7,6 +7,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from retinue.core.events import Interaction as Interaction
+    from retinue.core.events import Usage as Usage
+    from retinue.core.results import RunResult as RunResult
+    from retinue.core.results import TurnFailed as TurnFailed
     from retinue.definitions.agents import Persona as Persona
     from retinue.definitions.agents import Team as Team
     from retinue.definitions.limits import Limits as Limits
@@ -20,13 +24,9 @@ if TYPE_CHECKING:
     from retinue.errors import DefinitionError as DefinitionError
     from retinue.errors import Refused as Refused
     from retinue.errors import RetinueError as RetinueError
-    from retinue.journal.events import Interaction as Interaction
-    from retinue.journal.events import Usage as Usage
     from retinue.library.agent import Agent as Agent
     from retinue.library.orchestration import Orchestration as Orchestration
     from retinue.library.results import RunEvent as RunEvent
-    from retinue.library.results import RunResult as RunResult
-    from retinue.library.results import TurnFailed as TurnFailed
     from retinue.library.runtime import Runtime as Runtime
     from retinue.library.session import Session as Session
     from retinue.library.workflow import workflow as workflow
@@ -39,7 +39,7 @@ _MODULES = {
     "DefinitionError": "errors",
     "Environment": "definitions.resources",
     "HttpTool": "definitions.resources",
-    "Interaction": "journal.events",
+    "Interaction": "core.events",
     "Limits": "definitions.limits",
     "McpServer": "definitions.resources",
     "ModelDefinition": "definitions.models",
@@ -49,14 +49,14 @@ _MODULES = {
     "Refused": "errors",
     "RetinueError": "errors",
     "RunEvent": "library.results",
-    "RunResult": "library.results",
+    "RunResult": "core.results",
     "Runtime": "library.runtime",
     "Session": "library.session",
     "Team": "definitions.agents",
     "ToolContext": "tools.tool",
     "ToolError": "tools.tool",
-    "TurnFailed": "library.results",
-    "Usage": "journal.events",
+    "TurnFailed": "core.results",
+    "Usage": "core.events",
     "Vault": "definitions.resources",
     "WorkflowContext": "engines.workflow.context",
     "tool": "tools.functions",

@@ -60,6 +60,14 @@ class NotFound(Refused):
     code = "NOT_FOUND"
 
 
+class Unauthorized(Refused):
+    code = "UNAUTHORIZED"
+
+
+class Forbidden(Refused):
+    code = "FORBIDDEN"
+
+
 class Conflict(Refused):
     code = "CONFLICT"
 
@@ -73,9 +81,14 @@ class StoreError(RetinueError):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence to append to an error: the nearest valid name, or else the valid names."""
     names = sorted(known)
-    if nearest := get_close_matches(word[:200], names, n=1):
-        return f' Did you mean "{nearest[0]}"?'
-    return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""
+    choices = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""
+    return near_miss(word, names) or choices
+
+
+def near_miss(word: str, known: Iterable[str]) -> str:
+    """The same, but only if some name is close."""
+    nearest = get_close_matches(word[:200], sorted(known), n=1)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""
 
 
 def install_command(extra: str) -> str:

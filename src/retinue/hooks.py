@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from retinue.core import events
+from retinue.core.events import Outcome, Reply
 from retinue.errors import StoreError, suggestion
-from retinue.journal import events
-from retinue.journal.events import Outcome, Reply
-from retinue.runtime import plugins
-from retinue.runtime.turn import Turn
+from retinue.host import plugins
+from retinue.host.turn import Turn
 
 F = TypeVar("F", bound=Callable[..., Any])
 logger = logging.getLogger("retinue")
@@ -169,7 +169,7 @@ def _observe(turn: Turn, event: events.Event) -> None:
             for id, tool in calls.tools.items():
                 _fire(turn, ToolCallEnded, id, tool, "The turn ended first.", True)
             if event.outcome.kind == "pending":
-                turn.host.chore(_end_interrupted(turn, event.outcome))
+                turn.shared.in_background(_end_interrupted(turn, event.outcome))
             else:
                 _end_turn(turn, event.outcome)
 
@@ -190,7 +190,7 @@ def _start_tool_call(turn: Turn, calls: _Open, id: str, tool: str) -> None:
 async def _end_interrupted(turn: Turn, outcome: Outcome) -> None:
     """Whoever stopped the turn wrote its outcome, so only the store knows it."""
     with suppress(StoreError):
-        stored = await turn.host.journal.read(lambda tx: tx.outcome(turn.row.id))
+        stored = await turn.read(lambda tx: tx.turns.outcome(turn.row.id))
         outcome = stored or outcome
     _end_turn(turn, outcome)
 
@@ -213,13 +213,13 @@ def _fire(turn: Turn, kind: type[HookEvent], *values: Any) -> None:
         parent_turn_id=turn.row.parent_turn,
         agent=session.agent,
         engine=session.engine,
-        user=session.user_id,
+        user=turn.user,
         time=time.time(),
     )
     for function in functions:
         try:
             if inspect.isawaitable(rest := function(event)):
-                turn.host.chore(_finish(function, rest))
+                turn.shared.in_background(_finish(function, rest))
         except (Exception, SystemExit, asyncio.CancelledError):
             logger.exception("the hook %r failed", function)
 

@@ -11,8 +11,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from retinue import hooks
+from retinue.core.events import Reply
 from retinue.errors import DefinitionError, install_command
-from retinue.journal.events import Reply
 
 _PROVIDERS = {"openai-chat": "openai", "azure": "azure.ai.openai", "google": "gcp.gemini"}
 

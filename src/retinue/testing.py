@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from retinue.journal.events import Reply, Requested, Usage
+from retinue.core.events import Reply, Requested, Usage
 from retinue.models.protocol import CallDraft, Draft, ModelError, Request
 
 __all__ = ["ModelError", "Request", "ScriptedModel", "call"]

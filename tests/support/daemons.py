@@ -4,7 +4,7 @@ import http.client
 import socket
 from contextlib import closing, suppress
 
-from retinue.operations.address import PATH, ShortPath
+from retinue.sockets.address import PATH, ShortPath
 
 
 def stop_daemons(folder):

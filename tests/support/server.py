@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 
 from retinue import Runtime
-from retinue.server import tokens
+from retinue.service import operations, tokens
 from support.programs import eventually, spawn
 
 
@@ -69,10 +69,11 @@ class Server:
         self.stop(how)
         self.start()
 
-    def token(self, *scopes, app="default", name=""):
+    def token(self, *scopes, app="default", name="", user=None, expires=None):
         async def create():
-            async with Runtime() as runtime:
-                return await tokens.create(runtime.host.journal, app, scopes, name)
+            async with Runtime(app=app) as runtime:
+                request = operations.CreateToken(list(scopes), name, user, expires)
+                return (await tokens.create_token(runtime.caller(), request)).token
 
         with ThreadPoolExecutor(1) as thread:  # the test may have an event loop of its own
             return thread.submit(asyncio.run, create()).result()

@@ -4,7 +4,8 @@ import asyncio
 from collections import Counter
 from contextlib import aclosing
 
-from retinue.journal.events import Reply, ToolResult
+from retinue.core.events import Reply, ToolResult
+from retinue.service import operations, runs
 
 
 def results(request):
@@ -64,6 +65,13 @@ async def assert_sound(session):
     ended = Counter(e.session_id for e in events if e.type == "turn_ended")
     assert ended == {view.id: view.turns for view in views if view.turns}
     assert await session.interactions() == []
-    rows = await session.read(lambda tx, row: tx.sessions("root = ?", row.root))
-    assert not any(row.live or row.asks or row.busy or row.running for row in rows)
+    rows = await session._caller.read_session(
+        session.id, lambda tx, row: tx.sessions.of_tree(row.root)
+    )
+    assert not any(row.live or row.asks or row.busy or row.queued or row.running for row in rows)
     return events
+
+
+async def orchestration_run(runtime, id):
+    """The record of an orchestration's run, as the HTTP API gives it."""
+    return (await runs.get_run(runtime.caller(), operations.GetRun(id))).to_data()

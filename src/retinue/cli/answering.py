@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from retinue.cli.client import call, call_directly, is_local
+from retinue.cli.client import call_directly, is_local, wake_daemon
 from retinue.cli.output import out_json, say
+from retinue.service import operations
 
 
 def respond(id: str, answer: Any, done: str, as_json: bool) -> None:
-    found = call_directly("respond", id=id, answer=answer)
+    responded = call_directly(operations.Respond(id, answer))
+    asked = responded.interaction
     if as_json:
-        out_json({key: found[key] for key in ("interaction_id", "session_id")})
+        out_json({"interaction_id": asked.id, "session_id": asked.session_id})
     else:
-        say(f"{done} {found['interaction_id']}.")
-    if found["needs_resuming"]:
-        say(f"No process is running its tree. To go on:\n  retinue resume {found['root_id']}")
-    elif found["dispatched"] and is_local():
-        call("daemon-status")  # starts the daemon, if it was stopped, to go on with the tree
+        say(f"{done} {asked.id}.")
+    if responded.for_daemon and not responded.cannot_resume and is_local():
+        wake_daemon()
+    elif responded.suspended:
+        say(responded.suspended[:1].upper() + responded.suspended[1:])

@@ -5,13 +5,12 @@ import sys
 from contextlib import aclosing, suppress
 from typing import Any
 
+from retinue.cli.client import person
 from retinue.cli.keyboard import Keyboard
-from retinue.cli.local import person
 from retinue.cli.output import out, out_table, say
-from retinue.cli.sources import remember_source
 from retinue.cli.tree_view import HEADINGS, event_line, tree_rows
+from retinue.core.events import Delta, Reply, TurnEnded
 from retinue.errors import Conflict, Refused
-from retinue.journal.events import Delta, Reply, TurnEnded
 from retinue.library.declaration import Declarable
 from retinue.library.results import RunEvent
 from retinue.library.runtime import Runtime
@@ -19,15 +18,7 @@ from retinue.library.session import Session
 
 
 class Chat:
-    def __init__(
-        self,
-        runtime: Runtime,
-        target: Declarable | str,
-        options: dict[str, Any],
-        source: str | None,
-    ) -> None:
-        """`source` is where a target that is a Python object came from."""
-        self._source = source
+    def __init__(self, runtime: Runtime, target: Declarable | str, options: dict[str, Any]) -> None:
         self._runtime, self._target, self._options = runtime, target, options
         self._keyboard, self._typed = Keyboard(), sys.stdin.isatty()
         self._session: Session | None = None
@@ -97,7 +88,7 @@ class Chat:
     async def _handle(self, line: str) -> None:
         session = self._session
         if session and line == "/tree":
-            out_table([HEADINGS, *tree_rows([view.to_data() for view in await session.tree()])])
+            out_table([HEADINGS, *tree_rows(await session.tree())])
         elif session and line == "/stop":
             await session.stop(f"{person()} stopped it.")
         elif session and line.strip() and (await session.row()).running:
@@ -108,8 +99,6 @@ class Chat:
             started = await self._runtime.start(self._target, line, **options)
             if not session:
                 self._follow(started, 0)
-                if self._source:
-                    await remember_source(self._runtime, started.id, self._source)
             return
         self._prompt()
 
@@ -142,7 +131,7 @@ class Chat:
             elif event.outcome.output != self._last_said:  # forwarded, or a strategy's
                 out(event.outcome.output)
             self._prompt()
-        elif event and (line := event_line(each.agent, each.depth, event.to_data())):
+        elif event and (line := event_line(each.agent, each.depth, event)):
             self._note(line)
 
     def _write(self, reply_id: str, text: str) -> None:

@@ -1,6 +1,6 @@
 """The thin client: it sends an operation to this session's socket, a server or the daemon.
 
-Agents run these commands all the time, so it imports no more than an HTTP client needs.
+Agents run these commands all the time, so it imports no more than an HTTP client and the requests.
 """
 
 import http.client
@@ -8,11 +8,17 @@ import json
 import os
 import socket
 import time
-from typing import Any
+from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
+import msgspec
+
 from retinue import settings
-from retinue.operations import address
+from retinue.errors import Refused, StoreError
+from retinue.service.operations import Operation, answer_type, name_of
+from retinue.sockets import address
+
+R = TypeVar("R")
 
 RECONNECT_SECONDS = 120
 """How long a server that has answered before may be out of reach."""
@@ -44,24 +50,39 @@ def folder() -> str:
     try:
         return os.getcwd()
     except OSError as error:
-        raise _error(f"cannot use the working folder: {error.strerror}.") from None
+        raise Refused(f"cannot use the working folder: {error.strerror}.") from None
 
 
-def call(name: str, **data: Any) -> Any:
+def call(request: Operation[R]) -> R:
     """Perform an operation. Each can be sent again, which is how a wait outlasts a crash."""
-    data = {key: value for key, value in data.items() if value is not None}
-    if in_session():
-        return _call_session(name, data)
-    return (_call_daemon if is_local() else _call_server)(name, data)
+    send = _call_session if in_session() else _call_daemon if is_local() else _call_server
+    operation = type(request)
+    answer = send(name_of(operation), msgspec.to_builtins(request))
+    return cast(R, msgspec.convert(answer, answer_type(operation)))
 
 
-def call_directly(name: str, **data: Any) -> Any:
+def call_directly(request: Operation[R]) -> R:
     """For an operation that runs nothing: with no daemon up, open the store and start none."""
     if not is_local() or os.path.exists(address.daemon_file("sock")):
-        return call(name, **data)
+        return call(request)
+    return call_here(request)
+
+
+def call_store(request: Operation[R]) -> R:
+    """For an operation on what is saved: a server's store, or else this machine's, directly."""
+    return call_here(request) if is_local() else call(request)
+
+
+def call_here(request: Operation[R]) -> R:
+    """Perform it in this process, on this machine's store."""
     from retinue.cli.local import perform_here
 
-    return perform_here(name, {key: value for key, value in data.items() if value is not None})
+    return perform_here(request, person())
+
+
+def wake_daemon() -> None:
+    """Start it if it was stopped, so that it goes on with its trees."""
+    _call_daemon("daemon-status", {})
 
 
 def call_running_daemon(name: str) -> Any:
@@ -87,14 +108,14 @@ class _Unix(http.client.HTTPConnection):
 def _call_session(name: str, data: dict[str, Any]) -> Any:
     credential = os.environ.get("RETINUE_SESSION_CREDENTIAL")
     if not credential or not (path := os.environ.get("RETINUE_SESSION_SOCKET")):
-        raise _error(
+        raise Refused(
             "RETINUE_SESSION_ID is set, but RETINUE_SESSION_SOCKET or RETINUE_SESSION_CREDENTIAL "
             "is not. A session's process must pass on all three."
         )
     try:
         return _send(_Unix(path), name, data, {"Authorization": f"Bearer {credential}"})
     except (OSError, http.client.HTTPException) as error:
-        raise _unreachable(f"cannot reach this session's runtime: {error}.") from None
+        raise StoreError(f"cannot reach this session's runtime: {error}.") from None
 
 
 def _call_daemon(name: str, data: dict[str, Any]) -> Any:
@@ -116,7 +137,7 @@ def _call_daemon(name: str, data: dict[str, Any]) -> Any:
         if failures == DAEMON_ATTEMPTS:
             from retinue.cli.starting import last_words
 
-            raise _unreachable(f"the daemon does not stay up: {last_words()}")
+            raise StoreError(f"the daemon does not stay up: {last_words()}")
         time.sleep(0.05 * failures)
 
 
@@ -124,9 +145,9 @@ def _call_server(name: str, data: dict[str, Any]) -> Any:
     global _server_has_answered
     url, token = urlsplit(os.environ["RETINUE_URL"].strip()), os.environ.get("RETINUE_TOKEN", "")
     if url.scheme not in ("http", "https") or not url.hostname:
-        raise _error("RETINUE_URL must start with http:// or https://.")
+        raise Refused("RETINUE_URL must start with http:// or https://.")
     if not (token := token.strip()) or not (token.isascii() and token.isprintable()):
-        raise _error(
+        raise Refused(
             'RETINUE_URL needs RETINUE_TOKEN. On the server, "retinue token create" makes one.'
         )
     kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
@@ -148,7 +169,7 @@ def _call_server(name: str, data: dict[str, Any]) -> Any:
             if connected and time.monotonic() - began > 1:  # it broke off a wait
                 heard, _server_has_answered = time.monotonic(), True
             if not _server_has_answered or time.monotonic() - heard > RECONNECT_SECONDS:
-                raise _unreachable(f"cannot reach the server at {host}: {error}.") from None
+                raise StoreError(f"cannot reach the server at {host}: {error}.") from None
         time.sleep(0.25)
         _spend(data, began)
 
@@ -156,7 +177,7 @@ def _call_server(name: str, data: dict[str, Any]) -> Any:
 def _spend(data: dict[str, Any], since: float) -> float:
     """Take the time that an attempt took from what the next may wait."""
     spent = time.monotonic() - since
-    if "timeout" in data:
+    if data.get("timeout"):
         data["timeout"] = max(0, round(data["timeout"] - spent, 2))
     return spent
 
@@ -184,16 +205,4 @@ def _send(
     if code in address.RETRY_CODES:
         raise http.client.HTTPException(detail)
     failed = code in ("STORE_UNAVAILABLE", "INTERNAL_ERROR")
-    raise _unreachable(detail) if failed else _error(detail, code)
-
-
-def _error(message: str, code: str | None = None) -> Exception:
-    from retinue.errors import Refused
-
-    return Refused(message, code=code)
-
-
-def _unreachable(message: str) -> Exception:
-    from retinue.errors import StoreError
-
-    return StoreError(message)
+    raise StoreError(detail) if failed else Refused(detail, code=code)

@@ -64,7 +64,7 @@ def _models(runtime: Runtime, saved: Definitions) -> Iterator[Finding]:
         try:
             definition = model_definition(name, saved, os.environ)
             if definition.kind == "chat":
-                model = runtime.host.pools.of(runtime.app).model(definition, os.environ)
+                model = runtime.host.shared.pools.of(runtime.app).model(definition, os.environ)
                 price = "" if model.priced else " No price is known, so usd limits are refused."
                 role = f'"{name}" is' if name else "Agents with no model use"
                 yield Finding("ok", "model", f"{role} {model.name}.{price}")

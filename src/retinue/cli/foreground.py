@@ -4,15 +4,15 @@ import asyncio
 import sys
 from shlex import quote
 
+from retinue.cli.client import person
 from retinue.cli.keyboard import Keyboard
-from retinue.cli.local import person
 from retinue.cli.output import report_turn, say
 from retinue.cli.progress import Progress
+from retinue.core.events import Answer, Interaction
 from retinue.errors import StoreError
-from retinue.journal.events import Answer, Interaction
 from retinue.library.session import Session
-from retinue.runtime.dispatch import RETRYABLE
 from retinue.settings import app
+from retinue.tree.repeats import RETRYABLE
 
 
 async def attend(session: Session, *, as_json: bool, timeout: float | None, after: int) -> int:
@@ -39,7 +39,7 @@ async def attend(session: Session, *, as_json: bool, timeout: float | None, afte
     except (asyncio.CancelledError, StoreError):
         say(f"Suspended. To go on:\n  {resume}")
         raise
-    code = report_turn(result.to_data(), as_json)
+    code = report_turn(result, as_json)
     if result.outcome == "pending":
         say(f"The tree is suspended. To go on:\n  {resume}")
     elif result.outcome in RETRYABLE:

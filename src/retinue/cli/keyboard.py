@@ -6,10 +6,9 @@ import threading
 from typing import Any
 
 from retinue.cli.output import describe_interaction, say
+from retinue.core.events import Answer, Interaction, Question
 from retinue.errors import Refused
-from retinue.journal.events import Answer, Interaction, Question
-from retinue.library.results import interaction_data
-from retinue.runtime.interactions import valid_values
+from retinue.tree.interactions import valid_values
 
 
 class Keyboard:
@@ -42,7 +41,7 @@ class Keyboard:
 
     async def ask(self, interaction: Interaction, by: str) -> Answer:
         """Raises `EOFError` if the input ends first."""
-        say(describe_interaction(interaction_data(interaction)))
+        say(describe_interaction(interaction))
         if interaction.kind == "form":
             values = {
                 question.id: await self._value(question) for question in interaction.questions

@@ -6,11 +6,12 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
-from typing import Any, NoReturn
+from functools import cache
+from typing import NoReturn, TypeVar
 
-from retinue.cli.client import person as person
 from retinue.cli.output import plain
 from retinue.library.runtime import Runtime
+from retinue.service.operations import Operation
 
 
 class _Formatter(logging.Formatter):
@@ -18,11 +19,12 @@ class _Formatter(logging.Formatter):
         return plain(f"{record.levelname.lower()}: {super().format(record)}")
 
 
+R = TypeVar("R")
+
+
 def with_runtime(work: Callable[[Runtime], Awaitable[int | None]]) -> NoReturn:
     """Run `work` and exit with its code. A signal cancels it, which suspends what it runs."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    logging.getLogger("retinue").addHandler(handler)
+    _show_warnings()
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
     async def main() -> int:
@@ -49,13 +51,20 @@ def with_runtime(work: Callable[[Runtime], Awaitable[int | None]]) -> NoReturn:
         sys.exit(asyncio.run(main()))
 
 
-def perform_here(name: str, data: dict[str, Any]) -> Any:
-    """Perform one operation in this process."""
-    from retinue.operations.caller import Caller
-    from retinue.operations.table import perform
+def perform_here(request: Operation[R], person: str) -> R:
+    from retinue.service.table import perform
 
-    async def main() -> Any:
+    async def main() -> R:
         async with Runtime() as runtime:
-            return await perform(Caller(runtime.host, runtime.app, person()), name, data)
+            return await perform(runtime.caller(person), request)
 
-    return asyncio.run(main())
+    _show_warnings()
+    with redirect_stdout(sys.stderr):  # what an imported module prints is no part of the result
+        return asyncio.run(main())
+
+
+@cache
+def _show_warnings() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.getLogger("retinue").addHandler(handler)

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
+from retinue.core.records import PERMISSION_MODES
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _CAP_VARIABLES = {"depth": "RETINUE_DISPATCH_DEPTH_CAP", "fanout": "RETINUE_DISPATCH_FANOUT_CAP"}
@@ -63,9 +65,7 @@ override_options = _stack(
         metavar="NAME=VALUE",
         help="Such as usd=5.",
     ),
-    click.option(
-        "--permission-mode", type=click.Choice(["read-only", "ask", "accept-edits", "unrestricted"])
-    ),
+    click.option("--permission-mode", type=click.Choice(PERMISSION_MODES)),
 )
 turn_options = _stack(
     click.option("--id", help="The same id again resumes this turn or returns its outcome."),

@@ -2,9 +2,17 @@
 
 import json
 import re
+import shlex
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from typing import Any
+
+import msgspec
+
+from retinue.core.events import Interaction, Usage
+from retinue.core.results import RunResult
+from retinue.core.values import Value
 
 EXIT_CODES = {
     "result": 0,
@@ -44,7 +52,14 @@ def out(text: str, end: str = "\n") -> None:
 
 
 def out_json(data: Any) -> None:
-    out(json.dumps(data, indent=2))
+    out(json.dumps(as_data(data), indent=2))
+
+
+def as_data(value: Any) -> Any:
+    """An answer of the service as plain JSON values."""
+    if isinstance(value, list):
+        return list(map(as_data, value))
+    return value.to_data() if isinstance(value, Value) else msgspec.to_builtins(value)
 
 
 def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -56,13 +71,13 @@ def out_table(rows: Sequence[Sequence[str]]) -> None:
     out("\n".join(table_lines(rows)))
 
 
-def cost(usage: Mapping[str, Any]) -> str:
-    usd = usage["usd"]
+def cost(usage: Usage) -> str:
+    usd = usage.usd
     return "-" if usd is None else f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
 
 
-def tokens(usage: Mapping[str, Any]) -> str:
-    return f"{usage['input_tokens'] + usage['output_tokens']:,}"
+def tokens(usage: Usage) -> str:
+    return f"{usage.tokens:,}"
 
 
 def duration(seconds: float) -> str:
@@ -71,41 +86,46 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f}m" if seconds < 6000 else f"{seconds / 3600:.0f}h"
 
 
-def describe_interaction(interaction: Mapping[str, Any]) -> str:
+def local_time(seconds: float) -> str:
+    return time.strftime("%F %T", time.localtime(seconds))
+
+
+def describe_interaction(interaction: Interaction) -> str:
     """Everything that is being approved or asked, with nothing cut."""
-    who = " > ".join(interaction["path"])
-    if interaction["kind"] == "approval":
-        arguments = json.dumps(interaction["arguments"], ensure_ascii=False)
+    who = " > ".join(interaction.path)
+    if interaction.kind == "approval":
+        arguments = json.dumps(interaction.arguments, ensure_ascii=False)
         return plain(
-            f"{who} wants to call {interaction['tool']} {arguments} {interaction['prompt']}".strip()
+            f"{who} wants to call {interaction.tool} {arguments} {interaction.prompt}".strip()
         )
-    lines = [f"{who} asks: {interaction['prompt']}"]
-    for question in interaction["questions"]:
-        options = f" ({' | '.join(question['options'])})" if question["options"] else ""
-        lines.append(f"  {question['id']}: {question['label']}{options}")
+    lines = [f"{who} asks: {interaction.prompt}"]
+    for question in interaction.questions:
+        options = f" ({' | '.join(question.options)})" if question.options else ""
+        lines.append(f"  {question.id}: {question.label}{options}")
     return plain("\n".join(lines))
 
 
-def how_to_answer(interaction: Mapping[str, Any]) -> str:
-    import shlex
-
-    id = interaction["interaction_id"]
-    if interaction["kind"] == "approval":
-        return f"  retinue approve {id}\n  retinue deny {id}"
-    pairs = " ".join(shlex.quote(f"{question['id']}=...") for question in interaction["questions"])
-    return plain(f"  retinue answer {id} {pairs}")
-
-
-def report_turn(turn: Mapping[str, Any], as_json: bool) -> int:
-    """Print a turn's outcome, in the shape of `RunResult.to_data`, and return its exit code."""
-    if as_json:
-        out_json(turn)
-    elif turn["outcome"] == "result":
-        out(turn["output"])
+def how_to_answer(interaction: Interaction) -> str:
+    """What is asked, and the commands that answer it."""
+    id = interaction.id
+    if interaction.kind == "approval":
+        commands = f"  retinue approve {id}\n  retinue deny {id}"
     else:
-        say(f"{turn['outcome']}: {turn['error']} (session {turn['session_id']})")
-        if turn["output"]:
-            say(f"Partial work:\n{turn['output']}")
-        for interaction in turn.get("interactions", ()):
-            say(f"{describe_interaction(interaction)}\n{how_to_answer(interaction)}")
-    return EXIT_CODES[turn["outcome"]]
+        pairs = " ".join(shlex.quote(f"{question.id}=...") for question in interaction.questions)
+        commands = plain(f"  retinue answer {id} {pairs}")
+    return f"{describe_interaction(interaction)}\n{commands}"
+
+
+def report_turn(result: RunResult, as_json: bool) -> int:
+    """Print a turn's outcome, and return its exit code."""
+    if as_json:
+        out_json(result)
+    elif result.outcome == "result":
+        out(result.output)
+    else:
+        say(f"{result.outcome}: {result.error} (session {result.session_id})")
+        if result.output:
+            say(f"Partial work:\n{result.output}")
+        for interaction in result.interactions:
+            say(how_to_answer(interaction))
+    return EXIT_CODES[result.outcome]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _STYLES = {
     "RUNNING": "cyan",
+    "QUEUED": "blue",
     "WAITING": "blue",
     "NEEDS_INPUT": "bold yellow",
     "BACKGROUND_RUNNING": "cyan",
@@ -59,12 +60,9 @@ class Progress:
         drawn = ("message", "tool_started", "turn_ended", "asked") if sys.stderr.isatty() else ()
         async with aclosing(self._session.events(self._after, until=over)) as events:
             async for each in events:
-                wanted = each.event and each.type != "delta" and each.type not in drawn
-                if (
-                    wanted
-                    and each.event
-                    and (line := event_line(each.agent, each.depth, each.event.to_data()))
-                ):
+                if not each.event or each.type in drawn:
+                    continue
+                if line := event_line(each.agent, each.depth, each.event):
                     say(line)
 
     async def _draw(self, over: "asyncio.Future[None]") -> None:
@@ -90,7 +88,7 @@ class Progress:
         from rich.table import Column, Table
         from rich.text import Text
 
-        rows = tree_rows([view.to_data() for view in await self._session.tree()])
+        rows = tree_rows(await self._session.tree())
         hidden = max(0, len(rows) - max(3, height - 2))
         # The finished rows go first when there is no room for all.
         order = sorted(range(1, len(rows)), key=lambda i: (rows[i][2] != "FINISHED", -i))

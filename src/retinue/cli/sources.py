@@ -1,16 +1,33 @@
-"""What FILE or MODULE:OBJECT stands for, and finding a run's Python object again to resume it."""
+"""What FILE or MODULE:OBJECT stands for."""
 
 import os
 import re
+from dataclasses import dataclass
 
-from retinue.definitions.code import import_object
+from retinue.definitions.program import Program, import_target
 from retinue.errors import DefinitionError
-from retinue.journal.events import Note
-from retinue.journal.records import SessionRow
-from retinue.journal.transaction import Transaction
-from retinue.library.declaration import Declarable
+from retinue.library.declaration import Declarable, Declaration
+from retinue.library.runnable import Runnable
 from retinue.library.runtime import Runtime
-from retinue.library.session import Session
+
+
+@dataclass
+class _Imported:
+    """An agent, orchestration or workflow, with where it can be imported from again."""
+
+    target: Runnable
+    source: tuple[str, str]
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+    @property
+    def program(self) -> Program:
+        return Program(self.target.program.definitions, self.target.program.code, self.source)
+
+    def declare(self, declaration: Declaration) -> None:
+        self.target.declare(declaration)
 
 
 async def load_target(runtime: Runtime, source: str, name: str | None) -> Declarable | str:
@@ -23,32 +40,4 @@ async def load_target(runtime: Runtime, source: str, name: str | None) -> Declar
     if os.path.exists(source) or ":" not in source:
         definitions = await runtime.load(source)
         return name or definitions.default_target()
-    return _import_target(source, os.getcwd())
-
-
-async def remember_source(runtime: Runtime, root: str, source: str) -> None:
-    note = Note("source", [source, os.getcwd()])
-    await runtime.host.journal.write(root, lambda tx: tx.append(root, root, 0, note))
-
-
-async def restore_source(runtime: Runtime, session: Session, source: str | None = None) -> None:
-    """Import the code of a session's tree. `source` replaces the remembered one."""
-
-    def remembered(tx: Transaction, row: SessionRow) -> list[str] | None:
-        entries = tx.entries("session = ? AND turn = 0 AND type = 'note' ORDER BY seq", row.root)
-        notes = [entry.event for entry in entries if isinstance(entry.event, Note)]
-        return next((note.data for note in reversed(notes) if note.kind == "source"), None)
-
-    if place := [source, os.getcwd()] if source else await session.read(remembered):
-        program = runtime.program_for(_import_target(*place))
-        runtime.host.code.update(program.code if program else {})
-
-
-def _import_target(source: str, folder: str) -> Declarable:
-    module, _, attribute = source.rpartition(":")
-    if module.endswith(".py"):
-        folder, module = os.path.split(os.path.normpath(os.path.join(folder, module[:-3])))
-    target: Declarable = import_object(f"{module}:{attribute}", folder)
-    if isinstance(target, type) or not hasattr(target, "declare"):
-        raise DefinitionError(f"{source} is not an agent, orchestration or workflow.")
-    return target
+    return _Imported(import_target(source, os.getcwd()), (source, os.getcwd()))

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from retinue import settings
 from retinue.errors import StoreError
-from retinue.operations import address
+from retinue.sockets import address
 
 MAX_LOG_BYTES = 2**20
 
@@ -62,7 +62,7 @@ def _spawn(*descriptors: int) -> None:
     full = os.path.exists(path) and os.path.getsize(path) > MAX_LOG_BYTES
     with open(path, "w" if full else "a", opener=_private) as log:
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "retinue.operations.daemon", *map(str, descriptors)],
+            [sys.executable, "-P", "-m", "retinue.daemon.process", *map(str, descriptors)],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

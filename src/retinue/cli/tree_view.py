@@ -1,63 +1,63 @@
-"""A tree of sessions as rows of text. It reads the shape of `SessionView.to_data`."""
+"""Sessions and events as lines of text."""
 
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from retinue.cli.output import cost, duration, one_line, tokens
+from retinue.core import events
+from retinue.core.views import SessionView
 
-View = Mapping[str, Any]
 HEADINGS = ("SESSION", "ID", "STATE", "TIME", "TOKENS", "COST", "TASK")
 
 
-def state_of(view: View) -> str:
-    failed = view["state"] in ("FINISHED", "CLOSED") and view["outcome"] not in (None, "result")
-    return str(view["outcome"] if failed else view["state"])
+def state_of(view: SessionView) -> str:
+    has_ended = view.state in ("FINISHED", "CLOSED")
+    return view.outcome if has_ended and view.outcome and view.outcome != "result" else view.state
 
 
-def row(view: View, prefix: str = "") -> tuple[str, ...]:
+def row(view: SessionView, prefix: str = "") -> tuple[str, ...]:
     """Tokens and cost include the session's subtree."""
-    elapsed = duration((view["ended_at"] or time.time()) - view["started_at"])
-    figures = (elapsed, tokens(view["total"]), cost(view["total"]))
-    name = prefix + one_line(view["agent" if view["kind"] == "subagent" else "target"], 64)
-    return (name, view["id"][:8], state_of(view), *figures, one_line(view["title"], 60))
+    elapsed = duration((view.ended_at or time.time()) - view.started_at)
+    figures = (elapsed, tokens(view.total), cost(view.total))
+    name = prefix + one_line(view.agent if view.kind == "subagent" else view.target, 64)
+    return (name, view.id[:8], state_of(view), *figures, one_line(view.title, 60))
 
 
-def tree_rows(views: Sequence[View]) -> list[tuple[str, ...]]:
-    last_child = {view["parent_id"]: view["id"] for view in views}
-    indents: dict[str, str] = {}
+def tree_rows(views: Sequence[SessionView]) -> list[tuple[str, ...]]:
+    last_child = {view.parent_id: view.id for view in views}
+    indents: dict[str | None, str] = {}
     rows = []
     for view in views:
-        if (indent := indents.get(view["parent_id"])) is None:
-            indents[view["id"]], prefix = "", ""
+        indent, is_last = indents.get(view.parent_id), last_child[view.parent_id] == view.id
+        if indent is None:
+            indents[view.id], prefix = "", ""
         else:
-            last = last_child[view["parent_id"]] == view["id"]
-            indents[view["id"]] = indent + ("   " if last else "│  ")
-            prefix = indent + ("└─ " if last else "├─ ")
+            indents[view.id] = indent + ("   " if is_last else "│  ")
+            prefix = indent + ("└─ " if is_last else "├─ ")
         rows.append(row(view, prefix))
     return rows
 
 
-def event_line(agent: str, depth: int, event: Mapping[str, Any]) -> str | None:
-    """One line of progress for an event in the shape of `Event.to_data`, if it deserves one."""
-    match event["type"]:
-        case "message" if depth and event["source"] == "parent":
-            text = f"task: {event['text']}"
-        case "tool_started":
-            text = f"calls {event['tool']}"
-        case "tool_result" if event["error"]:
-            text = f"{event['tool']} failed: {event['text']}"
-        case "tool_result" if isinstance(event["data"], dict) and "shown" in event["data"]:
-            return _shown(event["data"]["shown"])
-        case "turn_ended" if depth:
-            outcome = event["outcome"]
-            text = f"{outcome['kind']}: {outcome['error'] or outcome['output']}"
-        case "asked":
-            text = f"waits for a person ({event['interaction']['id']})"
-        case "compacted":
+def event_line(agent: str, depth: int, event: events.Event) -> str | None:
+    """One line of progress for an event, if it deserves one."""
+    match event:
+        case events.Message(source="parent") if depth:
+            text = f"task: {event.text}"
+        case events.ToolStarted():
+            text = f"calls {event.tool}"
+        case events.ToolResult(error=True):
+            text = f"{event.tool} failed: {event.text}"
+        case events.ToolResult(data={"shown": shown}):
+            return _shown(shown)
+        case events.TurnEnded(outcome) if depth:
+            text = f"{outcome.kind}: {outcome.error or outcome.output}"
+        case events.Asked(interaction):
+            text = f"waits for a person ({interaction.id})"
+        case events.Compacted():
             text = "compacted its context"
-        case "log" if event["level"] != "debug":
-            text = f"{event['level']}: {event['text']}"
+        case events.Log() if event.level != "debug":
+            text = f"{event.level}: {event.text}"
         case _:
             return None
     return f"{'  ' * depth}[{agent}] {one_line(text, 200)}"

@@ -3,30 +3,34 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TypeVar
 
 from retinue.cli.client import call, folder, in_session, is_local
-from retinue.cli.output import describe_interaction, how_to_answer, report_turn, say
+from retinue.cli.output import how_to_answer, report_turn, say
 from retinue.cli.tree_view import event_line
+from retinue.core.attachments import Attachment
+from retinue.core.events import Answered, Asked
+from retinue.core.results import RunResult
+from retinue.core.views import EventPage, EventView, TurnRef
+from retinue.service import operations
 
 CATCH_UP_SECONDS = 0.08
 """How long a result waits for the last lines of progress."""
 
+R = TypeVar("R")
 
-def start(operation: str, prompt: str, **options: Any) -> dict[str, Any]:
+
+def give(request: operations.Task[R]) -> R:
     """Dispatch with this process's folder and variables. A server is sent no variables."""
     if not in_session():  # the id makes it safe to send again when a connection breaks
-        options["id"] = options.get("id") or os.urandom(16).hex()
+        request.id = request.id or os.urandom(16).hex()
     if is_local():
-        options["environ"] = dict(os.environ)
-    if images := options.get("images"):
-        from retinue.models.images import image_url
-
-        options["images"] = [image_url(image) for image in images]
-    started: dict[str, Any] = call(operation, prompt=prompt, folder=folder(), **options)
-    return started
+        request.environ = dict(os.environ)
+    request.images = [Attachment.read(image).as_url() for image in request.images]
+    request.folder = folder()
+    return call(request)
 
 
 def is_attended() -> bool:
@@ -34,54 +38,51 @@ def is_attended() -> bool:
     return sys.stderr.isatty() and sys.stdin.isatty() and not in_session()
 
 
-def collect(turn: Mapping[str, Any], timeout: float | None, *, progress: bool = False) -> Any:
-    id, number, attended = turn["session_id"], turn["turn"], is_attended()
-    narrator = _Narrator(id, number, progress, attended) if progress or attended else None
-    found = None
+def collect(turn: TurnRef, timeout: float | None, *, progress: bool = False) -> RunResult:
+    attended = is_attended()
+    narrator = _Narrator(turn, progress, attended) if progress or attended else None
+    result = None
     try:
-        found = call("wait", id=id, turn=number, timeout=timeout, attended=attended)
-        return found
+        result = call(operations.Wait(turn.session_id, turn.turn, timeout, attended))
+        return result
     except KeyboardInterrupt:
-        say(f"\n{how_to_wait(turn)}")
+        say(f"\n{how_to_wait(turn.session_id, turn.turn)}")
         sys.exit(130)
     finally:
         if narrator:
-            narrator.end(catch_up=bool(found and found["outcome"] != "pending"))
+            narrator.end(catch_up=result is not None and result.outcome != "pending")
 
 
-def report(turn: Mapping[str, Any], as_json: bool) -> int:
-    code = report_turn(turn, as_json)
-    if turn["outcome"] == "pending" and not as_json:
-        say(how_to_wait(turn))
+def report(result: RunResult, as_json: bool) -> int:
+    code = report_turn(result, as_json)
+    if result.outcome == "pending" and not as_json:
+        say(how_to_wait(result.session_id, result.turn))
     return code
 
 
-def how_to_wait(turn: Mapping[str, Any]) -> str:
-    again = f" --next --after {turn['turn'] - 1}" if turn["turn"] > 1 else ""
-    return f"The turn is not over. To collect it:\n  retinue wait {turn['session_id']}{again}"
+def how_to_wait(session: str, turn: int) -> str:
+    again = f" --next --after {turn - 1}" if turn > 1 else ""
+    return f"The turn is not over. To collect it:\n  retinue wait {session}{again}"
 
 
-def pages(id: str, turn: int | None = None, after: int | None = None) -> Iterator[Any]:
+def pages(id: str, turn: int | None = None) -> Iterator[EventPage]:
     """A subtree's events as they happen, until `turn` ends, or else until the subtree is quiet."""
+    after = None
     while True:
-        yield (page := call("events", id=id, turn=turn, after=after))
-        if page["over"] or page["suspended"]:
+        page = call(operations.ListEvents(id, after, turn))
+        yield page
+        if page.over or page.suspended:
             return
-        after = page["after"]
-
-
-def how_to_answer_event(event: Mapping[str, Any]) -> str:
-    interaction = {"interaction_id": event["interaction"]["id"], **event["interaction"]}
-    return f"{describe_interaction(interaction)}\n{how_to_answer(interaction)}"
+        after = page.after
 
 
 class _Narrator:
     """Says what happens in a turn, and what a person is asked, while its collector waits."""
 
-    def __init__(self, id: str, turn: int, progress: bool, attended: bool) -> None:
+    def __init__(self, turn: TurnRef, progress: bool, attended: bool) -> None:
         self._progress, self._attended = progress, attended
         self._speaking = threading.Lock()
-        self._thread = threading.Thread(target=self._narrate, args=(id, turn), daemon=True)
+        self._thread = threading.Thread(target=self._narrate, args=(turn,), daemon=True)
         self._thread.start()
 
     def end(self, *, catch_up: bool) -> None:
@@ -89,18 +90,18 @@ class _Narrator:
         self._thread.join(CATCH_UP_SECONDS if catch_up else 0)
         self._speaking.acquire()
 
-    def _narrate(self, id: str, turn: int) -> None:
+    def _narrate(self, turn: TurnRef) -> None:
         with suppress(Exception):  # the wait itself reports whatever is wrong
-            for page in pages(id, turn):
+            for page in pages(turn.session_id, turn.turn):
                 with self._speaking:
-                    for line in filter(None, self._lines(page["events"])):
+                    for line in filter(None, self._lines(page.events)):
                         say(line)
 
-    def _lines(self, events: list[Any]) -> Iterator[str | None]:
-        answered = {event.get("interaction_id") for event in events}
-        for event in events:
-            if self._attended and event["type"] == "asked":
-                if event["interaction"]["id"] not in answered:
-                    yield how_to_answer_event(event)
+    def _lines(self, views: list[EventView]) -> Iterator[str | None]:
+        answered = {each.event.interaction_id for each in views if isinstance(each.event, Answered)}
+        for each in views:
+            if self._attended and isinstance(each.event, Asked):
+                if each.event.interaction.id not in answered:
+                    yield how_to_answer(each.event.interaction)
             elif self._progress:
-                yield event_line(event["agent"], event["depth"], event)
+                yield event_line(each.agent, each.depth, each.event)

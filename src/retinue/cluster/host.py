@@ -8,34 +8,39 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from retinue.cluster import jobs
-from retinue.cluster.jobs import Job
+from retinue import settings
+from retinue.assembly import serve_sessions
 from retinue.cluster.membership import Member
 from retinue.cluster.needs import check_needs, queues_reached
+from retinue.core.events import Entry
+from retinue.core.records import Scope, SessionRow, TurnRow, turn_id
+from retinue.core.values import storable
 from retinue.definitions.bundle import Target
 from retinue.engines import engine
 from retinue.errors import DefinitionError, MissingCode, RetinueError
-from retinue.journal.events import Entry, storable
-from retinue.journal.records import Scope, SessionRow, TurnRow, turn_id
-from retinue.journal.transaction import Notice, Transaction
-from retinue.runtime import lifecycle, placement
-from retinue.runtime.host import Host
-from retinue.runtime.plan import Plan
-from retinue.runtime.tree import Tree
+from retinue.host.host import Host
+from retinue.host.plan import Plan
+from retinue.host.runner import TreeRunner
+from retinue.journal.queries.queue import QueuedJob
+from retinue.journal.statements import Notice
+from retinue.journal.transaction import Transaction
+from retinue.tree import lifecycle, placement
 
 logger = logging.getLogger("retinue")
 
 SWEEP_SECONDS = 1.0
+MAX_FETCH = 50
+PARKED_SECONDS = 4
+"""How long until workers that declined a turn are asked again."""
 YIELD_SECONDS = 0.005
 """After taking its share of the waiting turns, a worker leaves this long for the others."""
 
 
 @dataclass
 class _Held:
-    job: Job
+    job: QueuedJob
     turn: TurnRow
     session: SessionRow
-    has_keys: bool
     fault: BaseException | None = None
     has_ended: bool = False
 
@@ -50,7 +55,7 @@ class ClusterHost(Host):
     owns_trees = False
 
     def __init__(self, url: str, queues: Sequence[str]) -> None:
-        super().__init__(url, engine, served=True)
+        super().__init__(url, engine, serve_sessions, served=True)
         self._queues = list(queues)
         self._member = Member(self.journal, self._queues)
         self._held: dict[int, _Held] = {}
@@ -68,22 +73,22 @@ class ClusterHost(Host):
         except BaseException:
             await super().close()
             raise
-        self.resources.push_async_callback(self._member.leave)
-        self.resources.enter_context(self.journal.watching("*", self._heard))
+        self.shared.resources.push_async_callback(self._member.leave)
+        self.shared.resources.enter_context(self.journal.watching("*", self._heard))
         self._working = asyncio.create_task(self._work())
 
     async def close(self) -> None:
         """Hand every turn back, for another worker to go on with at once."""
-        self._closing = True
+        self.closing = True
         self._offered.set()
         await self._working
         await super().close()
 
-    def claim(self, tx: Transaction, tree: Tree) -> bool:
-        root = tx.session(tree.root)
-        if root.busy and not self.owned_elsewhere(tx, root.id):
+    def claim(self, tx: Transaction, runner: TreeRunner) -> bool:
+        root = tx.session(runner.root)
+        if root.busy and not self.owned_elsewhere(tx, root):
             tx.update(root, owner=None, served=1, placed=1)
-            for turn in tx.turns("root = ? AND state = 'running' ORDER BY created", root.id):
+            for turn in tx.turns.running_in_tree(root.id):
                 if turn.started != tx.now:
                     tx.update(turn, epoch=turn.epoch + 1)
                 placement.offer(tx, turn)
@@ -93,7 +98,7 @@ class ClusterHost(Host):
         held = self._running.get(turn.id)
         return held is not None and held.job.offer.epoch == turn.epoch
 
-    def started(self, tree: Tree, turn_id: str) -> None:
+    def started(self, runner: TreeRunner, turn_id: str) -> None:
         """It runs wherever its job is fetched."""
 
     def preflight(self, plan: Plan, target: Target, scope: Scope) -> None:
@@ -106,7 +111,7 @@ class ClusterHost(Host):
             if all_here and not (others and isinstance(error, MissingCode)):
                 raise
 
-    def fail(self, tree: Tree, turn_id: str, error: BaseException) -> None:
+    def fail(self, runner: TreeRunner, turn_id: str, error: BaseException) -> None:
         """Only this turn leaves."""
         self._running[turn_id].fault = error
 
@@ -118,14 +123,14 @@ class ClusterHost(Host):
                 held.has_ended = True
         elif notice.type in ("offered", "resync"):
             self._offered.set()
-            tree = self.trees.get(notice.root)
-            turn = tree.turns.get(notice.session) if tree else None
+            runner = self.trees.get(notice.root)
+            turn = runner.turns.get(notice.session) if runner else None
             if turn and turn.row.id == turn_id(notice.session, notice.turn):
                 turn.write(lambda tx: None)  # cancels it if it was taken from this worker
 
     async def _work(self) -> None:
         swept = 0.0
-        while not self._closing:
+        while not self.closing:
             offered = self._offered.is_set()
             self._offered.clear()
             try:
@@ -147,15 +152,13 @@ class ClusterHost(Host):
         sharers = sum(not mine.isdisjoint(each) for each in self._workers.values()) or 1
 
         def fetch(tx: Transaction) -> list[_Held]:
-            if not (fetched := jobs.fetch(tx, self._member.id, self._queues, sharers)):
+            if not (fetched := tx.queue.fetch(self._member.id, self._queues, sharers, MAX_FETCH)):
                 return []
-            turns = {t.id: t for t in tx.turns("id = ANY(?)", [j.offer.turn for j in fetched])}
+            turns = {t.id: t for t in tx.turns.with_ids([j.offer.turn for j in fetched])}
             ids = [turn.session for turn in turns.values()]
-            sessions = {session.id: session for session in tx.sessions("id = ANY(?)", ids)}
-            sql = "SELECT root FROM tree_keys WHERE root = ANY(?)"
-            keyed = {root for (root,) in tx.all(sql, [job.offer.root for job in fetched])}
+            sessions = {session.id: session for session in tx.sessions.with_ids(ids)}
             return [
-                _Held(job, turn, sessions[turn.session], turn.root in keyed)
+                _Held(job, turn, sessions[turn.session])
                 for job in fetched
                 if (turn := turns.get(job.offer.turn))  # else it was pruned, and the sweep ends it
             ]
@@ -163,7 +166,7 @@ class ClusterHost(Host):
         taken = await self.journal.write(self.journal.owner, fetch)
         for held in taken:
             self._held[held.job.id] = held
-            self.chore(self._carry(held))
+            self.shared.in_background(self._carry(held))
         return bool(taken)
 
     async def _carry(self, held: _Held) -> None:
@@ -171,47 +174,46 @@ class ClusterHost(Host):
         ran, declined = False, None
         try:
             try:
-                async with self.holding(held.turn.root) as tree:
-                    await self._prepare(tree, held)
-                    ran = await self._run(tree, held)
+                async with self.holding(held.turn.root) as runner:
+                    await self._prepare(runner, held)
+                    ran = await self._run(runner, held)
             except Exception as error:
                 held.fault = error
-            if held.fault and not self._closing:
+            if held.fault and not self.closing:
                 declined = (self._member.id, self._explain(held, held.fault))
-            release = partial(jobs.release, job=held.job, ran=ran, declined=declined)
+            release = partial(placement.release, job=held.job, ran=ran, declined=declined)
             with suppress(RetinueError):  # the sweep tries again
                 if held.has_ended:
-                    await self.journal.write(self.journal.owner, partial(jobs.finish, job=held.job))
+                    await self.journal.write(
+                        self.journal.owner, lambda tx: tx.queue.finish(held.job)
+                    )
                 else:
                     await self.journal.write(held.turn.root, release)
         finally:
             del self._held[held.job.id]
 
-    async def _prepare(self, tree: Tree, held: _Held) -> None:
-        if held.has_keys:
-            tree.provide(await self.journal.read(tree.read_environ), None)
-        spec = held.turn.spec
-        plan = await tree.plan(spec.own, spec.saved, tree.code_for(held.session), held.session)
-        check_needs(plan, held.session, spec.scope)
+    async def _prepare(self, runner: TreeRunner, held: _Held) -> None:
+        plan = await runner.state.plan_of(held.turn, held.session)
+        check_needs(plan, held.session, held.turn.spec.scope)
 
-    async def _run(self, tree: Tree, held: _Held) -> bool:
+    async def _run(self, runner: TreeRunner, held: _Held) -> bool:
         id = held.turn.id
-        while superseded := tree.tasks.get(id):  # it was taken from here, and has come back
+        while superseded := runner.tasks.get(id):  # it was taken from here, and has come back
             if self._running[id].job.offer.epoch > held.job.offer.epoch:
                 return False
             superseded.cancel()
             await asyncio.wait([superseded])
-        if self._closing or tree.suspended:
+        if self.closing or runner.state.suspended:
             return False
         self._running[id] = held
-        tree.launch(id)
-        await asyncio.wait([tree.tasks[id]])
+        runner.launch(id)
+        await asyncio.wait([runner.tasks[id]])
         if self._running.get(id) is held:
             del self._running[id]
         return True
 
     def _explain(self, held: _Held, fault: BaseException) -> str:
-        pool = self.pools.of(held.session.app)
+        pool = self.shared.pools.of(held.session.app)
         reason = pool.redact(storable(str(fault) or repr(fault))).replace("\0", "")
         if reason not in self._warned:
             self._warned.add(reason)
@@ -222,20 +224,23 @@ class ClusterHost(Host):
         """Move stuck jobs and fire overdue barriers. Returns whether any job waits for us."""
         held = list(self._held)
 
-        def look(tx: Transaction) -> tuple[dict[int, list[str]], bool, list[Job], list[SessionRow]]:
-            workers = placement.live_workers(tx)
-            stuck = jobs.fetched_by(tx, self._member.id, besides=held)
+        def look(
+            tx: Transaction,
+        ) -> tuple[dict[int, list[str]], bool, list[QueuedJob], list[SessionRow]]:
+            workers = tx.workers.live()
+            stuck = tx.queue.fetched_by(self._member.id, besides=held)
             if self._member.may_judge:  # asked here, since this read may have outlasted an outage
-                stuck += jobs.stalled(tx) + jobs.stranded(tx, list(workers))
-            overdue = tx.sessions("barrier_deadline < ?", tx.now)
+                stuck += tx.queue.stalled(settings.takeover_seconds())
+                stuck += tx.queue.stranded(list(workers), PARKED_SECONDS)
+            overdue = tx.sessions.overdue_barriers()
             overdue = [each for each in overdue if placement.is_placed(tx, each.root)]
-            return workers, jobs.any_for(tx, self._member.id, self._queues), stuck, overdue
+            return workers, tx.queue.any_for(self._member.id, self._queues), stuck, overdue
 
         def expire(session: str, tx: Transaction) -> None:
             lifecycle.expire_barrier(tx, tx.session(session))
 
         self._workers, waiting, stuck, overdue = await self.journal.read(look)
-        write, release = self.journal.write, partial(jobs.release, declined=None)
+        write, release = self.journal.write, placement.release
         await asyncio.gather(
             *(write(j.offer.root, partial(release, job=j, ran=j.status == "doing")) for j in stuck),
             *(write(session.root, partial(expire, session.id)) for session in overdue),

@@ -2,15 +2,15 @@
 
 import os
 
+from retinue.core.records import Scope, SessionRow
 from retinue.definitions.agents import WORKSPACE_TOOLS
 from retinue.definitions.bundle import Target
 from retinue.engines import engine
 from retinue.errors import DefinitionError, RetinueError
-from retinue.journal.records import Scope, SessionRow
-from retinue.runtime.dispatch import session_target
-from retinue.runtime.placement import DEFAULT_QUEUE
-from retinue.runtime.plan import Plan
-from retinue.runtime.scope import needs_settling
+from retinue.host.plan import Plan
+from retinue.tree.dispatch import session_target
+from retinue.tree.placement import DEFAULT_QUEUE
+from retinue.tree.scope import needs_workspace
 
 
 def check_needs(plan: Plan, session: SessionRow, scope: Scope) -> None:
@@ -24,8 +24,8 @@ def check_needs(plan: Plan, session: SessionRow, scope: Scope) -> None:
     agent = target.agent
 
     def check() -> None:
-        if agent and needs_settling(agent):
-            from retinue.runtime import workspaces
+        if agent and needs_workspace(agent):
+            from retinue.host import workspaces
 
             workspaces.check(plan, agent, scope)
         engine(target.engine).check(plan, target, scope)

@@ -6,16 +6,16 @@ from importlib import import_module
 from typing import Any
 
 from retinue import settings
+from retinue.assembly import new_host
 from retinue.definitions.code import search_first
-from retinue.engines import engine
 from retinue.errors import DefinitionError, Refused
+from retinue.host.host import Host
 from retinue.library.declaration import program_of
-from retinue.runtime.host import Host
 
 
 def served_host(queues: Sequence[str] | None = None, imports: Sequence[str] = ()) -> Host:
     """`queues` are those that it takes turns from: by default "default", and none if empty."""
-    host = Host(settings.database_url(), engine, served=True)
+    host = new_host(settings.database_url(), served=True)
     if host.journal.database.shared:
         from retinue.cluster.host import ClusterHost
 
@@ -32,7 +32,7 @@ def served_host(queues: Sequence[str] | None = None, imports: Sequence[str] = ()
         things = _module_values(name)
         declared = [t for t in things if not isinstance(t, type) and hasattr(type(t), "declare")]
         for thing in declared:
-            host.code.update(program_of([thing]).code)
+            host.shared.code.update(program_of([thing]).code)
     return host
 
 

@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
 from retinue.console.guard import Guard, SignInLink
-from retinue.console.pages import access, editing, logs, runs, session, sessions, setup, transfer
+from retinue.console.pages import access, editing, logs, overview, runs, session, setup, transfer
 from retinue.console.rendering import failure
 from retinue.errors import RetinueError
 from retinue.server.problems import status_of
@@ -22,7 +22,7 @@ def mount(server: FastAPI, link: SignInLink, hosts: Iterable[str] = ()) -> None:
     console.state.host, console.state.identify = server.state.host, server.state.identify
     console.state.link = link
     console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for module in (access, sessions, session, runs, logs, setup, transfer, editing):
+    for module in (access, overview, session, runs, logs, setup, transfer, editing):
         console.include_router(module.router)
 
     @console.exception_handler(RetinueError)

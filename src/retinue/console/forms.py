@@ -10,8 +10,9 @@ from retinue.console.submission import Typed
 from retinue.definitions.agents import BUILT_IN_TOOLS
 from retinue.definitions.bundle import KINDS
 from retinue.definitions.yaml_text import read_yaml
+from retinue.definitions.yaml_writing import to_yaml
 from retinue.errors import DefinitionError, Problem, RetinueError
-from retinue.server.transfer import to_yaml
+from retinue.service.catalog import same_data
 
 Data = dict[str, Any]
 
@@ -135,7 +136,7 @@ def _same(control: Control, value: Any, before: Any) -> bool:
     shown = _value(control, _typed(control, before))
     if control.widget == "choices":
         return set(value or ()) == set(shown or ())
-    return bool(value == shown)
+    return same_data(value, shown)
 
 
 def _rows(control: Control, typed: Typed) -> list[tuple[str, ...]]:

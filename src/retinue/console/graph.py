@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
-from retinue.definitions.agents import Team
+from retinue.definitions.agents import Persona, Team
 from retinue.definitions.bundle import KIND_OF, noun
+from retinue.definitions.checks import unknown_tools
 from retinue.errors import RetinueError
-from retinue.runtime.plan import Plan
+from retinue.host.plan import Plan
 from retinue.tools.selection import outline_tools
 from retinue.tools.tool import Tool
 
@@ -21,6 +22,7 @@ class Member:
     description: str = ""
     enabled: bool = True
     tools: list[Tool] = field(default_factory=list)
+    unknown_tools: list[str] = field(default_factory=list)
     fault: str = ""
     x: float = 0
     y: float = 0
@@ -78,6 +80,9 @@ def _member(plan: Plan, team: Team, name: str, detailed: bool) -> Member:
                 (agent.model or "inherited model") if agent.engine == "loop" else agent.engine
             )
             member.tools = outline_tools(plan, target)
+            persona = plan.definitions.find(Persona, agent.persona)
+            for owner in filter(None, (agent, persona)):
+                member.unknown_tools += unknown_tools(owner, plan.definitions)
     except RetinueError as error:
         member.fault = str(error)
     return member

@@ -84,8 +84,8 @@ class Guard:
         if request.method not in ("GET", "HEAD") and not bearer and _is_cross_site(request):
             return failure(request, 403, "a change is taken only from the console's own pages.")
         token = token.strip() if bearer else request.cookies.get(cookie_name(request), "")
-        if token and (principal := await self._identify(token)):
-            request.scope["principal"] = principal
+        if token and (caller := await self._identify(token)):
+            request.scope["caller"] = caller
             # A stream reads this header to notice that its token was revoked.
             MutableHeaders(scope=request.scope)["authorization"] = f"Bearer {token}"
         elif request.scope["path"] != "/console/sign-in":

@@ -5,10 +5,10 @@ import time
 from collections.abc import AsyncGenerator
 
 from retinue.console.markdown import markdown
-from retinue.journal.events import Delta, Entry
+from retinue.core.events import Delta, Entry
+from retinue.core.records import SessionRow
 from retinue.journal.journal import Journal
-from retinue.journal.records import SessionRow
-from retinue.journal.transaction import Notice
+from retinue.journal.statements import Notice
 from retinue.server.sse import frame
 
 PAUSE_SECONDS = 0.08

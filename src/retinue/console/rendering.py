@@ -11,11 +11,9 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 
 from retinue.console import wording
 from retinue.console.markdown import markdown
-from retinue.journal.events import storable
-from retinue.runtime.host import Host
-from retinue.server.auth import host_of
-from retinue.server.configuration import scope_for
-from retinue.server.principals import Principal
+from retinue.core.logs import duration
+from retinue.core.values import storable
+from retinue.service.scopes import scope_of_kind
 
 Seq = Annotated[int, Query(ge=0, lt=2**62)]
 
@@ -52,18 +50,14 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals |= {"SECTIONS": SECTIONS, "STATES": wording.STATES, "badge": wording.badge}
-templates.globals |= {"address": address, "changed": _changed, "scope_for": scope_for}
+templates.globals |= {"address": address, "changed": _changed, "scope_of_kind": scope_of_kind}
 templates.filters |= {
     function.__name__: function
     for function in (
-        *(markdown, wording.state, wording.outcome, wording.duration, wording.elapsed),
+        *(markdown, wording.state, wording.outcome, duration, wording.elapsed),
         *(wording.moment, wording.money, wording.sentence, wording.literal),
     )
 } | {"amount": wording.count}
-
-
-def caller(request: Request) -> tuple[Host, Principal]:
-    return host_of(request), request.scope["principal"]
 
 
 def is_scripted(request: Request) -> bool:
@@ -72,7 +66,7 @@ def is_scripted(request: Request) -> bool:
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
-    context = {"request": request, "principal": request.scope.get("principal"), **values}
+    context = {"request": request, "viewer": request.scope.get("caller"), **values}
     return HTMLResponse(
         storable(templates.get_template(f"{template}.html").render(context)), status
     )

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from starlette.requests import Request
 
+from retinue.core.attachments import IMAGE_TYPES, MAX_ATTACHMENT_BYTES
 from retinue.errors import Refused
-from retinue.models.images import IMAGE_TYPES, MAX_IMAGE_BYTES
 from retinue.server.gate import MAX_BODY_BYTES
 
 MAX_FIELDS = 20_000
@@ -32,7 +32,7 @@ class Submission:
 
     def images(self) -> list[str]:
         for each in self.uploads:
-            if each.media_type not in IMAGE_TYPES or len(each.content) > MAX_IMAGE_BYTES:
+            if each.media_type not in IMAGE_TYPES or len(each.content) > MAX_ATTACHMENT_BYTES:
                 raise Refused(f"{each.name} is not a PNG, JPEG, GIF or WebP of at most 20 MB.")
         return [f"data:{u.media_type};base64,{b64encode(u.content).decode()}" for u in self.uploads]
 

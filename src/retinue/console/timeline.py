@@ -7,12 +7,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-import msgspec
-
-from retinue.journal.records import SessionRow
+from retinue.core.records import SessionRow
+from retinue.core.views import SessionView
 from retinue.journal.transaction import Transaction
-from retinue.runtime import views
-from retinue.runtime.views import SessionView
+from retinue.tree import summaries
 
 Span = tuple[float, float]
 
@@ -59,21 +57,14 @@ class Timeline:
         return "".join(f"M{a:.1f} 0H{b:.1f}v1H{a:.1f}z" for a, b in visible)
 
 
-class _Timing(msgspec.Struct):
-    seconds: float = 0
-    waiting: bool = False
-
-
-_timing = msgspec.json.Decoder(_Timing).decode
 _TIMED = {"reply": "model", "compacted": "model", "tool_result": "tool"}
 
 
 def timeline(tx: Transaction, top: SessionRow) -> Timeline:
-    bars = {view.id: Bar(view) for view in views.tree(tx, top)}
-    sql = "SELECT session, created, started, ended FROM turns WHERE root = ?"
+    bars = {view.id: Bar(view) for view in summaries.subtree(tx, top)}
     turns = [
         (id, created, started or ended or tx.now, ended or tx.now)
-        for id, created, started, ended in tx.all(sql, top.root)
+        for id, created, started, ended in tx.turns.times_in_tree(top.root)
         if id in bars
     ]
     at = _axis(_joined((created, ended) for _, created, _, ended in turns))
@@ -101,20 +92,14 @@ def timeline(tx: Transaction, top: SessionRow) -> Timeline:
 def _spans(tx: Transaction, top: SessionRow) -> Iterator[tuple[str, str, float, float]]:
     waits: dict[str, float] = {}
     asks: dict[str, list[float]] = {}
-    for id, time, type, body in tx.all(
-        "SELECT session, time, type, CASE WHEN type = 'turn_ended' THEN '{}' ELSE body END "
-        "FROM events WHERE root = ? AND type IN "
-        "('reply', 'compacted', 'tool_result', 'waiting', 'asked', 'answered', 'turn_ended') "
-        "ORDER BY seq",
-        top.root,
-    ):
+    for id, time, type, timing in tx.history.timings(top.root):
         if type in _TIMED:
-            yield id, _TIMED[type], time - _timing(body).seconds, time
+            yield id, _TIMED[type], time - timing.seconds, time
         elif type == "asked":
             asks.setdefault(id, []).append(time)
         elif type == "answered":
             yield id, "person", asks[id].pop(), time
-        elif _timing(body).waiting:
+        elif timing.waiting:
             waits.setdefault(id, time)
         elif id in waits:
             yield id, "waiting", waits.pop(id), time

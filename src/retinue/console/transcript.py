@@ -5,12 +5,22 @@ from typing import Any
 
 import msgspec
 
-from retinue.journal.events import Call, Entry, Reply, ToolResult, TurnEnded
-from retinue.journal.records import SessionRow
+from retinue.core.events import (
+    Call,
+    Compacted,
+    Entry,
+    Handoff,
+    Message,
+    Reply,
+    ToolResult,
+    TurnEnded,
+)
+from retinue.core.records import SessionRow
+from retinue.journal.queries.history import LAST
 from retinue.journal.transaction import Transaction
 
 PAGE = 60
-_SHOWN = "type IN ('message', 'reply', 'turn_ended', 'compacted', 'handoff')"
+_SHOWN = (Message, Reply, TurnEnded, Compacted, Handoff)
 
 
 @dataclass
@@ -45,15 +55,15 @@ class Transcript:
 
 def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcript:
     """The last page, or the one that ends at `before`."""
-    where = f"session = ? AND seq < ? AND {_SHOWN} ORDER BY seq DESC LIMIT {PAGE + 1}"
-    found = tx.entries(where, session.id, before or 2**62)
+    found = tx.history.of_session(
+        session.id, *_SHOWN, before=before or LAST, newest_first=True, limit=PAGE + 1
+    )
     entries = found[:PAGE][::-1]
     calls = sum(len(each.event.calls) for each in entries if isinstance(each.event, Reply))
     results = {
         each.event.call_id: each
-        for each in tx.entries(
-            "session = ? AND seq > ? AND type = 'tool_result' ORDER BY seq LIMIT ?",
-            *(session.id, entries[0].seq if entries else 0, 2 * calls + PAGE),
+        for each in tx.history.of_session(
+            session.id, ToolResult, after=entries[0].seq if entries else 0, limit=2 * calls + PAGE
         )
         if isinstance(each.event, ToolResult)
     }

@@ -8,11 +8,13 @@ from typing import Any
 
 from markupsafe import Markup
 
-from retinue.runtime.views import SessionView
+from retinue.core.logs import duration
+from retinue.core.views import SessionView
 
 STATES = {
     "NEEDS_INPUT": ("Needs input", "attention"),
     "RUNNING": ("Running", "active"),
+    "QUEUED": ("Queued", "waiting"),
     "WAITING": ("Waiting", "waiting"),
     "BACKGROUND_RUNNING": ("In background", "active"),
     "AWAITING": ("Awaiting", "quiet"),
@@ -42,23 +44,11 @@ _BADGES = {key: badge(*words) for key, words in (STATES | OUTCOMES).items()}
 def state(view: SessionView) -> Markup:
     if view.state != "FINISHED":
         return _BADGES[view.state]
-    return outcome(view.outcome) if view.outcome else badge("Queued" if view.turns else "New", "")
+    return outcome(view.outcome) if view.outcome else _BADGES["FINISHED"]
 
 
 def outcome(kind: str) -> Markup:
     return _BADGES.get(kind) or badge(kind, "quiet")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{max(seconds, 0) * 1000:.0f} ms"
-    if seconds < 59.5:
-        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 48:
-        return f"{hours // 24} days"
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"
 
 
 def elapsed(start: float, end: float | None = None) -> str:

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from retinue.core.records import PermissionMode
 from retinue.definitions.base import Definition, Fields, Name
 from retinue.definitions.capabilities import Capability
-from retinue.definitions.limits import Limits, PermissionMode, Seconds
+from retinue.definitions.limits import Limits, Seconds
 from retinue.definitions.models import ModelSettings
 
 EngineName = Literal["loop", "command", "claude", "codex", "acp"]

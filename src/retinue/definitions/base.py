@@ -17,6 +17,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from retinue.errors import DefinitionError, Problem, suggestion
 
 NAME_PATTERN = "[a-z][a-z0-9_-]{0,63}"
+VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 def _valid_name(name: str) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar, cast, get_args
 
 from retinue.definitions.agents import AgentDefinition, EngineName, Persona, Team
-from retinue.definitions.base import Definition, Fields
+from retinue.definitions.base import VARIABLE, Definition, Fields
 from retinue.definitions.limits import Limits
 from retinue.definitions.models import ModelDefinition, model_id
 from retinue.definitions.orchestrations import OrchestrationDefinition, WorkflowDefinition
@@ -39,6 +39,11 @@ TargetKind = Literal["agent", "team", "orchestration", "workflow"]
 
 def namespace(kind: str) -> str:
     return "targets" if kind in TARGET_KINDS else kind
+
+
+def key_of(definition: Definition) -> tuple[str, str]:
+    """No two definitions of one set have the same."""
+    return namespace(KIND_OF[type(definition)]), definition.name
 
 
 def noun(kind: str) -> str:
@@ -113,7 +118,13 @@ class Definitions(Fields):
 
     @cached_property
     def index(self) -> dict[tuple[str, str], Definition]:
-        return {(namespace(KIND_OF[type(d)]), d.name): d for d in self.each()}
+        return {key_of(definition): definition for definition in self.each()}
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        """The names in every `${VAR}`."""
+        texts = _texts(self.to_data())
+        return frozenset(match[1] for text in texts for match in VARIABLE.finditer(text))
 
     def names(self, *kinds: str) -> list[str]:
         return [definition.name for kind in kinds for definition in getattr(self, kind)]
@@ -152,6 +163,21 @@ class Definitions(Fields):
 
     def delegates(self, target: Target) -> list[Target]:
         """What a target may hand work to."""
+        return (
+            list(self.delegates_by_name(target).values())
+            if target.team
+            else self._delegates(target)
+        )
+
+    def delegates_by_name(self, member: Target) -> dict[str, Target]:
+        """The same for a member of a team, which is worked out once."""
+        assert member.team
+        key = (member.team.name, member.definition.name)
+        if key not in self._known_delegates:
+            self._known_delegates[key] = {child.name: child for child in self._delegates(member)}
+        return self._known_delegates[key]
+
+    def _delegates(self, target: Target) -> list[Target]:
         if isinstance(target.definition, OrchestrationDefinition):
             return [self.target(name) for name in target.definition.members()]
         if not target.team or not target.team.delegation:
@@ -197,6 +223,10 @@ class Definitions(Fields):
         return agent
 
     @cached_property
+    def _known_delegates(self) -> dict[tuple[str, str], dict[str, Target]]:
+        return {}
+
+    @cached_property
     def _teams_by_entry(self) -> dict[str, list[Team]]:
         teams: dict[str, list[Team]] = {}
         for team in self.teams:
@@ -210,6 +240,14 @@ class Definitions(Fields):
             for relation in team.relations:
                 edges.setdefault((team.name, relation.source), {})[relation.target] = None
         return edges
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _texts(item)
 
 
 def _entry(name: str, kind: TargetKind, agent: AgentDefinition, team: Team | None) -> Target:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from retinue.definitions.base import Fields, Name
+from retinue.definitions.graphs import Graph, GraphConfig
 from retinue.definitions.limits import Positive
 from retinue.errors import DefinitionError
 
@@ -19,12 +20,6 @@ class KnowledgeConfig(Fields):
     sources: list[str] = Field([], description="Files and folders that are kept in the collection.")
     embedding_model: str | None = Field(None, description="By default, the default one, if any.")
     top_k: Annotated[int, Field(gt=0, le=50)] = 5
-
-
-class GraphConfig(Fields):
-    graph: Name | None = Field(None, description="A stored graph. By default, the agent's name.")
-    entity_types: dict[Name, dict[str, JsonValue]] = Field({}, description="Or the graph itself.")
-    entities: dict[Name, list[dict[str, JsonValue]]] = {}
 
 
 CONFIGS: dict[str, type[Fields]] = {
@@ -49,8 +44,6 @@ class Capability(Fields):
         try:
             config = CONFIGS[self.type].parse(self.config)
             if isinstance(config, GraphConfig) and (config.entity_types or config.entities):
-                from retinue.definitions.graphs import Graph
-
                 Graph(config).check()
         except DefinitionError as error:
             raise ValueError(f"in the config of {self.type}, {error}") from None

@@ -11,7 +11,7 @@ from retinue.definitions.code import import_object
 from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition, model_id
 from retinue.definitions.orchestrations import OrchestrationDefinition
 from retinue.definitions.resources import HttpTool
-from retinue.errors import DefinitionError, MissingCode, Problem, suggestion
+from retinue.errors import DefinitionError, MissingCode, Problem, near_miss, suggestion
 
 Path = tuple[str | int, ...]
 Fault = tuple[Path, str]
@@ -57,6 +57,26 @@ def check_imports(definitions: Definitions) -> None:
                     problems.append(Problem((kind, position, *path), str(error)))
     if problems:
         raise DefinitionError(problems)
+
+
+def unknown_tools(definition: Definition, known: Definitions) -> list[str]:
+    """The names that it selects which only a tool of an MCP server could stand behind."""
+    has_our_tools = isinstance(definition, Persona) or getattr(definition, "engine", "") == "loop"
+    names = _tool_names(known)
+    selected = getattr(definition, "tools", ()) if has_our_tools else ()
+    return [name for name in selected if ":" not in name and name not in names]
+
+
+def unknown_tool_warnings(definition: Definition, known: Definitions) -> list[str]:
+    return [
+        f'"{definition.name}" selects the unknown tool "{name}". Unless an MCP server offers it, '
+        f"it is left out.{near_miss(name, _tool_names(known))}"
+        for name in unknown_tools(definition, known)
+    ]
+
+
+def _tool_names(known: Definitions) -> set[str]:
+    return {"all", *BUILT_IN_TOOLS, *known.names("http_tools", "mcp_servers")}
 
 
 def _faults(definition: Definition, known: Definitions) -> Iterator[Fault]:
@@ -114,7 +134,7 @@ def _agent_faults(agent: AgentDefinition, known: Definitions) -> Iterator[Fault]
 def _tool_faults(tools: list[str], known: Definitions) -> Iterator[Fault]:
     if known.mcp_servers:  # their tools are known only once they are connected
         return
-    names = {"all", *BUILT_IN_TOOLS, *known.names("http_tools")}
+    names = _tool_names(known)
     for position, name in enumerate(tools):
         if ":" not in name and name not in names:
             hint = f"{suggestion(name, names)} A function is written module:function."

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from retinue.core.records import PermissionMode
 from retinue.definitions.base import Fields
-from retinue.definitions.limits import PermissionMode
 from retinue.definitions.models import Price
 
 

@@ -8,12 +8,20 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from retinue.definitions.capabilities import GraphConfig
+from pydantic import Field, JsonValue
+
+from retinue.definitions.base import Fields, Name
 from retinue.errors import DefinitionError, Problem, suggestion
 
 Entity = dict[str, Any]
 Key = tuple[str, str]
 """An entity's type and id."""
+
+
+class GraphConfig(Fields):
+    graph: Name | None = Field(None, description="A stored graph. By default, the agent's name.")
+    entity_types: dict[Name, dict[str, JsonValue]] = Field({}, description="Or the graph itself.")
+    entities: dict[Name, list[dict[str, JsonValue]]] = {}
 
 
 class Graph:

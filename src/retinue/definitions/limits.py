@@ -1,14 +1,10 @@
-"""The bounds on a tree: limits and permission modes."""
+"""The limits that a definition or a run may set."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from retinue.definitions.base import Fields
-
-PermissionMode = Literal["read-only", "ask", "accept-edits", "unrestricted"]
-PERMISSION_MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)
-"""From the narrowest to the widest."""
 
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Positive = Annotated[int, Field(gt=0, le=10**15)]

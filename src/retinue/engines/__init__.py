@@ -1,17 +1,20 @@
-"""What carries out turns. Each engine is a module that follows `runtime.turn.Engine`."""
+"""What carries out turns. Each engine is a module that follows `host.turn.Engine`."""
 
 from functools import cache
 from importlib import import_module
 from typing import cast
 
 from retinue.errors import DefinitionError
-from retinue.runtime.turn import Engine
+from retinue.host.turn import Engine
+
+_CODING_AGENTS = ("claude", "codex", "acp")
 
 
 @cache
 def engine(name: str) -> Engine:
     """Import the module of that name on first use, so that a run pays only for its own."""
-    module = f"{__name__}.{name}"
+    package = f"{__name__}.coding" if name in _CODING_AGENTS else __name__
+    module = f"{package}.{name}"
     try:
         return cast(Engine, import_module(module))
     except ModuleNotFoundError as error:

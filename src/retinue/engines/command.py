@@ -3,16 +3,16 @@
 import os
 import shlex
 
+from retinue.core.events import Log, Message, Outcome, TurnStarted, printed
+from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.bundle import Target
 from retinue.engines import programs
 from retinue.errors import DefinitionError, Refused
-from retinue.journal.events import Log, Message, Outcome, TurnStarted
-from retinue.journal.records import Scope
+from retinue.host.access import explicit_return
+from retinue.host.plan import Plan
+from retinue.host.turn import Turn
 from retinue.journal.secrets import reveal
-from retinue.runtime.access import explicit_return
-from retinue.runtime.plan import Plan
-from retinue.runtime.turn import Turn
 
 PARTIAL_CHARACTERS = 4000
 _UNUSED = ("model", "system_prompt", "persona", "tools", "mcp_servers", "skills", "plugins")
@@ -40,7 +40,7 @@ async def run(turn: Turn) -> Outcome:
         if not replays:
             return Outcome("hangup", _printed(turn), programs.VANISHED)
         turn.log(Log("warning", "its process ended when the runtime did, so it starts over."))
-    if turn.row.spec.images:
+    if turn.row.spec.attachments:
         raise Refused(f'"{agent.name}" runs a command, so it takes no images.')
 
     files = _files_beside(agent)
@@ -52,7 +52,7 @@ async def run(turn: Turn) -> Outcome:
     elif dispatcher and turn.scope.permission_mode == "read-only" != agent.permission_mode:
         raise Refused("denied: the session that started it is read-only.")
 
-    program = programs.Program(
+    program = programs.Command(
         argv, prompt, _variables(turn.plan, agent), [*files.values()], replays
     )
     code = await programs.run_program(turn, program)
@@ -81,7 +81,7 @@ def _prompt(turn: Turn) -> str:
 
 
 def _printed(turn: Turn) -> str:
-    return programs.captured(turn.events[turn.start :])[-PARTIAL_CHARACTERS:]
+    return printed(turn.events[turn.start :])[-PARTIAL_CHARACTERS:]
 
 
 def _files_beside(agent: AgentDefinition) -> dict[str, str]:

@@ -4,16 +4,17 @@ import asyncio
 import codecs
 import signal
 from asyncio.subprocess import STDOUT, Process
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from retinue.core.events import Interaction, Outcome, Printed, ProgramStarted
 from retinue.errors import Refused
-from retinue.journal.events import Event, Interaction, Note, Outcome
-from retinue.runtime.access import Access, session_access
-from retinue.runtime.budgets import LimitReached
-from retinue.runtime.slots import process_slot
-from retinue.runtime.turn import Turn
-from retinue.workspace.processes import Boundary, start_process
+from retinue.host.access import Access, session_access
+from retinue.host.slots import process_slot
+from retinue.host.turn import Turn
+from retinue.tree.budgets import LimitReached
+from retinue.workspace.boundary import Boundary
+from retinue.workspace.processes import start_process
 
 MAX_OUTPUT_CHARACTERS = 4_000_000
 """Past this, only the end of a program's output is kept."""
@@ -26,7 +27,7 @@ VANISHED = "its process ended when the runtime did, with its work unknown. It wa
 
 
 @dataclass
-class Program:
+class Command:
     argv: Sequence[str]
     input: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
@@ -34,22 +35,16 @@ class Program:
     replays: bool = False
 
 
-def captured(events: Iterable[Event]) -> str:
-    """What a program printed, to either stream."""
-    return "".join(e.data for e in events if isinstance(e, Note) and e.kind == "output")
-
-
 def was_started(turn: Turn) -> bool:
-    return any(isinstance(e, Note) and e.kind == "started" for e in turn.events[turn.start :])
+    return any(isinstance(e, ProgramStarted) for e in turn.events[turn.start :])
 
 
 async def dispatcher_engine(turn: Turn) -> str | None:
     """The engine of the session whose dispatch caused this turn, or None if a person did."""
-    parent, meter = turn.session.parent, turn.scope.budgets[0].meter
-    if not parent or meter.startswith(turn.session.id):
+    parent = turn.session.parent
+    if not parent or turn.row.origin.startswith(turn.session.id):
         return None
-    session = await turn.host.journal.read(lambda tx: tx.session(parent))
-    return None if session.kind == "group" else session.engine
+    return await turn.read(lambda tx: tx.session(parent).engine)
 
 
 async def gate(turn: Turn, arguments: dict[str, str]) -> None:
@@ -64,11 +59,11 @@ async def gate(turn: Turn, arguments: dict[str, str]) -> None:
             raise Refused(f"denied, so it did not run. {answer.comment}".strip())
 
 
-async def run_program(turn: Turn, program: Program) -> int:
+async def run_program(turn: Turn, program: Command) -> int:
     """Run it until it exits, or until shortly after it returns. Gives its exit code."""
     boundary = Boundary.of(turn.plan.definitions, turn.scope)
     async with process_slot(turn), session_access(turn, replays=program.replays) as access:
-        await turn.record(Note("started"))
+        await turn.record(ProgramStarted())
         env = {**access.environ, **program.env}
         if "PATH" in program.env:
             env["PATH"] = f"{access.folder}/bin:{program.env['PATH']}"
@@ -119,9 +114,9 @@ async def _store_output(turn: Turn, process: Process, exited: "asyncio.Task[int]
         kept, rest = text[:room], text[room:]
         room, tail, beyond = room - len(kept), (tail + rest)[-TAIL_CHARACTERS:], beyond + len(rest)
         if kept:
-            await turn.record(Note("output", turn.plan.pool.redact(kept)))
+            await turn.record(Printed(turn.plan.pool.redact(kept)))
             await asyncio.wait([exited], timeout=FLUSH_SECONDS)
     gap = f"\n[{beyond - len(tail):,} characters left out]\n" if beyond > len(tail) else ""
     if last := gap + tail + decode(b"", True):
-        await turn.record(Note("output", turn.plan.pool.redact(last)))
+        await turn.record(Printed(turn.plan.pool.redact(last)))
     await exited

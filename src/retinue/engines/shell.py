@@ -1,12 +1,12 @@
 """A shell job. Its task is a command line, and its result is all that the command prints."""
 
+from retinue.core.events import Outcome, printed
+from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.engines import programs
-from retinue.journal.events import Outcome
-from retinue.journal.records import Scope
-from retinue.runtime.access import explicit_return
-from retinue.runtime.plan import Plan
-from retinue.runtime.turn import Turn
+from retinue.host.access import explicit_return
+from retinue.host.plan import Plan
+from retinue.host.turn import Turn
 
 
 def check(plan: Plan, target: Target, scope: Scope) -> None:
@@ -18,8 +18,8 @@ async def run(turn: Turn) -> Outcome:
     if not programs.was_started(turn):
         if await programs.dispatcher_engine(turn):
             await programs.gate(turn, {"command": turn.task})
-        code = await programs.run_program(turn, programs.Program(["/bin/sh", "-c", turn.task]))
-    output = programs.captured(turn.events[turn.start :])
+        code = await programs.run_program(turn, programs.Command(["/bin/sh", "-c", turn.task]))
+    output = printed(turn.events[turn.start :])
     if returned := explicit_return(turn):
         return returned
     if code is None:

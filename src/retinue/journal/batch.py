@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from retinue.journal.transaction import Connection, Transaction
+from retinue.journal.statements import Connection
+from retinue.journal.transaction import Transaction
 
 
 @dataclass(slots=True)
@@ -20,7 +21,7 @@ class Change:
     broken: bool = False
 
 
-def settle(changes: list[Change]) -> None:
+def resolve_futures(changes: list[Change]) -> None:
     for change in changes:
         if change.future.cancelled():
             continue
@@ -43,8 +44,8 @@ def apply(
     """
     while True:
         tx = Transaction(connection)
-        if connection.dialect == "postgres":
-            tx.read_epochs([change.turn for change in changes if change.turn])
+        if tx.on_postgres:
+            tx.turns.load_epochs([change.turn for change in changes if change.turn])
         for change in changes:
             if change.broken:
                 continue

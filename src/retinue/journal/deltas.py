@@ -11,8 +11,8 @@ from itertools import groupby
 
 import msgspec
 
-from retinue.journal.events import Delta, Entry
-from retinue.journal.transaction import Notice
+from retinue.core.events import Delta, Entry
+from retinue.journal.statements import Notice
 
 GATHER_SECONDS = 0.02
 RENEW_SECONDS = 4

@@ -1,16 +1,19 @@
 """The open store: ordered writes with group commit, reads, and news of what was committed."""
 
 import asyncio
+import contextvars
+import logging
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from retinue.core.events import Entry
 from retinue.errors import StoreError, install_command
-from retinue.journal.batch import Change, settle
-from retinue.journal.events import Entry
+from retinue.journal.batch import Change, resolve_futures
 from retinue.journal.sqlite import SqliteDatabase
-from retinue.journal.transaction import Notice, Transaction
+from retinue.journal.statements import Notice
+from retinue.journal.transaction import Transaction
 
 if TYPE_CHECKING:
     from retinue.journal.deltas import DeltaExchange
@@ -33,7 +36,7 @@ class Database(Protocol):
     async def read(self, function: Callable[[Transaction], T]) -> T: ...
     async def commit(self, changes: list[Change]) -> Transaction: ...
 
-    def appear(self) -> None:
+    def mark_alive(self) -> None:
         """Make this process count as alive, before it claims a tree."""
 
     def watch(self, wanted: bool) -> None:
@@ -98,7 +101,8 @@ class Journal:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._queue.append(Change(lock, function, future, turn))
         if not self._writing:
-            self._writing = asyncio.create_task(self._write_queued())
+            # It serves every caller, so it must not see the first one's context variables.
+            self._writing = asyncio.create_task(self._write_queued(), context=contextvars.Context())
         return future
 
     async def _write_queued(self) -> None:
@@ -118,9 +122,9 @@ class Journal:
                 change.error = error
         else:
             for callback in tx.on_commit:
-                callback()
+                _call_safely(callback)
             self._notify(tx.notices)
-        settle(changes)
+        resolve_futures(changes)
 
     @contextmanager
     def watching(self, root: str, watcher: Watcher) -> Iterator[None]:
@@ -160,4 +164,12 @@ class Journal:
         for notice in notices:
             for root in (notice.root, "*") if notice.root else tuple(watchers):
                 for watcher in watchers.get(root, ()):
-                    watcher(notice)
+                    _call_safely(watcher, notice)
+
+
+def _call_safely(function: Callable[..., object], *arguments: object) -> None:
+    """What is committed stays committed, so its writers must get their results whatever fails."""
+    try:
+        function(*arguments)
+    except Exception:
+        logging.getLogger("retinue").exception("acting on a commit failed")

@@ -17,10 +17,11 @@ from psycopg.pq import TransactionStatus
 
 from retinue.errors import StoreError
 from retinue.journal import schema
-from retinue.journal.batch import Change, apply, settle
+from retinue.journal.batch import Change, apply, resolve_futures
 from retinue.journal.connections import SESSION_SETTINGS, Bundler, Link, conninfo, lock_id
 from retinue.journal.deltas import DeltaExchange, Following, Piece
-from retinue.journal.transaction import Notice, Transaction
+from retinue.journal.statements import Notice
+from retinue.journal.transaction import Transaction
 
 T = TypeVar("T")
 
@@ -76,7 +77,7 @@ class PostgresDatabase:
             schema.migrate(self._writer)
         self._reader = Link(self._url, self._owner)
 
-    def appear(self) -> None:
+    def mark_alive(self) -> None:
         """The listening connection already holds this owner's lock."""
 
     def watch(self, wanted: bool) -> None:
@@ -109,7 +110,7 @@ class PostgresDatabase:
                 except Exception as error:
                     for read in reads:
                         read.error = error
-                settle(reads)
+                resolve_futures(reads)
         finally:
             self._reading = None
 

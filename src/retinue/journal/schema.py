@@ -1,22 +1,29 @@
 """Creating and upgrading the tables.
 
-Each folder of `migrations/` is one format version. Its files run in name order, and one named
+Each folder of `migrations/` is one format version, and its files run in name order. One named
 `*.sqlite.sql` or `*.postgres.sql` runs on that database only. Statements end with a semicolon at
-the end of a line.
+the end of a line. A Python file has a function `migrate(connection)`, which rewrites stored values.
 """
 
+from importlib import import_module
 from pathlib import Path
 
 from retinue.errors import StoreError
-from retinue.journal.transaction import Connection
+from retinue.journal.statements import Connection
 
-VERSION = 1
-
-_SERIAL = {"sqlite": "INTEGER PRIMARY KEY AUTOINCREMENT", "postgres": "BIGSERIAL PRIMARY KEY"}
+VERSION = 2
+_WORDS = {
+    "sqlite": {"{serial}": "INTEGER PRIMARY KEY AUTOINCREMENT", "{keyed}": "WITHOUT ROWID"},
+    "postgres": {"{serial}": "BIGSERIAL PRIMARY KEY", "{keyed}": ""},
+}
 
 
 def migrate(connection: Connection) -> None:
-    """Bring the store up to date. The caller holds a transaction that excludes other processes."""
+    """Bring the store up to date.
+
+    The caller holds one transaction, which excludes other processes. So a migration that is cut
+    short leaves the store as it was.
+    """
     connection.execute("CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)", ())
     found = connection.execute("SELECT max(version) FROM format", ()).fetchone()[0] or 0
     if found > VERSION:
@@ -24,11 +31,35 @@ def migrate(connection: Connection) -> None:
             f"the store has format {found}, and this Retinue reads up to {VERSION}. "
             "Upgrade Retinue. Nothing was changed."
         )
+    if 0 < found < VERSION:
+        _require_unused(connection)
     for version in range(found + 1, VERSION + 1):
         folder = Path(__file__).parent / "migrations" / f"{version:04}"
-        for file in sorted(folder.glob("*.sql")):
-            if file.suffixes[:-1] in ([], [f".{connection.dialect}"]):
-                text = file.read_text("utf-8").replace("{serial}", _SERIAL[connection.dialect])
-                for statement in filter(str.strip, text.split(";\n")):
-                    connection.execute(statement, ())
+        for file in sorted(folder.iterdir()):
+            if file.suffix == ".sql":
+                _run_statements(connection, file)
+            elif file.suffix == ".py" and found:  # a new store has no values to rewrite
+                module = f"{__package__}.migrations.{folder.name}.{file.stem}"
+                import_module(module).migrate(connection)
         connection.execute("INSERT INTO format (version) VALUES (?)", (version,))
+
+
+def _run_statements(connection: Connection, file: Path) -> None:
+    if file.suffixes[:-1] in ([], [f".{connection.dialect}"]):
+        text = file.read_text("utf-8")
+        for mark, words in _WORDS[connection.dialect].items():
+            text = text.replace(mark, words)
+        for statement in filter(str.strip, text.split(";\n")):
+            connection.execute(statement, ())
+
+
+def _require_unused(connection: Connection) -> None:
+    """An older process could not store what its running turns do, so their work would be lost."""
+    sql = "SELECT owner FROM sessions WHERE parent IS NULL AND busy = 1 AND owner IS NOT NULL"
+    if connection.dialect == "postgres":
+        sql += " UNION SELECT owner FROM workers"
+    if any(connection.is_alive(owner) for (owner,) in connection.execute(sql, ()).fetchall()):
+        raise StoreError(
+            "an older Retinue is still running on this store, so it cannot be upgraded yet. Stop "
+            "that server, worker, daemon or program. Its unfinished trees go on after the upgrade."
+        )

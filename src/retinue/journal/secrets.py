@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retinue import settings
+from retinue.definitions.base import VARIABLE
 from retinue.errors import DefinitionError, StoreError
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
 SEALED = "sealed:"
-VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+MASK = "***"
+"""Stands for a secret that is not shown. It is stored as it is when the value was never given."""
 
 
 def seal(text: str) -> str:
@@ -25,13 +27,16 @@ def seal(text: str) -> str:
 
 def protect(text: str) -> str:
     """The storable form of a secret field's value."""
-    return text if text.startswith(SEALED) or VARIABLE.search(text) else seal(text)
+    is_no_secret = text == MASK or VARIABLE.search(text)
+    return text if is_no_secret or text.startswith(SEALED) else seal(text)
 
 
 def reveal(text: str, environ: Mapping[str, str], needed_by: str) -> str:
     """The value to use for a key, address, header or variable."""
     if text.startswith(SEALED):
         return unseal(text)
+    if text == MASK:
+        raise DefinitionError(f"{needed_by} was imported without one of its secrets. Set it.")
 
     def expand(match: re.Match[str]) -> str:
         value = environ.get(match[1]) or match[2]

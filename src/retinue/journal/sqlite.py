@@ -17,7 +17,8 @@ from typing import TypeVar
 from retinue.errors import StoreError
 from retinue.journal import schema
 from retinue.journal.batch import Change, apply
-from retinue.journal.transaction import Notice, Transaction
+from retinue.journal.statements import Notice
+from retinue.journal.transaction import Transaction
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ class SqliteDatabase:
         connection.owners = self._lock_file.parent
         return connection
 
-    def appear(self) -> None:
+    def mark_alive(self) -> None:
         if self._lock is None:
             self._lock = os.open(self._lock_file, os.O_CREAT | os.O_WRONLY, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX)

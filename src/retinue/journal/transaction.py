@@ -1,127 +1,90 @@
-"""One database transaction. SQL is written once, with `?` marks, for both databases."""
+"""One database transaction, as the rest of Retinue uses it."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, TypeVar
 
-from msgspec.structs import astuple
-
+from retinue.core.events import Event
+from retinue.core.records import SessionRow, TurnRow, turn_id
+from retinue.core.values import Value, to_json
 from retinue.errors import NotFound
-from retinue.journal.events import Entry, Event, Outcome, Value, decode_event, to_json
-from retinue.journal.records import (
-    SESSION_COLUMNS,
-    TURN_COLUMNS,
-    SessionRow,
-    TurnRow,
-    decode_outcome,
-    read_turn,
-    turn_id,
-)
+from retinue.journal.queries.blobs import BlobQueries
+from retinue.journal.queries.definitions import DefinitionQueries
+from retinue.journal.queries.graphs import GraphQueries
+from retinue.journal.queries.groups import GroupQueries
+from retinue.journal.queries.history import HistoryQueries, append_event
+from retinue.journal.queries.inbox import InboxQueries
+from retinue.journal.queries.interactions import InteractionQueries
+from retinue.journal.queries.keys import KeyQueries
+from retinue.journal.queries.meters import MeterQueries
+from retinue.journal.queries.passages import PassageQueries
+from retinue.journal.queries.queue import QueueQueries
+from retinue.journal.queries.removal import RemovalQueries
+from retinue.journal.queries.rooms import RoomQueries
+from retinue.journal.queries.sessions import SessionQueries
+from retinue.journal.queries.tokens import TokenQueries
+from retinue.journal.queries.turns import TurnQueries
+from retinue.journal.queries.vectors import VectorQueries
+from retinue.journal.queries.workers import WorkerQueries
+from retinue.journal.statements import Connection, Queries, Statements
+
+Q = TypeVar("Q", bound=Queries)
 
 
-class Connection(Protocol):
-    @property
-    def dialect(self) -> str: ...
+class _Group(Generic[Q]):
+    """Makes a group of queries on each use, so that a transaction is in no reference cycle."""
 
-    def execute(self, sql: str, values: Sequence[Any], /) -> Any:
-        """Return a cursor."""
+    def __init__(self, queries: type[Q]) -> None:
+        self._queries = queries
 
-    def is_alive(self, owner: str) -> bool:
-        """Whether the process that called itself `owner` still has the store open."""
-
-
-class Notice(NamedTuple):
-    """Says that an event was committed, by this process or another."""
-
-    root: str
-    session: str
-    turn: int
-    type: str
+    def __get__(self, tx: Statements, _: object) -> Q:
+        return self._queries(tx)
 
 
-class Transaction:
-    """Sessions and turns are loaded once, so every function in a change sees the same objects."""
+class Transaction(Statements):
+    sessions = _Group(SessionQueries)
+    turns = _Group(TurnQueries)
+    history = _Group(HistoryQueries)
+    inbox = _Group(InboxQueries)
+    interactions = _Group(InteractionQueries)
+    meters = _Group(MeterQueries)
+    keys = _Group(KeyQueries)
+    blobs = _Group(BlobQueries)
+    groups = _Group(GroupQueries)
+    rooms = _Group(RoomQueries)
+    removal = _Group(RemovalQueries)
+    definitions = _Group(DefinitionQueries)
+    tokens = _Group(TokenQueries)
+    passages = _Group(PassageQueries)
+    vectors = _Group(VectorQueries)
+    graphs = _Group(GraphQueries)
+    queue = _Group(QueueQueries)
+    workers = _Group(WorkerQueries)
 
     def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self.now = time.time()
-        self.writes = 0
-        self.notices: list[Notice] = []
+        super().__init__(connection)
         self.on_commit: list[Callable[[], object]] = []
         """Run on the event loop, before anyone is notified."""
-        self._sessions: dict[str, SessionRow] = {}
-        self._turns: dict[str, TurnRow] = {}
-        self._epochs: dict[str, int | None] = {}
-
-    def execute(self, sql: str, *values: Any) -> Any:
-        """Run a statement that writes."""
-        self.writes += 1
-        return self.connection.execute(sql, values)
-
-    def all(self, sql: str, *values: Any) -> list[Any]:
-        rows: list[Any] = self.connection.execute(sql, values).fetchall()
-        return rows
-
-    def one(self, sql: str, *values: Any) -> Any:
-        rows = self.all(sql, *values)
-        return rows[0] if rows else None
-
-    def value(self, sql: str, *values: Any) -> Any:
-        rows = self.all(sql, *values)
-        return rows[0][0] if rows else None
-
-    def sessions(self, where: str, *values: Any) -> list[SessionRow]:
-        rows = self.all(f"SELECT {SESSION_COLUMNS} FROM sessions WHERE {where}", *values)
-        return [self._sessions.setdefault(row[0], SessionRow(*row)) for row in rows]
 
     def find_session(self, id: str) -> SessionRow | None:
-        return self._sessions.get(id) or next(iter(self.sessions("id = ?", id)), None)
+        return self.loaded_sessions.get(id) or next(iter(self.session_rows("id = ?", id)), None)
 
     def session(self, id: str) -> SessionRow:
         if session := self.find_session(id):
             return session
         raise NotFound(f'no session "{id}".')
 
-    def turns(self, where: str, *values: Any) -> list[TurnRow]:
-        rows = self.all(f"SELECT {TURN_COLUMNS} FROM turns WHERE {where}", *values)
-        known = self._turns
-        return [known.get(row[0]) or known.setdefault(row[0], read_turn(row)) for row in rows]
-
     def turn(self, id: str) -> TurnRow:
-        if turn := self._turns.get(id) or next(iter(self.turns("id = ?", id)), None):
+        if turn := self.loaded_turns.get(id) or next(iter(self.turn_rows("id = ?", id)), None):
             return turn
         session, _, number = id.rpartition(".")
         raise NotFound(f"session {session} has no turn {number}.")
 
-    def epoch(self, id: str) -> int | None:
-        """Of a running turn, else None."""
-        if turn := self._turns.get(id):
-            return turn.epoch if turn.state == "running" else None
-        if id not in self._epochs:
-            self._epochs.update(self.all(f"{_EPOCHS} = ?", id))
-        return self._epochs.get(id)
-
-    def read_epochs(self, ids: list[str]) -> None:
-        """On PostgreSQL, in one round trip."""
-        if ids:
-            self._epochs.update(self.all(f"{_EPOCHS} = ANY(?)", ids))
-
-    def outcome(self, turn: str) -> Outcome | None:
-        body = self.value("SELECT outcome FROM turns WHERE id = ?", turn)
-        return decode_outcome(body) if body else None
-
     def last_turn(self, session: SessionRow) -> TurnRow:
         return self.turn(turn_id(session.id, session.turns))
 
-    def insert(self, row: SessionRow | TurnRow) -> None:
-        values = astuple(row)
-        if isinstance(row, SessionRow):
-            self._sessions[row.id] = row
-            self.execute(_INSERT_SESSION, *values)
-        else:
-            self._turns[row.id] = row
-            self.execute(_INSERT_TURN, *values[:-2], to_json(row.spec), None)
+    def running_turn(self, session: SessionRow) -> TurnRow:
+        return self.turn(turn_id(session.id, session.running))
 
     def update(self, row: SessionRow | TurnRow, **changes: Any) -> None:
         values = []
@@ -132,25 +95,16 @@ class Transaction:
         self.execute(_update(table, tuple(changes)), *values, row.id)
 
     def append(self, root: str, session: str, turn: int, event: Event) -> None:
-        type = event.type
-        self.execute(_INSERT_EVENT, root, session, turn, self.now, type, to_json(event))
-        self.notices.append(Notice(root, session, turn, type))
+        append_event(self, root, session, turn, event)
 
-    def entries(self, where: str, *values: Any) -> list[Entry]:
-        rows = self.all(f"SELECT seq, session, turn, time, body FROM events WHERE {where}", *values)
-        return [Entry(row[0], row[1], row[2], row[3], decode_event(row[4])) for row in rows]
+    def is_alive(self, owner: str | None) -> bool:
+        """Whether the process that called itself `owner` still has the store open."""
+        return bool(owner and self.connection.is_alive(owner))
 
-
-def _insert(table: str, columns: str) -> str:
-    return f"INSERT INTO {table} ({columns}) VALUES ({'?, ' * columns.count(',')}?)"
+    def format_version(self) -> int:
+        return int(self.value("SELECT max(version) FROM format"))
 
 
 @cache
 def _update(table: str, columns: tuple[str, ...]) -> str:
     return f"UPDATE {table} SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?"
-
-
-_EPOCHS = "SELECT id, CASE state WHEN 'running' THEN epoch END FROM turns WHERE id"
-_INSERT_EVENT = _insert("events", "root, session, turn, time, type, body")
-_INSERT_SESSION = _insert("sessions", SESSION_COLUMNS)
-_INSERT_TURN = _insert("turns", TURN_COLUMNS)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import retinue.engines.loop  # noqa: F401  # loaded now, so that the first turn does not stall
 from retinue.definitions.agents import AgentDefinition, Relation, Team
 from retinue.definitions.base import Definition
+from retinue.definitions.captures import fingerprint
 from retinue.definitions.code import Code, register
 from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition
 from retinue.errors import DefinitionError
@@ -130,6 +131,7 @@ class Agent(Runnable):
                     f'"{self.name}" has two tools named "{name}". Use @tool(name=...).'
                 )
             names.add(name)
+            fingerprint(tool)  # now, before any call changes what it has closed over
             paths.append(register(self._code, tool, f"{self.name} {name}"))
         return paths
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from retinue.definitions.base import Definition
-from retinue.definitions.bundle import KIND_OF, Definitions, namespace
+from retinue.definitions.bundle import Definitions, key_of
 from retinue.definitions.code import Code
+from retinue.definitions.program import Program
 from retinue.errors import DefinitionError
-from retinue.runtime.plan import Program
 
 
 class Declarable(Protocol):
@@ -25,7 +25,7 @@ class Declaration:
 
     def add(self, source: object, definition: Definition) -> bool:
         """Returns whether it is new. `source` is the object that the definition came from."""
-        key = (namespace(KIND_OF[type(definition)]), definition.name)
+        key = key_of(definition)
         if known := self._added.get(key):
             if known[0] is not source and not (source is definition and known[1] == definition):
                 raise DefinitionError(

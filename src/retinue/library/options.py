@@ -4,13 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from retinue.definitions.limits import PERMISSION_MODES, Limits, PermissionMode
+from retinue.core.records import PERMISSION_MODES, PermissionMode
+from retinue.definitions.limits import Limits
 from retinue.errors import DefinitionError, suggestion
-from retinue.journal.records import Overrides
-from retinue.library.collector import OnInteraction
+from retinue.host.waiter import OnInteraction
 
 
-class StartOptions(TypedDict, total=False):
+class OverrideOptions(TypedDict, total=False):
+    model: str | None
+    limits: Limits | Mapping[str, Any] | None
+    permission_mode: PermissionMode | None
+    account: str | None
+
+
+class StartOptions(OverrideOptions, total=False):
     id: str | None
     """The same id again resumes that run, or returns its stored outcome."""
     retry: bool
@@ -19,10 +26,6 @@ class StartOptions(TypedDict, total=False):
     """Continue this conversation."""
     images: Sequence[str | Path]
     title: str
-    model: str | None
-    limits: Limits | Mapping[str, Any] | None
-    permission_mode: PermissionMode | None
-    account: str | None
     workspace: str | Path | None
     user: str | None
     deps: Any
@@ -46,17 +49,20 @@ def check_options(options: Mapping[str, Any], allowed: Any) -> None:
         raise TypeError("timeout= takes a number of seconds.")
 
 
-def overrides_of(options: StartOptions) -> Overrides:
-    limits, mode = options.get("limits"), options.get("permission_mode")
+def choices_of(options: OverrideOptions) -> dict[str, Any]:
+    """As the fields of a request."""
+    limits, mode, model = (
+        options.get("limits"),
+        options.get("permission_mode"),
+        options.get("model"),
+    )
     if mode and mode not in PERMISSION_MODES:
         raise DefinitionError(f'no permission mode "{mode}".{suggestion(mode, PERMISSION_MODES)}')
-    if not isinstance(model := options.get("model"), str | None):
+    if not isinstance(model, str | None):
         raise DefinitionError("model= takes a name here. Give a model object to the Agent.")
-    workspace = options.get("workspace")
-    return Overrides(
-        Limits.parse(limits).given() if limits else {},
-        model,
-        mode,
-        options.get("account"),
-        str(Path(workspace).resolve()) if workspace else None,
-    )
+    return {
+        "limits": limits.given() if isinstance(limits, Limits) else limits or {},
+        "model": model,
+        "permission_mode": mode,
+        "account": options.get("account"),
+    }

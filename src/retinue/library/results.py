@@ -1,11 +1,10 @@
-"""What a run gives back."""
+"""What a stream gives."""
 
 from dataclasses import dataclass
 
-from retinue.journal.events import Event
-from retinue.runtime.results import RunResult, TurnFailed, interaction_data
-
-__all__ = ["RunEvent", "RunResult", "TurnFailed", "interaction_data"]
+from retinue.core.events import Delta, Event
+from retinue.core.results import RunResult
+from retinue.core.views import EventView
 
 
 @dataclass
@@ -20,9 +19,13 @@ class RunEvent:
     event: Event | None = None
     result: RunResult | None = None
 
+    @classmethod
+    def of(cls, view: EventView) -> "RunEvent":
+        return cls(view.event.type, view.session_id, view.agent, view.depth, view.seq, view.event)
+
     @property
     def text(self) -> str:
         """Of a delta of the answer, a message, a reply or a tool result."""
-        return (
-            "" if getattr(self.event, "kind", "text") != "text" else getattr(self.event, "text", "")
-        )
+        if isinstance(self.event, Delta) and self.event.kind != "text":
+            return ""
+        return getattr(self.event, "text", "")

@@ -1,42 +1,46 @@
 """`Runtime`: the open store, for as long as an application runs."""
 
 import asyncio
+import contextvars
 import logging
-import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from retinue import settings
+from retinue.assembly import new_host
+from retinue.core.attachments import Attachment
+from retinue.core.events import Interaction, PendingInteraction
+from retinue.core.records import SessionRow, State
+from retinue.core.results import RunResult, TurnFailed
+from retinue.core.views import ImportReport, SessionView
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import TARGET_KINDS, Definitions
-from retinue.definitions.capabilities import KnowledgeConfig
 from retinue.definitions.checks import check, check_imports
-from retinue.engines import engine
+from retinue.definitions.program import Program
 from retinue.errors import RetinueError, StoreError
-from retinue.journal import catalog
-from retinue.journal.events import Entry, Interaction
-from retinue.journal.transaction import Notice
+from retinue.host.caller_values import CallerValues
+from retinue.host.host import Host
+from retinue.host.sweep import sweeping
+from retinue.journal.transaction import Transaction
 from retinue.library.declaration import Declarable, as_list, program_of
-from retinue.library.options import RunOptions, StartOptions, check_options, overrides_of
-from retinue.library.results import RunEvent, RunResult, TurnFailed
-from retinue.library.session import Session
-from retinue.models.images import image_url
-from retinue.runtime import interactions, views
-from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.host import Host
-from retinue.runtime.plan import Program
-from retinue.runtime.views import SessionView
+from retinue.library.options import RunOptions, StartOptions, check_options, choices_of
+from retinue.library.results import RunEvent
+from retinue.library.session import Session, answer_interaction
+from retinue.service import browsing, dispatching, operations, people
+from retinue.service.callers import Caller
+from retinue.service.dispatching import Local
 
 if TYPE_CHECKING:
-    from retinue.tools.capabilities.knowledge import Collection
+    from retinue.knowledge.collection import Collection
 
 logger = logging.getLogger("retinue")
 
 entered: ContextVar["Runtime | None"] = ContextVar("runtime", default=None)
+open_runtimes: list["Runtime"] = []
+"""Of every thread."""
 
 
 class Runtime:
@@ -47,10 +51,12 @@ class Runtime:
         database_url: By default `RETINUE_DATABASE_URL`, else SQLite under `RETINUE_HOME`.
         definitions: Agents and the like that can be run by name. Their unfinished turns resume
             on entry, and when one of their interactions is answered.
-        deps: Makes a tree's `deps` when its run was given none, as after a restart. It may take
-            the run's `user`, be async, or be an `asynccontextmanager`.
-        host: Another runtime's host, to serve a second app without opening the store again.
+        deps: Makes the `deps` of a run that was given none, as after a restart. It may take the
+            run's `user`, be async, or be an `asynccontextmanager`.
     """
+
+    lasts = True
+    """Whether it stays open after a run, so that a pending turn can go on in it."""
 
     def __init__(
         self,
@@ -59,40 +65,43 @@ class Runtime:
         database_url: str | None = None,
         definitions: Iterable[Declarable | Definition] = (),
         deps: Callable[..., Any] | None = None,
-        host: Host | None = None,
     ) -> None:
         self.app = app or settings.app()
-        self.host = host or Host(database_url or settings.database_url(), engine)
-        self.host.deps_factory = deps or self.host.deps_factory
-        self.is_open = host is not None
-        self.lasts = True
-        """Whether it stays open after a run, so that a pending turn can go on in it."""
         self.loop: asyncio.AbstractEventLoop | None = None
-        self._left = False
+        """Set while it is open."""
         self._known = program_of(definitions)
         self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
-        self.host.code.update(self._known.code)
+        self.host = new_host(database_url or settings.database_url())
+        self.host.shared.deps_factory = deps
+        self.host.shared.code.update(self._known.code)
 
     async def __aenter__(self) -> Self:
-        if self._left:  # an application's tests run its lifespan many times
-            closed, self.host = self.host, Host(self.host.journal.url, engine)
-            self.host.deps_factory = closed.deps_factory
-            self.host.code.update(closed.code)
+        if self.host.closing:  # an application's tests run its lifespan many times
+            self.host = self.another_host()
         await self.host.open()
-        self.is_open, self._outer = True, entered.get()
-        self.loop = asyncio.get_running_loop()
+        self.loop, self._outer = asyncio.get_running_loop(), entered.get()
         entered.set(self)
+        open_runtimes.append(self)
         if self._resumed:
-            self.host.resources.enter_context(self.host.journal.watching("*", self._noticed))
-            where = "parent IS NULL AND busy = 1 AND app = ? ORDER BY created"
-            for root in await self.host.journal.read(lambda tx: tx.sessions(where, self.app)):
-                await self._resume_if_ours(root.id)
+            sweep = sweeping(self.host, self._resumes, every=None)
+            await self.host.shared.resources.enter_async_context(sweep)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.is_open, self._left = False, True
+        self.loop = None
+        open_runtimes.remove(self)
         entered.set(self._outer)
         await asyncio.shield(self.host.close())
+
+    def another_host(self) -> Host:
+        """One for the same store, code and deps, which is not open yet."""
+        host = new_host(self.host.journal.url)
+        host.shared.deps_factory = self.host.shared.deps_factory
+        host.shared.code.update(self.host.shared.code)
+        return host
+
+    def caller(self, name: str = "the caller") -> Caller:
+        return Caller(self.host, self.app, name)
 
     def load(self, path: str | Path) -> "Loading":
         """Read a file's or a folder's definitions, so that this runtime can run them by name.
@@ -104,7 +113,7 @@ class Runtime:
         loaded = read_path(path)
         for warning in loaded.warnings:
             logger.warning("%s", warning)
-        self._known = Program(loaded.definitions.over(self._known.definitions), self._known.code)
+        self._known = Program(loaded.definitions).over(self._known)
 
         async def checked() -> Definitions:
             saved = await self.saved()
@@ -115,63 +124,62 @@ class Runtime:
 
         return Loading(checked)
 
-    async def save(self, *things: Declarable | Definition | Definitions) -> None:
-        """Save definitions by name, all or none. Each applies from the next turn that uses it."""
+    async def save(
+        self, *things: Declarable | Definition | Definitions, allow_removals: bool = False
+    ) -> ImportReport:
+        """Save definitions by name, all or none, as `retinue apply` does.
+
+        Each applies from the next turn that uses it.
+        """
+        from retinue.definitions.files import Loaded
+        from retinue.service import transfer
+
         program = program_of(
             each
             for thing in things
             for each in (thing.each() if isinstance(thing, Definitions) else [thing])
         )
-        change = partial(catalog.save, app=self.app, new=program.definitions)
-        await self.host.journal.write(catalog.lock(self.app), change)
-        self.host.code.update(program.code)
-        kept = (
-            d
-            for key, d in self._known.definitions.index.items()
+        report = await transfer.apply(
+            self.caller(), Loaded(program.definitions), trusted=True, allow_removals=allow_removals
+        )
+        self.host.shared.code.update(program.code)
+        unsaved = (
+            definition
+            for key, definition in self._known.definitions.index.items()
             if key not in program.definitions.index
         )
-        self._known = Program(Definitions.of(kept), self._known.code)
+        self._known = Program(Definitions.of(unsaved), self._known.code)
+        return report
 
     async def saved(self) -> Definitions:
-        return await self.host.snapshots.get(await self.host.snapshots.latest(self.app))
+        return await self.caller().saved_definitions()
 
     async def knowledge(self, collection: str, embedding_model: str | None = None) -> "Collection":
         """The documents that agents with the `knowledge` capability search."""
-        from retinue.tools.capabilities.knowledge import Collection, embedder_for
-        from retinue.tools.capabilities.shelf import Shelf
+        from retinue.service.knowledge import open_collection
 
-        KnowledgeConfig.parse({"collection": collection})
-        definitions = self._known.definitions.over(await self.saved())
-        embedder = embedder_for(
-            embedding_model, definitions, self.host.pools.of(self.app), os.environ
-        )
-        return Collection(self.host.journal, Shelf(self.app, collection), embedder)
+        own = self._known.definitions
+        return await open_collection(self.caller(), collection, embedding_model, own)
 
     def session(self, id: str) -> Session:
-        return Session(self, id)
+        return Session(self.caller, id)
 
-    async def sessions(self, *, limit: int = 50, state: str | None = None) -> list[SessionView]:
+    async def sessions(
+        self, *, limit: int = 50, state: State | None = None, user: str | None = None
+    ) -> list[SessionView]:
         """The newest root sessions."""
-        return await self.host.journal.read(
-            partial(views.roots, app=self.app, limit=limit, state=state)
-        )
+        request = operations.ListSessions(limit, state=state, user=_user(user))
+        return (await browsing.list_sessions(self.caller(), request)).items
 
-    async def interactions(self) -> list[Interaction]:
+    async def interactions(self) -> list[PendingInteraction]:
         """All that waits for a person in this app."""
-        return await self.host.journal.read(lambda tx: interactions.pending(tx, self.app))
+        return await people.list_pending(self.caller(), operations.ListPending())
 
     async def respond(
         self, interaction: Interaction | str, answer: Any, *, by: str = "python"
-    ) -> Interaction:
+    ) -> PendingInteraction:
         """Answer with True or False, or with a form's values by question id."""
-        id = interaction if isinstance(interaction, str) else interaction.id
-        found = await self.host.journal.read(lambda tx: interactions.find(tx, self.app, id))
-        given = interactions.to_answer(found, answer, by)
-        await self.host.journal.write(
-            found.root_id, lambda tx: interactions.respond(tx, found, given)
-        )
-        await self._resume_if_ours(found.root_id)
-        return found
+        return await answer_interaction(self.caller(by), interaction, answer, None)
 
     async def start(
         self, target: Declarable | str, task: str, **options: Unpack[StartOptions]
@@ -180,31 +188,37 @@ class Runtime:
         check_options(options, StartOptions)
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
-        if not self.is_open:
+        if not self.loop:
             raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
-        continued = options.get("session")
-        request = Dispatch(
-            task=task,
-            target=target if isinstance(target, str) else target.name,
-            program=self.program_for(target),
-            session=(await self.session(continued).row()).id if continued else None,
-            key=options.get("id"),
-            retry=options.get("retry", False),
-            images=tuple(map(image_url, as_list(options.get("images", ())))),
-            title=options.get("title", ""),
-            overrides=overrides_of(options),
-            user=None if (user := options.get("user")) is None else str(user),
-            chat=options.get("chat", False),
+        name, program = target if isinstance(target, str) else target.name, self.program_for(target)
+        values, workspace = (
+            CallerValues(contextvars.copy_context(), options.get("deps")),
+            options.get("workspace"),
         )
-        turn = await self.host.dispatch(self.app, request, deps=options.get("deps"))
-        session = Session(self, turn.session, turn)
-        session.deps, session.output_type = (
-            options.get("deps"),
-            getattr(target, "output_type", None),
+        local = Local(
+            program=program,
+            values=values,
+            attachments=tuple(map(Attachment.read, as_list(options.get("images", ())))),
+            workspace=str(Path(workspace).resolve()) if workspace else None,
         )
-        if request.program and isinstance(target, str):
-            agent = request.program.definitions.target(target).agent
-            session.output_type = request.program.code.get((agent and agent.output_type) or "")
+        fields: dict[str, Any] = {
+            **choices_of(options),
+            "target": name,
+            "prompt": task,
+            "id": options.get("id"),
+            "retry": options.get("retry", False),
+            "user": _user(options.get("user")),
+        }
+        if continued := options.get("session"):
+            message = operations.SendMessage(session=continued, **fields)
+            turn = await dispatching.send_message(self.caller(), message, local)
+        else:
+            title, chat = options.get("title") or "", options.get("chat", False)
+            request = operations.StartSession(title=title, chat=chat, **fields)
+            turn = await dispatching.start_session(self.caller(), request, local)
+        session = self.session(turn.session_id)
+        session.dispatched(turn, values)
+        session.output_type = _output_type(target, program)
         return session
 
     async def run(
@@ -249,7 +263,7 @@ class Runtime:
             suspend = False
         except TurnFailed as failure:
             # A tree that waits for people lets go of its request's deps if they can be made again.
-            renewable = failure.interactions and self.host.deps_factory and self._resumed
+            renewable = failure.interactions and self.host.shared.deps_factory and self._resumed
             suspend = failure.result.outcome == "pending" and bool(renewable or not self.lasts)
             raise
         finally:
@@ -264,23 +278,22 @@ class Runtime:
         if isinstance(target, str):
             return known if ("targets", target) in known.definitions.index else None
         own: Program = getattr(target, "program", None) or program_of([target])
-        if not known.definitions.index:
-            return own
-        return Program(own.definitions.over(known.definitions), known.code | own.code)
+        return own.over(known) if known.definitions.index else own
 
-    async def _resume_if_ours(self, root: str) -> None:
-        if not self._resumed or root in self.host.trees:
-            return
-        session = await self.host.journal.read(lambda tx: tx.session(root))
-        if session.app == self.app and session.target in self._resumed:
-            try:
-                await self.host.resume(root)
-            except RetinueError as error:
-                logger.warning("cannot resume %s: %s", root, error)
+    def _resumes(self, tx: Transaction, root: SessionRow) -> bool:
+        return root.app == self.app and root.target in self._resumed
 
-    def _noticed(self, notice: Notice | Entry) -> None:
-        if isinstance(notice, Notice) and notice.type == "answered" and self.is_open:
-            self.host.chore(self._resume_if_ours(notice.root))
+
+def _user(given: object) -> str | None:
+    """An id such as a number or a UUID stands for its text."""
+    return None if given is None else str(given)
+
+
+def _output_type(target: Declarable | str, program: Program | None) -> Any:
+    if not isinstance(target, str) or not program:
+        return getattr(target, "output_type", None)
+    agent = program.definitions.target(target).agent
+    return program.code.get(agent.output_type) if agent and agent.output_type else None
 
 
 class Loading:

@@ -1,64 +1,79 @@
 """A handle on a session, which any process with the store open can hold."""
 
 import asyncio
+import contextvars
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Unpack
 
 from pydantic import TypeAdapter
 
-from retinue.errors import NotFound, Refused
-from retinue.journal.events import Interaction
-from retinue.journal.records import Overrides, SessionRow, TurnRow, turn_id
-from retinue.journal.transaction import Transaction
-from retinue.library.collector import Collector, OnInteraction, result_of
-from retinue.library.results import RunEvent, RunResult
-from retinue.models.images import image_url
-from retinue.runtime import interactions, lifecycle, views
-from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.stream import follow
-from retinue.runtime.views import SessionView
+from retinue.core.attachments import Attachment
+from retinue.core.events import Interaction, PendingInteraction
+from retinue.core.records import SessionRow
+from retinue.core.results import RunResult
+from retinue.core.views import SessionStatus, SessionView, TurnRef
+from retinue.errors import DefinitionError
+from retinue.host.caller_values import CallerValues
+from retinue.host.waiter import OnInteraction
+from retinue.library.options import OverrideOptions, check_options, choices_of
+from retinue.library.results import RunEvent
+from retinue.service import (
+    browsing,
+    collecting,
+    dispatching,
+    operations,
+    people,
+    steering,
+    watching,
+)
+from retinue.service.callers import Caller
+from retinue.service.dispatching import Local
 
-if TYPE_CHECKING:
-    from retinue.library.runtime import Runtime
-
-T = TypeVar("T")
+KEPT_TURNS = 100
+"""How many of its latest turns a handle can give their deps again."""
 
 
 class Session:
     """`id` may be a session's id, a unique prefix of one, or the id that a run was given."""
 
-    def __init__(self, runtime: "Runtime", id: str, turn: TurnRow | None = None) -> None:
+    def __init__(self, caller: Callable[[str], Caller], id: str) -> None:
+        """`caller` gives the runtime's caller, under a name to record."""
         self.id = id
-        self.turn = turn.number if turn else None
+        self.turn: int | None = None
         """The turn that this handle started or last reached, which `wait` waits for."""
         self.output_type: Any = None
-        self.deps: Any = None
-        self._runtime, self._host, self._started = runtime, runtime.host, turn is not None
+        self._caller_named = caller
+        self._brought: list[CallerValues] = []
+        """What this handle gave its turns. It gives them again if it takes their tree over."""
+        self._takes_over = False
+
+    @property
+    def _caller(self) -> Caller:
+        return self._caller_named("the caller")
 
     def __await__(self) -> Any:
         """Awaiting a handle checks that its session exists."""
         yield from self.row().__await__()
         return self
 
-    async def read(self, function: Callable[[Transaction, SessionRow], T]) -> T:
-        def read(tx: Transaction) -> T:
-            session = views.find_session(tx, self._runtime.app, self.id)
-            self.id = session.id
-            return function(tx, session)
-
-        return await self._host.journal.read(read)
+    def dispatched(self, turn: TurnRef, values: CallerValues) -> None:
+        self.id, self.turn, self._takes_over = turn.session_id, turn.turn, True
+        self._brought = [*self._brought[-KEPT_TURNS:], values]
 
     async def row(self) -> SessionRow:
-        return await self.read(lambda tx, session: session)
+        row = await self._caller.session(self.id)
+        self.id = row.id
+        return row
 
-    async def info(self) -> SessionView:
-        return await self.read(views.summary)
+    async def info(self) -> SessionStatus:
+        return await browsing.get_session(self._caller, operations.GetSession(self.id))
 
     async def tree(self) -> list[SessionView]:
         """This session and all below it, depth first."""
-        return await self.read(views.tree)
+        return await browsing.get_tree(self._caller, operations.GetTree(self.id))
 
     async def children(self) -> list[SessionView]:
         """All sessions below this one, depth first."""
@@ -66,27 +81,21 @@ class Session:
 
     async def last_seq(self) -> int:
         """Give it to `events` to get only what happens from now on."""
-        return await self.read(lambda tx, session: views.last_seq(tx, session.root))
+        return await self._caller.read_session(self.id, lambda tx, s: tx.history.last_seq(s.root))
 
     async def turn_seq(self) -> int:
         """Give it to `events` to get what happened from the start of this handle's turn."""
-        sql = "SELECT min(seq) - 1 FROM events WHERE session = ? AND turn = ?"
-        return await self.read(lambda tx, s: tx.value(sql, s.id, self.turn or s.turns) or 0)
+        before = partial(watching.before_turn, number=self.turn)
+        return await self._caller.read_session(self.id, before)
 
-    async def interactions(self) -> list[Interaction]:
+    async def interactions(self) -> list[PendingInteraction]:
         """What waits for a person, here or at any depth below."""
-        return await self.read(lambda tx, session: interactions.pending(tx, session.app, session))
+        return await people.list_pending(self._caller, operations.ListPending(self.id))
 
     async def result(self, turn: int | None = None) -> RunResult:
         """The latest outcome, or that of one turn, without waiting."""
-
-        def read(tx: Transaction, session: SessionRow) -> RunResult:
-            where = "root = ? AND session = ? AND state = 'done' ORDER BY number DESC LIMIT 1"
-            latest = [] if turn is not None else tx.turns(where, session.root, session.id)
-            number = session.turns if turn is None else turn
-            return result_of(tx, latest[0] if latest else tx.turn(turn_id(session.id, number)))
-
-        return self._typed(await self.read(read))
+        request = operations.GetResult(self.id, turn)
+        return self._typed(await collecting.get_result(self._caller, request))
 
     async def wait(
         self,
@@ -99,62 +108,47 @@ class Session:
     ) -> RunResult:
         """Wait for a turn, by default the latest, and return its outcome, whatever that is.
 
-        It is `pending` after `timeout`, or when only a person can move the tree, unless
-        `attended` or `on_interaction` says that one will. Waiting never ends the turn.
+        It is `pending` after `timeout`, when no process runs the tree, or when only a person can
+        move it, unless `attended` or `on_interaction` says that one will. It never ends the turn.
         """
-        session = await self.row()
-        if not (number := turn or self.turn or session.turns):
-            raise Refused(f"session {session.id} has no turn yet. Send it a message.")
-        take_over = self.resume if self._started else None
-        collector = Collector(
-            self._host, session, number, on_interaction, attended, quiet, take_over
-        )
-        return self._typed(await collector.wait(timeout))
+        request = operations.Wait(self.id, turn or self.turn, timeout, attended, quiet)
+        resume = self.resume if self._takes_over else None
+        return self._typed(await collecting.wait(self._caller, request, on_interaction, resume))
 
     async def resume(self) -> bool:
         """Run the session's tree in this process, unless it is quiet or another process runs it."""
-        self._started = True
-        return await self._host.resume((await self.row()).root, deps=self.deps)
+        self._takes_over = True
+        return await dispatching.resume(self._caller, operations.Resume(self.id), self._brought)
 
-    async def retry(self, overrides: Overrides | None = None) -> None:
+    async def retry(self, **options: Unpack[OverrideOptions]) -> None:
         """If the last turn failed or was capped, start one that keeps its finished work."""
-        session = await self.row()
-        request = Dispatch(
-            task="", session=session.id, retry=True, overrides=overrides or Overrides()
+        check_options(options, OverrideOptions)
+        request = operations.SendMessage(
+            session=self.id, prompt="", retry=True, **choices_of(options)
         )
-        await self._dispatch(request)
+        await self._send(request)
 
     async def send(
         self, text: str, *, images: Sequence[str | Path] = (), id: str | None = None
     ) -> "Session":
         """Reach the running turn at its next step, or start a turn. `wait` then waits for it."""
-        urls = tuple(map(image_url, images))
-        await self._dispatch(
-            Dispatch(task=text, session=(await self.row()).id, joins=True, images=urls, key=id)
-        )
+        request = operations.SendMessage(session=self.id, prompt=text, id=id, joins=True)
+        await self._send(request, tuple(map(Attachment.read, images)))
         return self
 
     async def respond(
         self, interaction: Interaction | str, answer: Any, *, by: str = "python"
     ) -> None:
         """Answer with True or False, or with a form's values by question id."""
-        id = interaction if isinstance(interaction, str) else interaction.id
+        await answer_interaction(self._caller_named(by), interaction, answer, self.id)
 
-        def find(tx: Transaction, session: SessionRow) -> Interaction:
-            found = interactions.find(tx, session.app, id)
-            if session.id not in tx.session(found.session_id).lineage:
-                raise NotFound(f'session {session.id} has no interaction "{id}".')
-            return found
-
-        await self._runtime.respond(await self.read(find), answer, by=by)
-
-    async def stop(self, reason: str = "the caller stopped it.") -> bool:
+    async def stop(self, reason: str | None = None) -> bool:
         """Abandon all work here and below. Returns whether there was any."""
-        return await self._end(lambda tx, session: lifecycle.stop(tx, session, reason))
+        return (await steering.stop(self._caller, operations.Stop(self.id), reason)).stopped
 
-    async def close(self, reason: str = "the caller closed it.") -> None:
+    async def close(self, reason: str | None = None) -> None:
         """Stop the subtree and make it final."""
-        await self._end(lambda tx, session: lifecycle.close(tx, session, reason))
+        await steering.close(self._caller, operations.Close(self.id), reason)
 
     async def events(
         self, after: int = 0, *, live: bool = True, until: "asyncio.Future[Any] | None" = None
@@ -164,40 +158,34 @@ class Session:
         It ends when the subtree is quiet, or else when `until` is done. Without `live`, it ends
         after what is stored.
         """
-        top = await self.row()
-        known = {top.id: top}
-
-        def quiet(tx: Transaction) -> bool:
-            session = tx.session(top.id)
-            return not live or not (until or session.busy or session.state == "WAITING")
-
-        async with aclosing(
-            follow(self._host.journal, top, after=after, until=quiet, stop=until)
-        ) as entries:
-            async for entry in entries:
-                if entry.session_id not in known:
-                    known[entry.session_id] = await Session(self._runtime, entry.session_id).row()
-                source = known[entry.session_id]
-                yield RunEvent(
-                    entry.event.type, source.id, source.agent, source.depth, entry.seq, entry.event
-                )
-
-    async def _dispatch(self, request: Dispatch) -> None:
-        turn = await self._host.dispatch(self._runtime.app, request, deps=self.deps)
-        self.turn, self._started = turn.number, True
-
-    async def _end(self, change: Callable[[Transaction, SessionRow], T]) -> T:
-        session = await self.row()
-        tree = self._host.trees.get(session.root)
-        result = await self._host.journal.write(
-            session.root, lambda tx: change(tx, tx.session(session.id))
+        views = watching.follow_events(
+            self._caller, self.id, after, until or "quiet" if live else "now"
         )
-        tasks = tree.tasks.values() if tree else ()
-        if ending := [t for t in tasks if t.cancelling() and t is not asyncio.current_task()]:
-            await asyncio.wait(ending)
-        return result
+        async with aclosing(views):
+            async for view in views:
+                yield RunEvent.of(view)
+
+    async def _send(
+        self, request: operations.SendMessage, attachments: tuple[Attachment, ...] = ()
+    ) -> None:
+        deps = self._brought[-1].deps if self._brought else None
+        values = CallerValues(contextvars.copy_context(), deps)
+        local = Local(values=values, attachments=attachments)
+        self.dispatched(await dispatching.send_message(self._caller, request, local), values)
 
     def _typed(self, result: RunResult) -> RunResult:
         if self.output_type not in (None, str) and result.outcome == "result":
             result.output = TypeAdapter(self.output_type).validate_json(result.output)
         return result
+
+
+async def answer_interaction(
+    caller: Caller, interaction: Interaction | str, answer: Any, session: str | None
+) -> PendingInteraction:
+    id = interaction if isinstance(interaction, str) else interaction.id
+    responded = await people.respond(caller, operations.Respond(id, answer, session))
+    if responded.cannot_resume:
+        raise DefinitionError(
+            f"the answer is stored, but {responded.suspended}", code="CANNOT_RESUME"
+        )
+    return responded.interaction

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, overload
 
+from retinue.definitions.captures import fingerprint
 from retinue.definitions.code import path_of
 from retinue.definitions.limits import Limits
 from retinue.definitions.orchestrations import WorkflowDefinition
@@ -27,6 +28,7 @@ class Workflow(Runnable):
         self.name = name or str(getattr(function, "__name__", function))
         require_signature(function, self.name)
         self.function = self.__wrapped__ = function
+        fingerprint(function)  # now, before any run changes what it has closed over
         self.output_type = returned_by(function)
         summary = (function.__doc__ or "").strip().partition("\n\n")[0]
         path = path_of(function)

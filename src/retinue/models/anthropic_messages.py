@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from retinue.journal.events import Item, Message, Reply, ToolResult
+from retinue.core.attachments import Attachment
+from retinue.core.events import Item, Message, Reply, ToolResult
 from retinue.models.failures import from_error
 from retinue.models.protocol import CallDraft, Draft, Request, present, wire_id
 from retinue.models.providers import Connection
@@ -71,15 +72,15 @@ def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
 
 
 def _content(item: Message | ToolResult) -> list[Block]:
-    blocks = [{"type": "image", "source": _image(url)} for url in item.images]
+    blocks = map(attachment_block, item.attachments)
     return [*blocks, {"type": "text", "text": item.text if item.text.strip() else "(empty)"}]
 
 
-def _image(url: str) -> Block:
-    if not url.startswith("data:"):
-        return {"type": "url", "url": url}
-    head, _, data = url.partition(",")
-    return {"type": "base64", "media_type": head[5:].partition(";")[0], "data": data}
+def attachment_block(attachment: Attachment) -> Block:
+    if attachment.url:
+        return {"type": "image", "source": {"type": "url", "url": attachment.url}}
+    source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.as_base64()}
+    return {"type": "image", "source": source}
 
 
 def _assistant(reply: Reply, same_origin: bool, ids: dict[str, str]) -> list[Block]:

@@ -12,9 +12,9 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from retinue.core.events import Usage
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, install_command
-from retinue.journal.events import Usage
 from retinue.models.failures import from_response
 from retinue.models.local import download
 from retinue.models.pool import ModelPool

@@ -1,4 +1,4 @@
-"""One address that many sessions share: its limit on requests in flight, and its cool-down."""
+"""An address and key that many sessions share: a limit on requests in flight, and a cool-down."""
 
 import asyncio
 import random

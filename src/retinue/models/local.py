@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from retinue.core.events import Reply, Requested, Usage
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, install_command
-from retinue.journal.events import Reply, Requested, Usage
 from retinue.models import local_prompt
 from retinue.models.protocol import ContextOverflow, Draft, ModelError, Request
 from retinue.threads import in_thread
@@ -36,7 +36,7 @@ class LocalModel:
         self.context_tokens = definition.context_tokens or DEFAULT_CONTEXT_TOKENS
 
     async def reply(self, request: Request) -> Reply:
-        if any(getattr(item, "images", ()) for item in request.items):
+        if any(getattr(item, "attachments", ()) for item in request.items):
             raise ModelError(f"{self.name} reads only text. Use another model for images.")
         request.settings = request.settings.over(self._definition.settings)
         runner = await in_thread(lambda: load(self.name.partition(":")[2]))

@@ -7,7 +7,7 @@ arguments that fit that tool's schema.
 import json
 from typing import Any
 
-from retinue.journal.events import Message, ToolResult
+from retinue.core.events import Message, ToolResult
 from retinue.models.protocol import CallDraft, Draft, Request
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"

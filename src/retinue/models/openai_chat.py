@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from retinue.journal.events import Item, Message, Reply, ToolResult
+from retinue.core.attachments import Attachment
+from retinue.core.events import Item, Message, Reply, ToolResult
 from retinue.models.failures import from_error
 from retinue.models.protocol import (
     CallDraft,
@@ -63,26 +64,26 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
 def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     ids: dict[str, str] = {}
-    images: list[str] = []
+    held: list[Attachment] = []
     for item in items:
         if isinstance(item, ToolResult):
             id = ids.pop(item.call_id)
             messages.append({"role": "tool", "tool_call_id": id, "content": item.text})
-            images += item.images
-            if images and not ids:  # tool messages hold only text, and may not be interrupted
-                messages.append(_user("Images from the tool results above:", images))
-                images = []
+            held += item.attachments
+            if held and not ids:  # tool messages hold only text, and may not be interrupted
+                messages.append(_user("Images from the tool results above:", held))
+                held = []
         elif isinstance(item, Message):
-            messages.append(_user(item.text, item.images))
+            messages.append(_user(item.text, item.attachments))
         else:
             messages.append(_assistant(item, item.origin == origin, ids))
     return messages
 
 
-def _user(text: str, images: Sequence[str]) -> dict[str, Any]:
-    if not images:
+def _user(text: str, attachments: Sequence[Attachment]) -> dict[str, Any]:
+    if not attachments:
         return {"role": "user", "content": text}
-    parts = [{"type": "image_url", "image_url": {"url": url}} for url in images]
+    parts = [{"type": "image_url", "image_url": {"url": each.as_url()}} for each in attachments]
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
 
 

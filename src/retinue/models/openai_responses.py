@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from retinue.journal.events import Item, Message, Reply, ToolResult
+from retinue.core.events import Item, Message, Reply, ToolResult
 from retinue.models.failures import from_error
 from retinue.models.protocol import CallDraft, Draft, ModelError, Request, present, wire_id
 from retinue.models.providers import Connection
@@ -60,9 +60,12 @@ def _input(origin: str, history: Sequence[Item]) -> list[dict[str, Any]]:
 
 
 def _content(item: Message | ToolResult) -> Any:
-    if not item.images:
+    if not item.attachments:
         return item.text
-    images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in item.images]
+    images = [
+        {"type": "input_image", "image_url": each.as_url(), "detail": "auto"}
+        for each in item.attachments
+    ]
     return [{"type": "input_text", "text": item.text}, *images]
 
 

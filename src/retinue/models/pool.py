@@ -71,7 +71,7 @@ class ModelPools:
 class ModelPool:
     def __init__(self, http: Callable[[], aiohttp.ClientSession]) -> None:
         self.http = http
-        self._endpoints: dict[tuple[str, int], Endpoint] = {}
+        self._endpoints: dict[tuple[str, int, tuple[str, ...]], Endpoint] = {}
         self._secrets: list[str] = []
         """The longest first, since one may hold another."""
 
@@ -95,7 +95,11 @@ class ModelPool:
         connection = connect(definition, environ, vaulted)
         self.guard(*connection.secrets)
         limit = definition.max_concurrency
-        return connection, self._endpoints.setdefault((connection.base_url, limit), Endpoint(limit))
+        # A provider limits each key by itself, so one key's rest must not hold up another's.
+        key = (connection.base_url, limit, tuple(connection.headers.values()))
+        if key not in self._endpoints:
+            self._endpoints[key] = Endpoint(limit)
+        return connection, self._endpoints[key]
 
     def guard(self, *secrets: str, shortest: int = 12) -> None:
         """Have `redact` remove these. Short ones are placeholders, and occur in ordinary text."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from retinue.journal.events import Item, Reply
+from retinue.core.events import Item, Reply
 
 Encode = Callable[[Sequence[Item]], list[dict[str, Any]]]
 

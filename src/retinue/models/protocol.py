@@ -7,9 +7,9 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
+from retinue.core.events import Call, Delta, Event, Item, Reply, Usage
 from retinue.definitions.models import ModelSettings
 from retinue.errors import RetinueError
-from retinue.journal.events import Call, Delta, Event, Item, Reply, Usage
 from retinue.models.prefix import Prefix
 
 MAX_REPLY_BYTES = 64 * 2**20

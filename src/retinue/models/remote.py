@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from retinue.journal.events import Reply, Requested
+from retinue.core.events import Reply, Requested
 from retinue.models import anthropic_messages, openai_chat, openai_responses
 from retinue.models.endpoint import Endpoint
 from retinue.models.failures import from_response

@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from retinue.journal.events import Event, Log
+from retinue.core.events import Event, Log
 from retinue.models.endpoint import Endpoint
 from retinue.models.protocol import ModelError
 from retinue.models.providers import Connection

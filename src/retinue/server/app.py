@@ -7,20 +7,17 @@ from pkgutil import iter_modules
 
 from fastapi import FastAPI
 
-from retinue.runtime.host import Host
-from retinue.server import routes, tokens
+from retinue.host.host import Host
+from retinue.server import routes
 from retinue.server.gate import PREFIX, Gate, Requests
 from retinue.server.metrics import Metrics
 from retinue.server.openapi import describe
-from retinue.server.principals import Principal
 from retinue.server.problems import report_problems
+from retinue.service import tokens
 
 
 def create_app(host: Host) -> FastAPI:
     """`host` is open."""
-
-    async def principal(token: str) -> Principal | None:
-        return await host.journal.read(lambda tx: tokens.identify(tx, token))
 
     app = FastAPI(
         title="Retinue",
@@ -30,12 +27,13 @@ def create_app(host: Host) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.state.host, app.state.identify, app.state.requests = host, principal, Requests()
+    identify = partial(tokens.identify, host)
+    app.state.host, app.state.identify, app.state.requests = host, identify, Requests()
     for module in iter_modules(routes.__path__):
         if router := getattr(import_module(f"{routes.__name__}.{module.name}"), "router", None):
             app.include_router(router, prefix=PREFIX)
-    app.state.metrics = Metrics(host)
+    app.state.metrics = Metrics()
     app.openapi = partial(describe, app)  # type: ignore[method-assign]
     report_problems(app)
-    app.add_middleware(Gate, identify=principal, requests=app.state.requests)
+    app.add_middleware(Gate, identify=identify, requests=app.state.requests)
     return app

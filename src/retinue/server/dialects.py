@@ -5,9 +5,16 @@ from typing import Any
 
 from msgspec import Raw
 
-from retinue.journal.events import Answered, Asked, Entry, Interaction, Reply, ToolResult
-from retinue.journal.records import SessionRow
-from retinue.library.results import interaction_data
+from retinue.core.events import (
+    Answered,
+    Asked,
+    Entry,
+    Interaction,
+    PendingInteraction,
+    Reply,
+    ToolResult,
+)
+from retinue.core.records import SessionRow
 from retinue.server.narration import Ending, Frame, TextKind, reply_key
 from retinue.server.sse import frame
 
@@ -43,7 +50,7 @@ class UiMessages:
     def told(self, entry: Entry, own: bool) -> Iterator[Frame]:
         match event := entry.event:
             case Asked(interaction):
-                data = interaction_data(interaction) | {"status": "pending"}
+                data = _shown(interaction) | {"status": "pending"}
                 yield _part("data-interaction", id=interaction.id, data=data)
             case Answered(id, answer):
                 data = {"interaction_id": id, "status": "answered", "answer": answer.to_data()}
@@ -106,9 +113,9 @@ class TeamChat:
     def told(self, entry: Entry, own: bool) -> Iterator[Frame]:
         match event := entry.event:
             case Asked(Interaction(kind="form") as form):
-                yield Frame(interaction_data(form) | {"interrupt_id": form.id}, "interrupt_request")
+                yield Frame(_shown(form) | {"interrupt_id": form.id}, "interrupt_request")
             case Asked(approval):
-                yield Frame(interaction_data(approval), "confirmation")
+                yield Frame(_shown(approval), "confirmation")
             case Answered(id, answer):
                 yield Frame({"interrupt_id": id} | answer.to_data(), "interrupt_resume")
             case Reply() if own:
@@ -131,6 +138,10 @@ class TeamChat:
         kind = outcome.kind if outcome else "pending" if session.busy else None
         done = {"session_id": session.id, "turn": ending.turn, "outcome": kind}
         yield Frame(done | {"state": session.state}, "done")
+
+
+def _shown(interaction: Interaction) -> dict[str, Any]:
+    return PendingInteraction.of(interaction).to_data()
 
 
 def _arguments(text: str) -> Raw:

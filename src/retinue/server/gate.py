@@ -11,9 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from retinue.errors import RetinueError
-from retinue.server.principals import Principal, Unauthorized
+from retinue.errors import RetinueError, Unauthorized
 from retinue.server.problems import problem, problem_of
+from retinue.service.callers import TokenCaller
 
 PREFIX = "/api/v1"
 PUBLIC = (f"{PREFIX}/health", f"{PREFIX}/openapi.json")
@@ -21,7 +21,7 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_JSON_DEPTH = 40
 MAX_JSON_VALUES = 200_000
 
-Identify = Callable[[str], Awaitable[Principal | None]]
+Identify = Callable[[str], Awaitable[TokenCaller | None]]
 
 _SPELLINGS = re.compile(r"^(?:/api)?/v1/(schemas\b)?|^/(?=(?:health|metrics|openapi\.json)$)")
 _TAKEN_AS_JSON = ("", "application/x-www-form-urlencoded", "application/json")
@@ -78,7 +78,7 @@ class Gate:
                 raise _too_large()
             receive = _limited(receive)
             if path.startswith(PREFIX) and path not in PUBLIC:
-                scope["principal"] = await self._principal(headers)
+                scope["caller"] = await self._caller(headers)
                 media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
                 if media_type in _TAKEN_AS_JSON and not path.endswith("/config/import"):
                     receive = await _checked_json(scope, receive)
@@ -92,15 +92,15 @@ class Gate:
         else:
             await self._app(scope, receive, send)
 
-    async def _principal(self, headers: Headers) -> Principal:
+    async def _caller(self, headers: Headers) -> TokenCaller:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized(
                 'send "Authorization: Bearer TOKEN". "retinue token create" makes a token.'
             )
-        if not (principal := await self._identify(token.strip())):
-            raise Unauthorized("the token is unknown or was revoked.")
-        return principal
+        if not (caller := await self._identify(token.strip())):
+            raise Unauthorized("the token is unknown, has expired or was revoked.")
+        return caller
 
 
 def _too_large() -> HTTPException:

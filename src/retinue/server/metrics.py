@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from retinue.journal.events import Charged, Compacted, Event, Reply, ToolResult, TurnEnded
-from retinue.runtime.host import Host
-from retinue.runtime.turn import Turn
+from retinue.core.events import Charged, Compacted, Event, Reply, ToolResult, TurnEnded
+from retinue.host.turn import Turn
+from retinue.service.callers import Caller
 
 _COUNTERS = {
     "turns": ("Turns that ended.", ["outcome"]),
@@ -31,8 +31,7 @@ class _Scrape:
 
 
 class Metrics:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self) -> None:
         self._totals: dict[str, dict[tuple[str, ...], float]] = defaultdict(
             lambda: defaultdict(float)
         )
@@ -50,18 +49,18 @@ class Metrics:
         elif isinstance(event, TurnEnded) and event.outcome.kind != "pending":
             totals["turns", event.outcome.kind] += 1
 
-    async def text(self, app: str) -> bytes:
+    async def text(self, caller: Caller) -> bytes:
+        caller.require("sessions:read")
         scrape = _Scrape([*PROCESS_COLLECTOR.collect()])
         for name, (meaning, labels) in _COUNTERS.items():
             scrape.families.append(
                 counter := CounterMetricFamily(f"retinue_{name}", meaning, labels=labels)
             )
-            for key, total in self._totals[app].items():
+            for key, total in self._totals[caller.app].items():
                 if key[0] == name:
                     counter.add_metric(key[1:], total)
-        sql = "SELECT state, app FROM sessions WHERE parent IS NULL AND busy = 1"
-        rows = await self._host.journal.read(lambda tx: tx.all(sql))
-        states = Counter(state for state, owner in rows if owner == app)
+        roots = await caller.read(lambda tx: tx.sessions.busy_roots())
+        states = Counter[str](root.state for root in roots if root.app == caller.app)
         live = GaugeMetricFamily("retinue_live_trees", "By the root's state.", labels=["state"])
         for state in _STATES:
             live.add_metric([state], states[state])

@@ -11,13 +11,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from retinue.core.events import Answered, Asked, Delta, Entry, Outcome, Reply, TurnEnded
+from retinue.core.records import SessionRow, TurnRow
 from retinue.errors import Refused
-from retinue.journal.events import Answered, Asked, Delta, Entry, Outcome, Reply, TurnEnded
-from retinue.journal.records import SessionRow, TurnRow
+from retinue.host.host import Host
+from retinue.host.stream import follow
 from retinue.journal.transaction import Transaction
-from retinue.runtime import interactions
-from retinue.runtime.host import Host
-from retinue.runtime.stream import follow
 from retinue.server.sse import frame
 
 TextKind = Literal["reasoning", "text"]
@@ -86,15 +85,14 @@ def reply_key(id: str) -> int:
 def start_of(tx: Transaction, turn: TurnRow) -> Position:
     """It begins early enough to show any open interaction that the turn may be queued behind."""
     session = tx.session(turn.session)
-    sql = "SELECT seq FROM events WHERE session = ? AND turn = ? ORDER BY seq LIMIT 1"
-    seq = tx.value(sql, turn.session, turn.number)
-    for each in interactions.pending(tx, session.app, session) if turn.state == "queued" else ():
+    seq = tx.history.first_seq(turn.session, turn.number) or 0
+    for each in tx.interactions.pending_under(session) if turn.state == "queued" else ():
         seq = min(seq, asked_at(tx, each.session_id, each.id))
     return Position(turn.session, turn.number, turn.number, seq)
 
 
 def asked_at(tx: Transaction, session: str, interaction: str) -> int:
-    asked = tx.entries("session = ? AND type = 'asked'", session)
+    asked = tx.history.of_session(session, Asked)
     return next(
         e.seq for e in asked if isinstance(e.event, Asked) and e.event.interaction.id == interaction
     )
@@ -111,8 +109,7 @@ class Narration:
             yield self._frame(dialect.started(self._session, at.last))
 
         def quiet(tx: Transaction) -> bool:
-            sql = "SELECT 1 FROM sessions WHERE id = ? AND busy = 0 AND state != 'WAITING'"
-            return bool(tx.one(sql, id))
+            return not tx.session(id).has_work
 
         entries = follow(self._host.journal, self._session, after=at.seq - 1, until=quiet)
         async with aclosing(entries):
@@ -140,15 +137,14 @@ class Narration:
         def over(tx: Transaction, outcome: Outcome) -> Ending:
             said = self._said
             if said is None:
-                where = "session = ? AND turn = ? AND type = 'reply' ORDER BY seq DESC LIMIT 1"
-                said = "".join(
-                    getattr(e.event, "text", "") for e in tx.entries(where, id, entry.turn)
-                )
+                turn = (entry.turn, entry.turn)
+                last = tx.history.of_session(id, Reply, turns=turn, newest_first=True, limit=1)
+                said = "".join(getattr(each.event, "text", "") for each in last)
             new = outcome.kind == "result" and outcome.output.strip() != said.strip()
             return Ending(tx.session(id), entry.turn, outcome, outcome.output if new else "")
 
         def paused(tx: Transaction, form: str) -> Ending | None:
-            answered = interactions.answer_of(tx, form)
+            answered = tx.interactions.answer(form)
             return None if answered else Ending(tx.session(id), self._at.last)
 
         if isinstance(event, TurnEnded) and own and entry.turn == self._at.last:

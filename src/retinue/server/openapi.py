@@ -1,7 +1,8 @@
-"""What FastAPI cannot see for itself: the token, problem documents and definitions' bodies."""
+"""What FastAPI cannot see for itself: the service's types, the token and problem documents."""
 
 from typing import Any
 
+import msgspec
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
@@ -16,6 +17,7 @@ _ADDED = {
     "version": {"type": "integer", "description": "Send it back to refuse a stale change."},
     "updated_at": {"type": "number"},
     "warnings": {"type": "array", "items": {"type": "string"}},
+    "unknown_tools": {"type": "array", "items": {"type": "string"}},
 }
 _CAN_SPAWN = {"type": "array", "items": {"type": "string"}, "description": "Read-only."}
 
@@ -30,10 +32,41 @@ def json_of(schema: str, *, many: bool = False) -> dict[str, Any]:
     }
 
 
+_types: list[Any] = []
+"""Those that routes name. Their schemas are made when the document is first asked for."""
+
+
+def answers(type: Any, status: int = 200) -> dict[int | str, dict[str, Any]]:
+    """The `responses` of a route that answers with one of the service's types."""
+    return {status: _content(type)}
+
+
+def takes(type: Any) -> dict[str, Any]:
+    """The `openapi_extra` of a route whose body is one of the service's requests."""
+    return {"requestBody": _content(type)}
+
+
+def _content(type: Any) -> dict[str, Any]:
+    _types.append(type)
+    return {"content": {"application/json": {"schema": {"x-type": len(_types) - 1}}}}
+
+
+def _add_service_types(document: dict[str, Any]) -> None:
+    """Their names get a prefix, since a definition or a route's body may have the same."""
+    own, shared = msgspec.json.schema_components(_types, ref_template=_REF + "Service.{name}")
+    document["components"]["schemas"] |= {f"Service.{name}": shared[name] for name in shared}
+    for operation in (each for path in document["paths"].values() for each in path.values()):
+        for part in (operation.get("requestBody", {}), *operation["responses"].values()):
+            content = part.get("content", {}).get("application/json", {})
+            if "x-type" in content.get("schema", {}):
+                content["schema"] = own[content["schema"]["x-type"]]
+
+
 def describe(app: FastAPI) -> dict[str, Any]:
     if app.openapi_schema:
         return app.openapi_schema
     document = FastAPI.openapi(app)
+    _add_service_types(document)
     schemas = document["components"]["schemas"]
     _, described = models_json_schema(
         [(ProblemDocument, "validation"), *((cls, "validation") for cls in KINDS.values())],

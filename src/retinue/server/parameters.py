@@ -1,15 +1,14 @@
-"""What many routes take, and how they answer with a page."""
+"""What many routes take, and how they answer with the service's values."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal
 
+import msgspec
 from fastapi import Header, Query, Request, Response
+from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
-from retinue.server.auth import host_of
-from retinue.server.paging import Page
-from retinue.server.sessions import Sessions
-
-T = TypeVar("T")
+from retinue.core.views import Page
+from retinue.service.callers import TokenCaller
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Cursor = Annotated[str | None, Query(max_length=100, description="A page's Next-Cursor header.")]
@@ -30,14 +29,25 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def sessions_of(request: Request) -> Sessions:
-    """It checks the caller's scopes itself."""
-    return Sessions(host_of(request), request.scope["principal"])
+class Accepted(Struct, omit_defaults=True):
+    status: Literal["accepted"]
+    warning: str | None = None
 
 
-def listed(page: Page[T], request: Request, response: Response) -> list[T]:
+def caller_of(request: Request) -> TokenCaller:
+    caller: TokenCaller = request.scope["caller"]
+    return caller
+
+
+def as_json(value: Any, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def listed(page: Page[Any], request: Request) -> Response:
+    """A page is an array, with the next one's cursor in headers."""
+    response = as_json(page.items)
     if page.next_cursor:
         url = request.url.include_query_params(cursor=page.next_cursor)
         response.headers["Link"] = f'<{url.path}?{url.query}>; rel="next"'
         response.headers["Next-Cursor"] = page.next_cursor
-    return page.items
+    return response

@@ -9,16 +9,17 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from retinue.core.values import storable
 from retinue.errors import (
     Conflict,
     DefinitionError,
+    Forbidden,
     NotFound,
     Problem,
     RetinueError,
     StoreError,
+    Unauthorized,
 )
-from retinue.journal.events import storable
-from retinue.server.principals import Forbidden, Unauthorized
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -1,20 +1,20 @@
 """Serving a host on a socket, and resuming the trees that a server left unfinished."""
 
 import asyncio
-import logging
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 from fastapi import FastAPI
 
-from retinue.errors import Refused, RetinueError, StoreError
-from retinue.runtime.host import Host
+from retinue.core.records import SessionRow
+from retinue.errors import Refused
+from retinue.host.host import Host
+from retinue.host.sweep import sweeping
+from retinue.journal.transaction import Transaction
 from retinue.server.app import create_app
-
-logger = logging.getLogger("retinue")
 
 BACKLOG = 4096
 RESUME_SECONDS = 5
@@ -81,38 +81,17 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await host.open()
     try:
-        app, warned = create_app(host), set[str]()
+        app = create_app(host)
         host.observers.append(app.state.metrics.observe)
         if extend:
             extend(app)
-        async with listening(app, *sockets):
-            await resume_served(host, warned)
+        async with listening(app, *sockets), sweeping(host, _is_served, every=RESUME_SECONDS):
             if ready:
                 ready(app)
-            while not stop.is_set():
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), RESUME_SECONDS)
-                    break
-                with suppress(StoreError):
-                    await resume_served(host, warned)
+            await stop.wait()
     finally:
         await host.close()
 
 
-async def resume_served(host: Host, warned: set[str]) -> None:
-    """Take over each tree that a server started and that no process runs."""
-    sql = (
-        "SELECT id FROM sessions WHERE parent IS NULL AND busy = 1 AND served = 1 AND placed = 0 "
-        "ORDER BY created"
-    )
-
-    async def resume(root: str) -> None:
-        try:
-            await host.resume(root)
-        except RetinueError as error:
-            if root not in warned:
-                warned.add(root)
-                logger.warning("cannot resume %s: %s", root, error)
-
-    roots = [row[0] for row in await host.journal.read(lambda tx: tx.all(sql))]
-    await asyncio.gather(*(resume(root) for root in roots if root not in host.trees))
+def _is_served(tx: Transaction, root: SessionRow) -> bool:
+    return bool(root.served)

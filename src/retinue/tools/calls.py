@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
+from retinue.core.events import Call, Interaction, ToolResult, ToolStarted
+from retinue.core.values import storable
 from retinue.errors import MissingCode, Refused, StoreError, suggestion
-from retinue.journal.events import Call, Interaction, ToolResult, ToolStarted, storable
-from retinue.runtime.turn import Superseded, Turn
+from retinue.host.turn import Superseded, Turn
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
 
 _GATED_EFFECTS = {"ask": ("edit", "shell"), "accept-edits": ("shell",)}
@@ -67,7 +68,14 @@ class Step:
             output = Output(f"{type(error).__name__}: {error}", error=True)
         text = self._turn.plan.pool.redact(storable(output.text))
         result = ToolResult(
-            call.id, call.name, text, output.images, output.error, seconds, output.data, output.ends
+            call.id,
+            call.name,
+            text,
+            output.attachments,
+            output.error,
+            seconds,
+            output.data,
+            output.ends,
         )
         self._last_write = self._turn.record(result, consumes=output.consumes)
         if _is_cancelled():  # the tool swallowed it, and the turn must still end
@@ -95,7 +103,7 @@ class Step:
         return tool, arguments
 
     async def _invoke(self, tool: Tool, call: Call, arguments: Any) -> Output:
-        context = ToolContext(self._turn, call.id, self._turn.tree.deps)
+        context = ToolContext(self._turn, call.id, None)
         if tool.waits:
             return await tool.call(context, arguments)
         limit = self._turn.seconds_for_step()

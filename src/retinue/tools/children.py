@@ -5,15 +5,15 @@ from typing import Literal
 
 from pydantic import Field
 
-from retinue.journal.events import Outcome
-from retinue.journal.records import SessionRow, TurnRow
+from retinue.core.events import Outcome
+from retinue.core.records import SessionRow, TurnRow
+from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
-from retinue.runtime import inbox, lifecycle
-from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.turn import Turn
 from retinue.tools.delegation import collected
 from retinue.tools.paging import page
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
+from retinue.tree import inbox, lifecycle
+from retinue.tree.requests import Continue, Join
 
 
 class _Arguments(Arguments):
@@ -36,12 +36,11 @@ def manage_children() -> Tool:
 
 async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
     turn, action = ctx.turn, arguments.action
-    read = turn.host.journal.read
     if action == "list":
-        return Output(await read(lambda tx: _listing(tx, turn)))
+        return Output(await turn.read(lambda tx: _listing(tx, turn)))
     if action == "wait" and not arguments.id:
         return await _wait(turn, None)
-    child, last = await read(lambda tx: _find(tx, turn, arguments.id))
+    child, last = await turn.read(lambda tx: _find(tx, turn, arguments.id))
     match action:
         case "wait":
             return await _wait(turn, child.id)
@@ -64,14 +63,8 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
 
 
 async def _send(ctx: ToolContext, child: SessionRow, text: str, *, blocking: bool) -> Output:
-    """A message is a delegation too, so it may not get round an approval that one would need."""
-    agent = ctx.turn.target.agent
-    gated = {f"spawn_{child.target}", f"transfer_to_{child.target}"}
-    if agent and (names := gated.intersection(agent.confirm_before)):
-        raise ToolError(f"Work for {child.target} needs approval. Call {min(names)} instead.")
-    request = Dispatch(
-        task=text, session=child.id, key=ctx.call_id, blocking=blocking, joins=not blocking
-    )
+    kind = Continue if blocking else Join
+    request = kind(task=text, session=child.id, key=ctx.call_id, blocking=blocking)
     started = await ctx.turn.dispatch(request)
     if blocking:
         return await collected(ctx.turn, started)
@@ -79,7 +72,7 @@ async def _send(ctx: ToolContext, child: SessionRow, text: str, *, blocking: boo
 
 
 def _children(tx: Transaction, turn: Turn) -> list[SessionRow]:
-    return tx.sessions("parent = ? AND kind != 'subagent' ORDER BY created", turn.session.id)
+    return tx.sessions.delegated_children(turn.session.id)
 
 
 def _listing(tx: Transaction, turn: Turn) -> str:
@@ -105,15 +98,15 @@ async def _wait(turn: Turn, only: str | None) -> Output:
     me = turn.session.id
 
     def reports(tx: Transaction) -> tuple[list[TurnRow], bool] | None:
-        busy = tx.sessions("parent = ? AND busy = 1", me)
+        busy = tx.sessions.busy_children(me)
         working = any(only in (None, c.id) and not tx.last_turn(c).spec.blocking for c in busy)
-        if working and not inbox.waking_cause(tx, turn.session, outcomes=False):
+        if working and not tx.inbox.waking_cause(me, outcomes=False):
             return None
-        unread = tx.turns("id IN (SELECT turn FROM inbox WHERE session = ?) ORDER BY ended", me)
+        unread = tx.inbox.unread_turns(me)
         return [t for t in unread if only in (None, t.session) and not t.spec.blocking], working
 
     with turn.activity.blocked:
-        unread, working = await turn.host.until(me, reports)
+        unread, working = await turn.until_news(reports)
     unread = [each for each in unread if each.id not in turn.claimed]
     turn.claimed.update(each.id for each in unread)
     texts = [f"[{t.session}]\n{inbox.describe(t.outcome, t.session)}" for t in unread if t.outcome]

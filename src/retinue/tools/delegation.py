@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
+from retinue.core.attachments import Attachment
+from retinue.core.records import TurnRow
 from retinue.definitions.bundle import Definitions, Target
-from retinue.journal.records import TurnRow
-from retinue.models.images import image_url
-from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.inbox import describe
-from retinue.runtime.turn import Turn
+from retinue.host.turn import Turn
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, parser_of
+from retinue.tree.inbox import describe
+from retinue.tree.requests import Start
 
 
 class _Delegation(Arguments):
@@ -61,12 +61,13 @@ async def _delegate(
 ) -> Output:
     blocking = not (arguments.background and may_background)
     persistent = child.agent and child.agent.lifecycle == "persistent"
-    request = Dispatch(
+    request = Start(
         task=arguments.task,
         target=child.name,
         key=ctx.call_id,
         conversation=child.name if persistent else None,
-        images=tuple(image_url(image, ctx.workspace) for image in arguments.images or ()),
+        attachments=tuple(Attachment.read(each, ctx.workspace) for each in arguments.images or ()),
+        approved=True,
         blocking=blocking,
     )
     started = await ctx.turn.dispatch(request)

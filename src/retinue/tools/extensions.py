@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.resources import McpServer
 from retinue.errors import DefinitionError
-from retinue.journal.records import Scope
+from retinue.host.plan import Plan
+from retinue.host.turn import Turn
 from retinue.journal.secrets import reveal
-from retinue.runtime.plan import Plan
-from retinue.runtime.turn import Turn
 from retinue.workspace.boundary import resolved
 from retinue.workspace.repositories import fetch, is_remote
 from retinue.workspace.skills import Plugin, Skill, read_plugin, read_skills

@@ -1,7 +1,6 @@
 """The workspace tools that read, write, edit and search files."""
 
 import asyncio
-import base64
 import mimetypes
 import os
 import re
@@ -12,11 +11,12 @@ from functools import cache
 
 from pydantic import Field
 
-from retinue.models.images import IMAGE_TYPES
+from retinue.core.attachments import IMAGE_TYPES, Attachment
 from retinue.threads import in_thread
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
+from retinue.workspace.boundary import Boundary
 from retinue.workspace.folders import Folder
-from retinue.workspace.processes import Boundary, start_process
+from retinue.workspace.processes import start_process
 
 MAX_FOUND = 500
 LINE_CHARACTERS = 500
@@ -71,9 +71,7 @@ def file_tools() -> dict[str, Tool]:
 def shown(folder: Folder, path: str, line: int = 1, count: int = sys.maxsize) -> Output:
     content = folder.read(path)
     if (kind := mimetypes.guess_type(path)[0]) in IMAGE_TYPES:
-        return Output(
-            "See the image.", (f"data:{kind};base64,{base64.b64encode(content).decode()}",)
-        )
+        return Output("See the image.", (Attachment.of(content, kind),))
     if b"\0" in content:
         raise ToolError(f"{path} is not UTF-8 text.")
     lines = content.splitlines(keepends=True)

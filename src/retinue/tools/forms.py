@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from retinue.journal.events import Interaction, Question, to_json
+from retinue.core.events import Interaction, Question
+from retinue.core.values import to_json
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
 
 

@@ -116,7 +116,7 @@ def _described(function: Any) -> Tool:
     async def call(ctx: ToolContext, values: Arguments) -> Output:
         given = {names[field]: value for field, value in values.__dict__.items()}
         if context:
-            ctx.deps = await ctx.turn.tree.dependencies(ctx.user)
+            ctx.deps = await ctx.turn.dependencies()
             given |= dict.fromkeys(context, ctx)
         result = function(**given) if is_async else await in_thread(lambda: function(**given))
         return _output(await result if inspect.isawaitable(result) else result)

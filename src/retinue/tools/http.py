@@ -1,6 +1,5 @@
 """HTTP tools: one request to an address that an admin defined."""
 
-import base64
 import json
 from functools import partial
 from typing import Any
@@ -13,13 +12,13 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 from yarl import URL
 
+from retinue.core.attachments import IMAGE_TYPES, Attachment
+from retinue.core.records import Scope
 from retinue.definitions.resources import URL_PARAMETER, HttpTool
 from retinue.errors import DefinitionError
-from retinue.journal.records import Scope
+from retinue.host.plan import Plan
 from retinue.journal.secrets import reveal
-from retinue.models.images import IMAGE_TYPES
 from retinue.models.remote import proxy_for
-from retinue.runtime.plan import Plan
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
 from retinue.workspace.vaults import Keyring, guard_keys, revealed_headers
 
@@ -125,8 +124,7 @@ async def _output(response: aiohttp.ClientResponse) -> Output:
         if len(content) > MAX_REPLY_BYTES:
             raise ToolError(f"HTTP {response.status}, but the reply passed the limit of 10 MB.")
     if response.ok and response.content_type in IMAGE_TYPES:
-        image = f"data:{response.content_type};base64,{base64.b64encode(content).decode()}"
-        return Output("See the image.", (image,))
+        return Output("See the image.", (Attachment.of(bytes(content), response.content_type),))
     text = content.decode(response.charset or "utf-8", errors="replace")
     if "\0" in text:
         text = f"[{len(content):,} bytes of {response.content_type}, which cannot be shown]"

@@ -5,8 +5,9 @@ from functools import cache
 
 from pydantic import Field
 
-from retinue.journal.events import Message, ToolResult
-from retinue.runtime.turn import Turn
+from retinue.core.events import Event, Message, ToolResult
+from retinue.host.turn import Turn
+from retinue.journal.transaction import Transaction
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
 
 MAX_RESULT_BYTES = 50_000
@@ -51,6 +52,16 @@ def reference(item: Message | ToolResult) -> str:
     return item.call_id if isinstance(item, ToolResult) else item.sender or ""
 
 
+def length(item: Message | ToolResult) -> int:
+    """In characters, of the whole text, of which the item may hold only the start."""
+    return item.whole.characters if isinstance(item, ToolResult) and item.whole else len(item.text)
+
+
+def _named(events: Sequence[Event], id: str) -> Message | ToolResult | None:
+    items = (event for event in reversed(events) if isinstance(event, Message | ToolResult))
+    return next((item for item in items if reference(item) == id), None)
+
+
 class _Arguments(Arguments):
     """Read more of a result that was cut short."""
 
@@ -64,7 +75,19 @@ def read_result() -> Tool:
 
 
 async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
-    for event in reversed(ctx.turn.events):
-        if isinstance(event, Message | ToolResult) and reference(event) == arguments.id:
-            return Output(page(ctx.turn, event.text, arguments.offset))
+    turn = ctx.turn
+
+    def find(tx: Transaction) -> str | None:
+        """In the store, if it is from before the last compaction."""
+        item = _named(turn.events, arguments.id)
+        if item is None:
+            stored = tx.history.of_session(turn.session.id, Message, ToolResult)
+            item = _named([entry.event for entry in stored], arguments.id)
+        if isinstance(item, ToolResult):
+            return tx.history.whole_text(item)
+        return item.text if item else None
+
+    text = await turn.read(find)
+    if text is not None:
+        return Output(page(turn, text, arguments.offset))
     raise ToolError(f'No result has the id "{arguments.id}". Use the id in its "Cut" note.')

@@ -5,6 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 
+from retinue.core.records import Scope
 from retinue.definitions.agents import (
     BUILT_IN_TOOLS,
     CORE_TOOLS,
@@ -15,9 +16,8 @@ from retinue.definitions.agents import (
 from retinue.definitions.bundle import Target
 from retinue.definitions.resources import HttpTool
 from retinue.errors import DefinitionError, suggestion
-from retinue.journal.records import Scope
-from retinue.runtime.plan import Plan
-from retinue.runtime.turn import Turn
+from retinue.host.plan import Plan
+from retinue.host.turn import Turn
 from retinue.tools.children import manage_children
 from retinue.tools.delegation import delegation_tools
 from retinue.tools.forms import show_structured_output

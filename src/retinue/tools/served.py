@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
+from retinue.core.events import Log
 from retinue.definitions.resources import McpServer
 from retinue.errors import RetinueError
-from retinue.journal.events import Log
-from retinue.runtime.turn import Turn
+from retinue.host.turn import Turn
 from retinue.tools.extensions import ServerSettings, extensions_of, server_settings
 from retinue.tools.skills import plugin_agent_tools, skill_tools
 from retinue.tools.tool import Tool

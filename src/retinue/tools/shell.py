@@ -7,9 +7,10 @@ from functools import cache
 
 from pydantic import Field
 
-from retinue.runtime.access import session_access
+from retinue.host.access import session_access
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
-from retinue.workspace.processes import Boundary, start_process
+from retinue.workspace.boundary import Boundary
+from retinue.workspace.processes import start_process
 
 KEPT_BYTES = 500_000
 """Of the start of the output, and as much of its end."""

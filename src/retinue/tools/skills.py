@@ -8,15 +8,15 @@ from pydantic import Field
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.checks import check
+from retinue.definitions.program import Program
 from retinue.errors import DefinitionError, suggestion
-from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.plan import Program
-from retinue.runtime.turn import Turn
+from retinue.host.turn import Turn
 from retinue.threads import in_thread
 from retinue.tools.delegation import collected
 from retinue.tools.extensions import Extensions
 from retinue.tools.files import shown
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
+from retinue.tree.requests import Start
 from retinue.workspace.folders import Folder
 from retinue.workspace.skills import Plugin, Skill
 
@@ -99,15 +99,20 @@ async def _delegate(
 ) -> Output:
     """The child gets the plugin's skills and servers, over its parent's definitions."""
     plan = ctx.turn.plan
-    own = await ctx.turn.host.snapshots.get(plan.own)
+    own = await ctx.turn.own_program()
 
     def build() -> Program:
         brought = Definitions.of([agent.model_copy(update={"plugins": [plugin.folder]})])
         check(brought, plan.definitions)
-        return Program(brought.over(own), plan.code)
+        return Program(brought).over(own)
 
     program = plan.once(("plugin agent", plugin.folder, agent.name), build)
-    request = Dispatch(
-        task=arguments.task, target=agent.name, program=program, key=ctx.call_id, blocking=True
+    request = Start(
+        task=arguments.task,
+        target=agent.name,
+        program=program,
+        key=ctx.call_id,
+        blocking=True,
+        approved=True,
     )
     return await collected(ctx.turn, await ctx.turn.dispatch(request))

@@ -14,11 +14,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar
 
+from retinue.core.attachments import Attachment
+from retinue.core.events import Answer, Interaction, Outcome
 from retinue.errors import RetinueError
-from retinue.journal.events import Answer, Interaction, Outcome
-from retinue.journal.transaction import Transaction
-from retinue.runtime import interactions
-from retinue.runtime.turn import Turn
+from retinue.host.turn import Turn
 
 Deps = TypeVar("Deps", default=Any)
 
@@ -43,7 +42,7 @@ class ToolContext(Generic[Deps]):
 
     @property
     def user(self) -> str | None:
-        return self.turn.session.user_id
+        return self.turn.user
 
     @property
     def session_id(self) -> str:
@@ -67,16 +66,11 @@ class ToolContext(Generic[Deps]):
         turn, key = self.turn, os.urandom(8).hex()
         draft = replace(draft, call_id=self.call_id)
 
-        def withdraw(tx: Transaction) -> None:
-            if tx.turn(turn.row.id).state == "running":
-                asked = interactions.ask(tx, tx.session(turn.session.id), key, draft, None)
-                interactions.withdraw(tx, asked, "the call that asked has ended.")
-
         self._count_asking(+1)
         try:
             return await turn.ask(key, draft)
         except asyncio.CancelledError:
-            turn.host.journal.write(turn.row.root, withdraw)
+            turn.withdraw(key, "the call that asked has ended.")
             raise
         finally:
             self._count_asking(-1)
@@ -99,7 +93,7 @@ class ToolContext(Generic[Deps]):
 @dataclass(slots=True)
 class Output:
     text: str
-    images: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
     error: bool = False
     data: Any = None
     consumes: tuple[str, ...] = ()

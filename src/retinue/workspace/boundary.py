@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from functools import reduce
 
+from retinue.core.records import Scope
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.resources import Environment
 from retinue.errors import RetinueError
-from retinue.journal.records import Scope
 from retinue.workspace import hosts
 
 

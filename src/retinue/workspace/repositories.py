@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from retinue import settings
-from retinue.journal.events import Value
+from retinue.core.events import Checkout
 from retinue.workspace.boundary import Boundary, SetupError, resolved, within
 from retinue.workspace.processes import start_process
 from retinue.workspace.vaults import Keyring
@@ -103,15 +103,8 @@ def _credentials(url: str, keyring: Keyring) -> dict[str, str]:
     return env | {"GIT_CONFIG_COUNT": str(len(chosen))}
 
 
-class Worktree(Value):
-    """A branch that is checked out in `folder`. It starts at `base`, the commit `origin` was at."""
-
-    origin: str
-    git_folder: str
-    base: str
-    prefix: str
-    folder: str
-    branch: str
+class Worktree(Checkout):
+    """What git can do with a checkout."""
 
     @classmethod
     async def plan(cls, origin: Boundary, folder: str, branch: str) -> "Worktree":

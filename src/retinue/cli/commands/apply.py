@@ -1,37 +1,65 @@
+import json
+from pathlib import Path
+
 import click
 
+from retinue.cli.client import call, call_here, is_local
 from retinue.cli.options import json_option
+from retinue.cli.output import one_line, out, out_json, say
+from retinue.service import operations
 
 
 @click.command("apply")
 @click.argument("path", metavar="FILE|DIR")
 @click.option("--dry-run", is_flag=True, help="Show the difference and save nothing.")
+@click.option(
+    "--allow-removals",
+    is_flag=True,
+    help="Also drop relations, tools and the like that were added since.",
+)
 @json_option
-def command(path: str, dry_run: bool, as_json: bool) -> None:
+def command(path: str, dry_run: bool, allow_removals: bool, as_json: bool) -> None:
     """Save definitions by name, all or none. Those that the file leaves out are kept."""
-    import json
-
-    from retinue.cli.configuring import apply
-    from retinue.cli.local import with_runtime
-    from retinue.cli.output import one_line, out, out_json, say
     from retinue.definitions.bundle import noun
-    from retinue.library.runtime import Runtime
 
-    def shown(value: object) -> str:
-        return "unset" if value is None else one_line(json.dumps(value, ensure_ascii=False), 200)
+    request = operations.ImportDefinitions(dry_run=dry_run, allow_removals=allow_removals)
+    if is_local():
+        request.path = path
+        report = call_here(request)
+    else:
+        request.source = path
+        request.content, warnings = _content(path)
+        report = call(request)
+        report.warnings[:0] = warnings
+    for warning in report.warnings:
+        say(f"warning: {warning}")
+    if as_json:
+        out_json(report)
+        return
+    if not report.changes:
+        say(f"{path} defines nothing.")
+    for change in report.changes:
+        out(f"{change.action} {noun(change.kind)} {change.name}")
+        for each in change.fields if change.action == "update" else ():
+            out(f"  {each.field}: {_shown(each.before)} -> {_shown(each.after)}")
+    for removal in report.removals:
+        out(f"remove {removal}")
+    if dry_run:
+        say("This was a dry run: nothing was saved.")
 
-    async def work(runtime: Runtime) -> None:
-        report = await apply(runtime, path, dry_run)
-        for warning in report["warnings"]:
-            say(f"warning: {warning}")
-        if as_json:
-            return out_json(report)
-        if not report["changes"]:
-            say(f"{path} defines nothing.")
-        for change in report["changes"]:
-            out(f"{change['action']} {noun(change['kind'])} {change['name']}")
-            for each in change["fields"] if change["action"] == "update" else ():
-                out(f"  {each['field']}: {shown(each['before'])} -> {shown(each['after'])}")
-        return say("This was a dry run: nothing was saved.") if dry_run else None
 
-    with_runtime(work)
+def _content(path: str) -> tuple[bytes, list[str]]:
+    """What to send a server, and the warnings from reading it."""
+    from retinue.definitions.files import read_path
+
+    loaded = read_path(path)
+    if Path(path).is_file() and Path(path).suffix.lower() != ".md":
+        return Path(path).read_bytes(), []  # as it is, so that errors name its lines
+    data = loaded.definitions.to_data()
+    for definition in (each for kind in data.values() for each in kind):
+        definition.pop("folder", None)  # it is a folder of this machine
+    return json.dumps(data, ensure_ascii=False).encode(), loaded.warnings
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else one_line(json.dumps(value, ensure_ascii=False), 200)

@@ -140,7 +140,8 @@ def _sign_in(engine: str, home: str) -> None:
 
     from retinue.engines.coding.vendors import VENDORS
     from retinue.errors import Refused
-    from retinue.workspace.processes import Boundary, start_process
+    from retinue.workspace.boundary import Boundary
+    from retinue.workspace.processes import start_process
 
     vendor = VENDORS[engine]
     desktop = ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR")

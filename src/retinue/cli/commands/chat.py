@@ -20,7 +20,7 @@ def command(source: str | None, target: str | None, session: str | None, **optio
     """
     from retinue.cli.chat import Chat
     from retinue.cli.local import with_runtime
-    from retinue.cli.sources import load_target, restore_source
+    from retinue.cli.sources import load_target
     from retinue.definitions.models import PROVIDERS
     from retinue.library.runtime import Runtime
 
@@ -32,9 +32,6 @@ def command(source: str | None, target: str | None, session: str | None, **optio
         is_object = ":" in chosen and chosen.partition(":")[0] not in PROVIDERS
         if source and (os.path.isfile(source) or is_object or source.endswith((".yaml", ".yml"))):
             chosen = await load_target(runtime, source, target)
-        if session:
-            await restore_source(runtime, runtime.session(session))
-        origin = None if isinstance(chosen, str) else source
-        return await Chat(runtime, chosen, options, origin).run(session)
+        return await Chat(runtime, chosen, options).run(session)
 
     with_runtime(work)

@@ -9,12 +9,17 @@ from retinue.cli.options import json_option
 def command(path: str, as_json: bool) -> None:
     """Check definitions and their imports. It calls no model and needs no key."""
     from retinue.cli.local import with_runtime
-    from retinue.cli.output import out, out_json
+    from retinue.cli.output import out, out_json, say
     from retinue.definitions.bundle import KINDS, noun
+    from retinue.definitions.checks import unknown_tool_warnings
     from retinue.library.runtime import Runtime
 
     async def work(runtime: Runtime) -> None:
         definitions = await runtime.load(path)
+        known = definitions.over(await runtime.saved())
+        for definition in definitions.each():
+            for warning in unknown_tool_warnings(definition, known):
+                say(f"warning: {warning}")
         if as_json:
             hidden = type(definitions).of(
                 d.with_secrets(lambda _: "***") for d in definitions.each()

@@ -6,7 +6,7 @@ import click
 from retinue.cli.client import call_running_daemon
 from retinue.cli.options import json_option
 from retinue.cli.output import duration, out, out_json, say
-from retinue.operations.address import daemon_file
+from retinue.sockets.address import daemon_file
 
 STOP_SECONDS = 30
 

@@ -1,19 +1,13 @@
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import click
 
 from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
-from retinue.cli.output import (
-    cost,
-    describe_interaction,
-    how_to_answer,
-    out,
-    out_json,
-    plain,
-    tokens,
-)
+from retinue.cli.output import cost, how_to_answer, out, out_json, plain, tokens
+from retinue.core import events
+from retinue.core.views import EventView, SessionDetails
+from retinue.service import operations
 
 
 @click.command("inspect")
@@ -21,46 +15,51 @@ from retinue.cli.output import (
 @json_option
 def command(id: str, as_json: bool) -> None:
     """Show a session's state, settings, usage and transcript."""
-    data = call_directly("inspect", id=id)
-    out_json(data) if as_json else out(plain("\n".join(_lines(data))))
+    session = call_directly(operations.Inspect(id))
+    out_json(session) if as_json else out(plain("\n".join(_lines(session))))
 
 
-def _lines(data: Mapping[str, Any]) -> Iterator[str]:
+def _lines(session: SessionDetails) -> Iterator[str]:
+    scope = session.scope
     facts = {
-        "session": data["id"],
-        "parent": data["parent_id"],
-        "target": f"{data['target']} ({data['kind']}, engine {data['engine']})",
-        "title": data["title"],
-        "state": data["state"] + (" (suspended)" if data["suspended"] else ""),
-        "waiting": data["no_worker"],
-        "outcome": " ".join(filter(None, (data["outcome"], data["error"]))),
-        "turns": data["turns"],
-        **{name: data["scope"].get(name) for name in ("model", "permission_mode", "workspace")},
-        "account": data["account"],
-        "usage": f"{tokens(data['usage'])} tokens, {cost(data['usage'])}",
-        "with children": f"{tokens(data['total'])} tokens, {cost(data['total'])}",
+        "session": session.id,
+        "parent": session.parent_id,
+        "target": f"{session.target} ({session.kind}, engine {session.engine})",
+        "title": session.title,
+        "user": session.user,
+        "state": session.state + (" (suspended)" if session.suspended else ""),
+        "waiting": session.no_worker,
+        "outcome": " ".join(filter(None, (session.outcome, session.error))),
+        "turns": session.turns,
+        "model": scope and scope.model,
+        "permission_mode": scope and scope.permission_mode,
+        "workspace": scope and scope.workspace,
+        "account": session.account,
+        "usage": f"{tokens(session.usage)} tokens, {cost(session.usage)}",
+        "with children": f"{tokens(session.total)} tokens, {cost(session.total)}",
     }
     yield from (f"{name:16}{value}" for name, value in facts.items() if value)
-    for event in data["events"]:
-        match event["type"]:
-            case "turn_started":
-                yield f"\n--- turn {event['turn']}"
-            case "message":
-                yield f"{event['source']}: {event['text']}"
-            case "reply":
-                if event["text"]:
-                    yield f"{data['agent']}: {event['text']}"
-                yield from (
-                    f"  calls {call['name']} {call['arguments']}" for call in event["calls"]
-                )
-            case "tool_result":
-                verb = "failed" if event["error"] else "returned"
-                yield f"  {event['tool']} {verb}: {event['text']}"
-            case "note" if event["kind"] == "output":
-                yield from (f"  printed: {line}" for line in event["data"].splitlines())
-            case "note" if event["kind"] == "return":
-                yield f"{data['agent']}: {event['data']['output']}"
-            case "log":
-                yield f"  {event['level']}: {event['text']}"
-    for interaction in data["pending_interactions"]:
-        yield f"\n{describe_interaction(interaction)}\n{how_to_answer(interaction)}"
+    for each in session.events:
+        yield from _event_lines(each)
+    for interaction in session.pending_interactions:
+        yield f"\n{how_to_answer(interaction)}"
+
+
+def _event_lines(view: EventView) -> Iterator[str]:
+    match event := view.event:
+        case events.TurnStarted():
+            yield f"\n--- turn {view.turn}"
+        case events.Message():
+            yield f"{event.source}: {event.text}"
+        case events.Reply():
+            if event.text:
+                yield f"{view.agent}: {event.text}"
+            yield from (f"  calls {call.name} {call.arguments}" for call in event.calls)
+        case events.ToolResult():
+            yield f"  {event.tool} {'failed' if event.error else 'returned'}: {event.text}"
+        case events.Printed():
+            yield from (f"  printed: {line}" for line in event.text.splitlines())
+        case events.Returned():
+            yield f"{view.agent}: {event.outcome.output}"
+        case events.Log():
+            yield f"  {event.level}: {event.text}"

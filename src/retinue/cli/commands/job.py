@@ -1,6 +1,5 @@
 import sys
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -10,7 +9,6 @@ from retinue.cli.client import call, folder
 from retinue.cli.options import json_option, read_prompt, timeout_option, turn_options
 from retinue.cli.output import (
     EXIT_CODES,
-    describe_interaction,
     duration,
     how_to_answer,
     one_line,
@@ -20,6 +18,8 @@ from retinue.cli.output import (
     plain,
     say,
 )
+from retinue.core.views import Job, JobReport
+from retinue.service import operations
 
 
 @click.group("job")
@@ -40,8 +40,8 @@ def run(words: tuple[str, ...], agent: str | None, as_json: bool, **options: Any
     if agent and len(words) > 1:
         raise click.UsageError("put the prompt in quotes.")
     prompt = read_prompt(words[0]) if len(words) == 1 else shlex.join(words)
-    job = turns.start("job-run", prompt, agent=agent, **options)
-    out_json(job) if as_json else out(job["job_id"])
+    job = turns.give(operations.RunJob(prompt=prompt, agent=agent, **options))
+    out_json(job) if as_json else out(job.job_id)
 
 
 @command.command("list")
@@ -49,7 +49,7 @@ def run(words: tuple[str, ...], agent: str | None, as_json: bool, **options: Any
 @json_option
 def listing(group: str | None, as_json: bool) -> None:
     """List this session's jobs, or, outside one, this folder's."""
-    jobs = call("job-list", group=group, folder=folder())
+    jobs = call(operations.ListJobs(group, folder()))
     if as_json:
         out_json(jobs)
     elif jobs:
@@ -63,9 +63,9 @@ def listing(group: str | None, as_json: bool) -> None:
 @json_option
 def result(id: str, as_json: bool) -> None:
     """Print a job's output, or what there is of it while the job runs."""
-    job = call("job-result", id=id)
+    job = call(operations.GetJob(id))
     out_json(job) if as_json else _print(job)
-    sys.exit(0 if job["state"] == "running" else EXIT_CODES[job["outcome"]])
+    sys.exit(0 if job.outcome == "pending" else EXIT_CODES[job.outcome])
 
 
 @command.command("wait")
@@ -76,12 +76,13 @@ def result(id: str, as_json: bool) -> None:
 def wait(id: str | None, group: str | None, timeout: float | None, as_json: bool) -> None:
     """Wait for a job or a group. The exit code is not 0 if any job failed."""
     began = time.monotonic()
-    jobs = call("job-wait", id=id, group=group, folder=folder(), timeout=timeout)
-    if turns.is_attended() and (asked := [i for job in jobs for i in job.get("interactions", ())]):
-        say("\n".join(f"{describe_interaction(each)}\n{how_to_answer(each)}" for each in asked))
+    jobs = call(operations.WaitForJobs(id, group, folder(), timeout))
+    asked = [interaction for job in jobs for interaction in job.interactions]
+    if asked and turns.is_attended():
+        say("\n".join(map(how_to_answer, asked)))
         left = timeout and max(0, timeout - (time.monotonic() - began))
-        jobs = call("job-wait", id=id, group=group, folder=folder(), timeout=left, attended=True)
-    states = [job["state"] for job in jobs]
+        jobs = call(operations.WaitForJobs(id, group, folder(), left, attended=True))
+    states = [job.state for job in jobs]
     if as_json:
         out_json(jobs if group else jobs[0])
     elif group:
@@ -91,29 +92,30 @@ def wait(id: str | None, group: str | None, timeout: float | None, as_json: bool
     else:
         _print(jobs[0])
     if not group:
-        sys.exit(EXIT_CODES[jobs[0]["outcome"]])
-    sys.exit(EXIT_CODES["pending"] if "running" in states else int("failed" in states))
+        sys.exit(EXIT_CODES[jobs[0].outcome])
+    is_over = all(job.outcome != "pending" for job in jobs)
+    sys.exit(EXIT_CODES["pending"] if not is_over else int("failed" in states))
 
 
-def _row(job: Mapping[str, Any]) -> tuple[str, ...]:
-    elapsed = duration((job["ended_at"] or time.time()) - job["started_at"])
-    names = (one_line(job["target"], 40), one_line(job["title"], 60))
-    return (job["job_id"], one_line(job["group"]), job["state"], elapsed, *names)
+def _row(job: Job) -> tuple[str, ...]:
+    elapsed = duration((job.ended_at or time.time()) - job.started_at)
+    names = (one_line(job.target, 40), one_line(job.title, 60))
+    return (job.job_id, one_line(job.group), job.state, elapsed, *names)
 
 
-def _print(job: Mapping[str, Any]) -> None:
-    if output := job["output"]:
+def _print(job: JobReport) -> None:
+    if output := job.output:
         out(output, end="" if output.endswith("\n") else "\n")
-    if job["outcome"] != "result":
+    if job.outcome != "result":
         say(_cause(job))
 
 
-def _section(job: Mapping[str, Any]) -> str:
-    heading = f"## {plain(job['title'])} ({job['state']}, {job['job_id']})"
-    cause = job["outcome"] != "result" and _cause(job)
-    return "\n".join(filter(None, (heading, cause, job["output"].rstrip("\n"))))
+def _section(job: JobReport) -> str:
+    heading = f"## {plain(job.title)} ({job.state}, {job.job_id})"
+    cause = None if job.outcome == "result" else _cause(job)
+    return "\n".join(filter(None, (heading, cause, job.output.rstrip("\n"))))
 
 
-def _cause(job: Mapping[str, Any]) -> str:
-    asked = (f"{describe_interaction(i)}\n{how_to_answer(i)}" for i in job.get("interactions", ()))
-    return "\n".join((f"{job['outcome']}: {job['error']}", *asked))
+def _cause(job: JobReport) -> str:
+    asked = map(how_to_answer, job.interactions)
+    return "\n".join((f"{job.outcome}: {job.error}", *asked))

@@ -1,14 +1,12 @@
-from dataclasses import asdict, replace
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from retinue.cli.client import call_store
 from retinue.cli.options import json_option
 from retinue.cli.output import one_line, out, out_json, out_table, say
-
-if TYPE_CHECKING:
-    from retinue.library.runtime import Runtime
+from retinue.service import operations
 
 _model_option = click.option("--embedding-model", help="By default, the saved default, if any.")
 
@@ -27,18 +25,13 @@ def add(
     collection: str, paths: tuple[str, ...], embedding_model: str | None, as_json: bool
 ) -> None:
     """Add text, Markdown, CSV, HTML, PDF and Word files, or folders of them."""
-    from retinue.cli.local import with_runtime
-
-    async def work(runtime: "Runtime") -> int:
-        report = await (await runtime.knowledge(collection, embedding_model)).add(paths)
-        if as_json:
-            out_json(asdict(report))
-        else:
-            counts = f"{len(report.added)} added, {len(report.unchanged)} unchanged"
-            say("\n".join([*report.errors, f"{counts}, {len(report.errors)} left out."]))
-        return int(bool(report.errors))
-
-    with_runtime(work)
+    report = call_store(operations.AddDocuments(collection, list(paths), embedding_model))
+    if as_json:
+        out_json(report)
+    else:
+        counts = f"{len(report.added)} added, {len(report.unchanged)} unchanged"
+        say("\n".join([*report.errors, f"{counts}, {len(report.errors)} left out."]))
+    sys.exit(int(bool(report.errors)))
 
 
 @command.command("list")
@@ -46,21 +39,9 @@ def add(
 @json_option
 def list_sources(collection: str, as_json: bool) -> None:
     """List a collection's documents."""
-    from retinue.cli.local import with_runtime
-
-    async def work(runtime: "Runtime") -> None:
-        sources = await (await runtime.knowledge(collection)).sources()
-        if as_json:
-            out_json([asdict(source) for source in sources])
-        else:
-            out_table(
-                [
-                    ("PASSAGES", "DOCUMENT"),
-                    *((str(s.passages), one_line(s.name, 300)) for s in sources),
-                ]
-            )
-
-    with_runtime(work)
+    sources = call_store(operations.ListDocuments(collection))
+    rows = [(str(source.passages), one_line(source.name, 300)) for source in sources]
+    out_json(sources) if as_json else out_table([("PASSAGES", "DOCUMENT"), *rows])
 
 
 @command.command()
@@ -73,19 +54,15 @@ def search(
     collection: str, query: str, count: int, embedding_model: str | None, as_json: bool
 ) -> None:
     """Show what an agent would find."""
-    from retinue.cli.local import with_runtime
-    from retinue.tools.capabilities.knowledge import citation
+    from retinue.knowledge.collection import citation
 
-    async def work(runtime: "Runtime") -> None:
-        found = await (await runtime.knowledge(collection, embedding_model)).search(query, count)
-        if as_json:
-            out_json([{"source": p.source, "place": p.place, "text": p.text} for p in found])
-        elif found:
-            out("\n\n".join(f"[{citation(passage)}]\n{passage.text}" for passage in found))
-        else:
-            say("Nothing matched.")
-
-    with_runtime(work)
+    found = call_store(operations.SearchDocuments(collection, query, count, embedding_model))
+    if as_json:
+        out_json(found)
+    elif found:
+        out("\n\n".join(f"[{citation(passage)}]\n{passage.text}" for passage in found))
+    else:
+        say("Nothing matched.")
 
 
 @command.command()
@@ -93,18 +70,7 @@ def search(
 @click.argument("document")
 def remove(collection: str, document: str) -> None:
     """Remove a document, by its path or its name in the list."""
-    from retinue.cli.local import with_runtime
-    from retinue.errors import NotFound
-
-    async def work(runtime: "Runtime") -> None:
-        documents = await runtime.knowledge(collection)
-        if not (
-            await documents.remove(document)
-            or await documents.remove(str(Path(document).resolve()))
-        ):
-            raise NotFound(f'"{collection}" has no document {document}.')
-
-    with_runtime(work)
+    call_store(operations.RemoveDocument(collection, document))
 
 
 @command.command()
@@ -112,27 +78,5 @@ def remove(collection: str, document: str) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def graph(name: str, file: Path) -> None:
     """Store a knowledge graph from YAML or JSON with entity_types and entities."""
-    from retinue.cli.local import with_runtime
-    from retinue.definitions.capabilities import GraphConfig
-    from retinue.definitions.graphs import Graph
-    from retinue.definitions.yaml_text import read_yaml
-    from retinue.errors import DefinitionError
-    from retinue.tools.capabilities.graph import store_graph
-
-    GraphConfig.parse({"graph": name})
-    document = read_yaml(file.read_bytes(), str(file))
-    try:
-        config = GraphConfig.parse(document.data)
-        Graph(config).check()
-    except DefinitionError as error:
-        raise DefinitionError(
-            replace(p, place=document.place(p.path)) for p in error.problems
-        ) from None
-
-    async def work(runtime: "Runtime") -> None:
-        await runtime.host.journal.write(
-            f"graph {name}", lambda tx: store_graph(tx, runtime.app, name, config)
-        )
-        say(f"Stored {sum(map(len, config.entities.values()))} entities as {name}.")
-
-    with_runtime(work)
+    count = call_store(operations.StoreGraph(name, file.read_bytes(), str(file)))
+    say(f"Stored {count} entities as {name}.")

@@ -23,9 +23,8 @@ def command(target: str, prompt: str | None, title: str, **options: Any) -> None
     from retinue.engines.coding.accounts import ENGINES
     from retinue.engines.coding.turns import NO_PROMPT
     from retinue.errors import Refused
-    from retinue.library.options import StartOptions, overrides_of
     from retinue.library.runtime import Runtime
-    from retinue.runtime.dispatch import Dispatch
+    from retinue.service import dispatching, operations
 
     if os.environ.get("RETINUE_SESSION_ID"):
         raise Refused("only a person can launch, and this is a session. Use: retinue request")
@@ -38,17 +37,15 @@ def command(target: str, prompt: str | None, title: str, **options: Any) -> None
         engine = (program.definitions.over(saved) if program else saved).target(name).engine
         if engine not in ENGINES:
             raise Refused(f"the {engine} engine has no terminal interface. Use: retinue chat")
-        request = Dispatch(
-            task=prompt or NO_PROMPT,
-            target=name,
-            program=program,
-            title=title,
-            overrides=overrides_of(StartOptions(**options)),  # type: ignore[typeddict-item]
-            interactive=True,
+        request = operations.StartSession(
+            target=name, prompt=prompt or NO_PROMPT, title=title, **options
         )
-        turn = await runtime.host.dispatch(runtime.app, request)
-        say(f"Session {turn.session}")
-        result = await runtime.session(turn.session).wait(on_interaction=lambda _: None, quiet=True)
-        return report_turn(result.to_data(), False)
+        local = dispatching.Local(program=program, interactive=True)
+        turn = await dispatching.start_session(runtime.caller(), request, local)
+        say(f"Session {turn.session_id}")
+        result = await runtime.session(turn.session_id).wait(
+            on_interaction=lambda _: None, quiet=True
+        )
+        return report_turn(result, False)
 
     with_runtime(work)

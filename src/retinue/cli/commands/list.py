@@ -1,28 +1,22 @@
+from typing import get_args
+
 import click
 
 from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
 from retinue.cli.output import out_json, out_table, say
 from retinue.cli.tree_view import HEADINGS, row
-
-STATES = [
-    "RUNNING",
-    "WAITING",
-    "NEEDS_INPUT",
-    "AWAITING",
-    "BACKGROUND_RUNNING",
-    "FINISHED",
-    "CLOSED",
-]
+from retinue.core.records import State
+from retinue.service import operations
 
 
 @click.command("list")
-@click.option("--state", type=click.Choice(STATES, case_sensitive=False))
+@click.option("--state", type=click.Choice(get_args(State), case_sensitive=False))
 @click.option("-n", "--count", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @json_option
-def command(state: str | None, count: int, as_json: bool) -> None:
+def command(state: State | None, count: int, as_json: bool) -> None:
     """List root sessions, newest first. Inside a session, list its children."""
-    views = call_directly("list", count=count, state=state)
+    views = call_directly(operations.ListSessions(count, state=state)).items
     if as_json:
         out_json(views)
     elif views:

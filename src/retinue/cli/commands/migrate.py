@@ -19,7 +19,7 @@ def command(url: str, as_json: bool) -> None:
     from retinue.errors import StoreError, install_command
 
     try:
-        from retinue.cluster.copying import copy_store
+        from retinue.journal.copying import copy_store
     except ImportError as error:
         raise StoreError(f"PostgreSQL needs an extra: {install_command('postgres')}") from error
 

@@ -3,6 +3,7 @@ import click
 from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
 from retinue.cli.output import one_line, out, out_json, say
+from retinue.service import operations
 
 
 @click.command("prune")
@@ -19,10 +20,10 @@ from retinue.cli.output import one_line, out, out_json, say
 @json_option
 def command(days: float, dry_run: bool, as_json: bool) -> None:
     """Delete old trees that have ended, and old room posts. Live and awaiting ones are kept."""
-    trees = call_directly("prune", days=days, dry_run=dry_run)
+    trees = call_directly(operations.Prune(days, dry_run))
     if as_json:
         return out_json(trees)
     for tree in trees if dry_run else ():
-        out(f"{tree['session_id']}  {one_line(tree['target'])}  {one_line(tree['title'], 60)}")
+        out(f"{tree.session_id}  {one_line(tree.target)}  {one_line(tree.title, 60)}")
     verb = "Would delete" if dry_run else "Deleted"
     return say(f"{verb} {len(trees)} tree{'s' * (len(trees) != 1)} older than {days:g} days.")

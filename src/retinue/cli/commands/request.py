@@ -6,6 +6,7 @@ import click
 from retinue.cli import turns
 from retinue.cli.options import json_option, read_prompt, timeout_option, turn_options
 from retinue.cli.output import say
+from retinue.service import operations
 
 
 @click.command("request")
@@ -18,6 +19,7 @@ from retinue.cli.output import say
 def command(
     words: tuple[str, ...],
     quiet: bool,
+    title: str,
     session: str | None,
     timeout: float | None,
     as_json: bool,
@@ -30,10 +32,13 @@ def command(
     """
     if len(words) != (1 if session else 2):
         raise click.UsageError('give TARGET "PROMPT", or -c ID "PROMPT". Put the prompt in quotes.')
-    target = None if session else words[0]
-    turn = turns.start(
-        "dispatch", read_prompt(words[-1]), target=target, session=session, **options
-    )
+    prompt = read_prompt(words[-1])
+    if session:
+        turn = turns.give(operations.SendMessage(session=session, prompt=prompt, **options))
+    else:
+        turn = turns.give(
+            operations.StartSession(target=words[0], prompt=prompt, title=title, **options)
+        )
     if not quiet:
-        say(f"Session {turn['session_id']}, turn {turn['turn']}.")
+        say(f"Session {turn.session_id}, turn {turn.turn}.")
     sys.exit(turns.report(turns.collect(turn, timeout, progress=not quiet), as_json))

@@ -5,6 +5,7 @@ import click
 from retinue.cli.client import call
 from retinue.cli.options import json_option
 from retinue.cli.output import report_turn
+from retinue.service import operations
 
 
 @click.command("result")
@@ -13,4 +14,4 @@ from retinue.cli.output import report_turn
 @json_option
 def command(id: str, number: int | None, as_json: bool) -> None:
     """Print a session's latest result, or that of one turn, without waiting."""
-    sys.exit(report_turn(call("result", id=id, turn=number), as_json))
+    sys.exit(report_turn(call(operations.GetResult(id, number)), as_json))

@@ -1,4 +1,5 @@
-from typing import Any, cast
+import os
+from typing import Any
 
 import click
 
@@ -20,20 +21,20 @@ def command(
     from retinue.cli.foreground import attend
     from retinue.cli.local import with_runtime
     from retinue.cli.output import say
-    from retinue.cli.sources import restore_source
-    from retinue.library.options import StartOptions, overrides_of
+    from retinue.definitions.program import import_target
     from retinue.library.runtime import Runtime
 
     async def work(runtime: Runtime) -> int:
         session = runtime.session(id)
         row, after = await session.row(), await session.last_seq()
-        await restore_source(runtime, session, source)
+        if source:
+            runtime.host.shared.code.update(import_target(source, os.getcwd()).program.code)
         if row.busy and any(options.values()):
             say("A turn keeps the settings that it started with, so these options do not apply.")
         if row.busy:
             await session.resume()
         else:
-            await session.retry(overrides_of(cast(StartOptions, options)))
+            await session.retry(**options)
         return await attend(session, as_json=as_json, timeout=timeout, after=after)
 
     with_runtime(work)

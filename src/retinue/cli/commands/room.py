@@ -1,11 +1,11 @@
 import os
-import time
 
 import click
 
 from retinue.cli.client import call
 from retinue.cli.options import json_option, read_prompt
-from retinue.cli.output import one_line, out, out_json, plain, say
+from retinue.cli.output import local_time, one_line, out, out_json, plain, say
+from retinue.service import operations
 
 
 @click.group("room")
@@ -19,11 +19,11 @@ def command() -> None:
 @json_option
 def join(room: str, session: str | None, as_json: bool) -> None:
     """Join a room. A session then gets each later post, and is woken by it if it awaits."""
-    joined = call("room-join", room=room, session=session)
+    joined = call(operations.JoinRoom(room, session))
     if as_json:
         out_json(joined)
-    elif joined["session_id"]:
-        say(f"{joined['session_id']} is in {room}.")
+    elif joined.session_id:
+        say(f"{joined.session_id} is in {room}.")
     else:
         say(f"You can post to {room}, and read it with: retinue room read {room}")
 
@@ -35,7 +35,7 @@ def join(room: str, session: str | None, as_json: bool) -> None:
 @json_option
 def post(room: str, text: str, id: str | None, as_json: bool) -> None:
     """Post to a room. A TEXT of - is read from standard input."""
-    posted = call("room-post", room=room, text=read_prompt(text), id=id or os.urandom(16).hex())
+    posted = call(operations.PostToRoom(room, read_prompt(text), id or os.urandom(16).hex()))
     out_json(posted) if as_json else say(f"Posted to {room}.")
 
 
@@ -46,11 +46,10 @@ def post(room: str, text: str, id: str | None, as_json: bool) -> None:
 @json_option
 def read(room: str, after: int | None, count: int, as_json: bool) -> None:
     """Print a room's latest posts, oldest first."""
-    posts = call("room-read", room=room, after=after, count=count)
+    posts = call(operations.ReadRoom(room, after, count))
     if as_json:
         return out_json(posts)
     for each in posts:
-        when = time.strftime("%F %T", time.localtime(each["time"]))
-        text = plain(each["text"]).rstrip("\n").replace("\n", "\n    ")
-        out(f"{each['seq']} {when} {one_line(each['sender'])}: {text}")
+        text = plain(each.text).rstrip("\n").replace("\n", "\n    ")
+        out(f"{each.seq} {local_time(each.time)} {one_line(each.sender)}: {text}")
     return None if posts else say(f"Nothing in {room}.")

@@ -18,7 +18,7 @@ def command(
     """Run a task in this process. A TASK of - is read from standard input."""
     from retinue.cli.foreground import attend
     from retinue.cli.local import with_runtime
-    from retinue.cli.sources import load_target, remember_source
+    from retinue.cli.sources import load_target
     from retinue.library.runtime import Runtime
 
     task = read_prompt(task)
@@ -26,8 +26,6 @@ def command(
     async def work(runtime: Runtime) -> int:
         chosen = await load_target(runtime, source, target)
         session = await runtime.start(chosen, task, **options)
-        if not isinstance(chosen, str):
-            await remember_source(runtime, session.id, source)
         after = await session.turn_seq()
         return await attend(session, as_json=as_json, timeout=timeout, after=after)
 

@@ -4,6 +4,7 @@ from retinue.cli import turns
 from retinue.cli.client import call_directly, is_local
 from retinue.cli.options import json_option, read_prompt
 from retinue.cli.output import out_json, say
+from retinue.service import operations
 
 
 @click.command("send")
@@ -14,10 +15,12 @@ from retinue.cli.output import out_json, say
 def command(id: str, text: str, images: tuple[str, ...], as_json: bool) -> None:
     """Send a message to a session. It is read at the next step, or starts a turn."""
     text = read_prompt(text)
-    if is_local() and not call_directly("locate", id=id, next=True)["served"]:
+    if is_local() and not call_directly(operations.Locate(id, next=True)).served:
         _send_here(id, text, images, as_json)
-    turn = turns.start("dispatch", text, session=id, joins=True, images=images)
-    _acknowledge(turn["session_id"], turn["turn"], as_json)
+    turn = turns.give(
+        operations.SendMessage(session=id, prompt=text, joins=True, images=list(images))
+    )
+    _acknowledge(turn.session_id, turn.turn, as_json)
 
 
 def _send_here(id: str, text: str, images: tuple[str, ...], as_json: bool) -> None:
@@ -30,7 +33,8 @@ def _send_here(id: str, text: str, images: tuple[str, ...], as_json: bool) -> No
         session = runtime.session(id)
         root, after = (await session.row()).root, await session.last_seq()
         await session.send(text, images=images)
-        if (tree := runtime.host.trees.get(root)) and tree.tasks:  # no other process runs it
+        runner = runtime.host.trees.get(root)
+        if runner and runner.tasks:  # no other process runs it
             return await attend(session, as_json=as_json, timeout=None, after=after)
         _acknowledge(session.id, session.turn, as_json)
         return 0

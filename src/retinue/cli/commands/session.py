@@ -3,6 +3,7 @@ import click
 from retinue.cli.client import call, in_session
 from retinue.cli.options import json_option, read_prompt
 from retinue.cli.output import out_json, say
+from retinue.service import operations
 
 
 @click.group("session")
@@ -38,12 +39,9 @@ def give(
         )
     if finish == awaits:
         raise click.UsageError("give either --finish or --await.")
+    text = read_prompt(result)
     turn = call(
-        "return",
-        result=read_prompt(result),
-        then="finish" if finish else "await",
-        until_group=until_group,
-        barrier_timeout=barrier_timeout,
+        operations.ReturnResult(text, "finish" if finish else "await", until_group, barrier_timeout)
     )
     if as_json:
         out_json(turn)

@@ -3,6 +3,7 @@ import click
 from retinue.cli.client import call_directly, folder
 from retinue.cli.options import json_option
 from retinue.cli.output import out_json, say
+from retinue.service import operations
 
 
 @click.command("stop")
@@ -14,10 +15,10 @@ def command(id: str | None, group: str | None, as_json: bool) -> None:
     if bool(id) == bool(group):
         raise click.UsageError("give either an ID or --group.")
     if group:
-        done = call_directly("job-stop", group=group, folder=folder())
-        said = f"Jobs stopped in {group}: {len(done['stopped'])}."
-    else:
-        done = call_directly("stop", id=id)
-        id = done["session_id"]
-        said = f"Stopped {id}." if done["stopped"] else f"{id} had nothing to stop."
-    out_json(done) if as_json else say(said)
+        jobs = call_directly(operations.StopJobs(group, folder()))
+        out_json(jobs) if as_json else say(f"Jobs stopped in {group}: {len(jobs.stopped)}.")
+    elif id:
+        done = call_directly(operations.Stop(id))
+        id = done.session_id
+        said = f"Stopped {id}." if done.stopped else f"{id} had nothing to stop."
+        out_json(done) if as_json else say(said)

@@ -4,6 +4,7 @@ from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
 from retinue.cli.output import out_json, out_table
 from retinue.cli.tree_view import HEADINGS, tree_rows
+from retinue.service import operations
 
 
 @click.command("tree")
@@ -11,5 +12,5 @@ from retinue.cli.tree_view import HEADINGS, tree_rows
 @json_option
 def command(id: str, as_json: bool) -> None:
     """Show a session and all below it. Tokens and cost include each row's subtree."""
-    views = call_directly("tree", id=id)
+    views = call_directly(operations.GetTree(id))
     out_json(views) if as_json else out_table([HEADINGS, *tree_rows(views)])

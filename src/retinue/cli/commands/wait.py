@@ -1,6 +1,5 @@
 import sys
 import time
-from typing import Any
 
 import click
 
@@ -8,6 +7,8 @@ from retinue.cli import turns
 from retinue.cli.client import call
 from retinue.cli.options import json_option, timeout_option
 from retinue.cli.output import EXIT_CODES, out, out_json
+from retinue.core.results import RunResult
+from retinue.service import operations
 
 
 @click.command("wait")
@@ -34,14 +35,14 @@ def command(
     following = following or after is not None
     if following and number:
         raise click.UsageError("give --next or --run, not both.")
-    began, collected = time.monotonic(), list[dict[str, Any]]()
-    for turn in [call("locate", id=id, turn=number or after, next=following) for id in ids]:
+    began, collected = time.monotonic(), list[RunResult]()
+    for turn in [call(operations.Locate(id, number or after, following)) for id in ids]:
         spent = time.monotonic() - began if collected else 0
         collected.append(turns.collect(turn, timeout and max(0, round(timeout - spent, 2))))
         if not as_json:
             if len(ids) > 1:
-                out(f"## {turn['session_id']} ({collected[-1]['outcome']})")
+                out(f"## {turn.session_id} ({collected[-1].outcome})")
             turns.report(collected[-1], False)
     if as_json:
         out_json(collected if len(ids) > 1 else collected[0])
-    sys.exit(next(filter(None, (EXIT_CODES[turn["outcome"]] for turn in collected)), 0))
+    sys.exit(next(filter(None, (EXIT_CODES[turn.outcome] for turn in collected)), 0))

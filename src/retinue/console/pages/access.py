@@ -1,27 +1,33 @@
 """Signing in and out, and tokens."""
 
+import time
+
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from retinue.console.guard import SignInLink, cookie_name
-from retinue.console.rendering import caller, go, page
+from retinue.console.rendering import go, page
 from retinue.console.submission import Submission, submitted
 from retinue.errors import RetinueError
-from retinue.server import tokens
-from retinue.server.auth import host_of
-from retinue.server.principals import SCOPES
+from retinue.server.parameters import caller_of
+from retinue.server.problems import status_of
+from retinue.service import operations, tokens
+from retinue.service.callers import Caller
+from retinue.service.scopes import SCOPES
 
 router = APIRouter()
 
 COOKIE_SECONDS = 30 * 86400
 FROM_LINK = "console sign-in"
 """The name of the token that the link makes for a browser. Signing out revokes it."""
+LINK_USER = "console"
+"""Whom that token acts as, so that agents' memories outlast a sign-in."""
 
 
 @router.get("/sign-in")
 async def follow_link(request: Request, key: str = "") -> Response:
     link: SignInLink = request.app.state.link
-    known = request.scope.get("principal")
+    known = request.scope.get("caller")
     if not link.accepts(key):
         if known:
             return go(request, "/console/")
@@ -29,8 +35,11 @@ async def follow_link(request: Request, key: str = "") -> Response:
         return page(request, "sign_in", 401, next="", error=error)
     if known and known.app == link.app and known.has("admin"):
         return go(request, "/console/")
-    token = await tokens.create(host_of(request).journal, link.app, ["admin"], FROM_LINK)
-    return _signed_in(request, token, "/console/")
+    operator = Caller(request.app.state.host, link.app, FROM_LINK)
+    made = await tokens.create_token(
+        operator, operations.CreateToken(["admin"], FROM_LINK, LINK_USER)
+    )
+    return _signed_in(request, made.token, "/console/")
 
 
 @router.post("/sign-in")
@@ -39,7 +48,11 @@ async def sign_in(request: Request) -> Response:
     token, next = form["token"].strip(), form["next"]
     if not await request.app.state.identify(token):
         return page(
-            request, "sign_in", 401, next=next, error="The token is unknown or was revoked."
+            request,
+            "sign_in",
+            401,
+            next=next,
+            error="The token is unknown, has expired or was revoked.",
         )
     return _signed_in(request, token, next if next.startswith("/console/") else "/console/")
 
@@ -55,9 +68,9 @@ def _signed_in(request: Request, token: str, location: str) -> Response:
 
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
-    host, principal = caller(request)
-    if principal.name == FROM_LINK:
-        await tokens.revoke(host.journal, principal.app, principal.id)
+    caller = caller_of(request)
+    if caller.token.name == FROM_LINK:
+        await tokens.revoke_token(caller, operations.RevokeToken(caller.token.id))
     response = go(request, "/console/sign-in")
     response.delete_cookie(cookie_name(request), path="/console")
     return response
@@ -70,29 +83,37 @@ async def list_tokens(request: Request) -> Response:
 
 @router.post("/tokens")
 async def create_token(request: Request) -> Response:
-    host, principal = caller(request)
-    principal.require("admin")
     form = await submitted(request)
-    if not (scopes := form.typed.get("scopes")):
-        return await _tokens(request, form, error="choose at least one scope.")
+    given = operations.CreateToken(
+        form.typed.get("scopes", []),
+        form["name"].strip(),
+        form["user"].strip() or None,
+        form["expires"].strip() or None,
+    )
     try:
-        made = await tokens.create(host.journal, principal.app, scopes, form["name"].strip())
+        made = await tokens.create_token(caller_of(request), given)
     except RetinueError as error:
-        return await _tokens(request, form, error=str(error))
-    return await _tokens(request, Submission(), made=made)
+        return await _tokens(request, form, error=error)
+    return await _tokens(request, Submission(), made=made.token)
 
 
 @router.post("/tokens/{id}/revoke")
 async def revoke_token(request: Request, id: str) -> Response:
-    host, principal = caller(request)
-    principal.require("admin")
-    await tokens.revoke(host.journal, principal.app, id)
+    await tokens.revoke_token(caller_of(request), operations.RevokeToken(id))
     return go(request, "/console/tokens")
 
 
-async def _tokens(request: Request, form: Submission, made: str = "", error: str = "") -> Response:
-    host, principal = caller(request)
-    principal.require("admin")
-    found = await host.journal.read(lambda tx: tokens.listed(tx, principal.app))
-    values = {"tokens": found[::-1], "scopes": SCOPES, "form": form, "made": made, "error": error}
-    return page(request, "tokens", 422 if error else 200, **values)
+async def _tokens(
+    request: Request, form: Submission, made: str = "", error: RetinueError | None = None
+) -> Response:
+    found = await tokens.list_tokens(caller_of(request), operations.ListTokens())
+    values = {
+        "tokens": found[::-1],
+        "scopes": SCOPES,
+        "form": form,
+        "made": made,
+        "now": time.time(),
+    }
+    return page(
+        request, "tokens", status_of(error) if error else 200, error=str(error or ""), **values
+    )

@@ -1,7 +1,7 @@
 """Listing and editing saved definitions of every kind."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
 from fastapi import APIRouter, Request
 from starlette.exceptions import HTTPException
@@ -9,16 +9,19 @@ from starlette.responses import Response
 
 from retinue.console.forms import Data, Form
 from retinue.console.graph import graph
-from retinue.console.rendering import SECTIONS, address, caller, go, page
-from retinue.console.saved import readable_names, saved_definitions
+from retinue.console.rendering import SECTIONS, address, go, page
 from retinue.console.submission import Submission, submitted
-from retinue.definitions.agents import Relation, Team
+from retinue.core.views import Page
+from retinue.definitions.agents import Team
 from retinue.definitions.bundle import noun
 from retinue.errors import NotFound, RetinueError
-from retinue.runtime.plan import Plan
-from retinue.server.configuration import Configuration, scope_for
+from retinue.host.plan import Plan
+from retinue.server.parameters import caller_of
 from retinue.server.problems import status_of
-from retinue.server.verification import verify
+from retinue.service import operations
+from retinue.service.configuration import readable_names
+from retinue.service.scopes import scope_of_kind
+from retinue.service.table import perform
 
 router = APIRouter()
 
@@ -37,10 +40,10 @@ COLUMNS = {
 }
 
 
-def _kind(section: str) -> str:
+def _kind(section: str) -> operations.Kind:
     if (kind := section.replace("-", "_")) not in SECTIONS:
         raise HTTPException(404)
-    return kind
+    return cast(operations.Kind, kind)
 
 
 @router.post("/persona-preview")
@@ -51,24 +54,24 @@ async def preview_persona(request: Request) -> Response:
 
 @router.post("/models/{name}/verify")
 async def verify_model(request: Request, name: str) -> Response:
-    return await _editor(request, "models", name, verdict=await verify(*caller(request), name))
+    verdict = await perform(caller_of(request), operations.VerifyModel(name))
+    return await _editor(request, "models", name, verdict=verdict)
 
 
 @router.post("/teams/{name}/members")
 async def add_member(request: Request, name: str) -> Response:
     """Create an agent, and the relation that lets another delegate to it."""
-    host, principal = caller(request)
-    principal.require(scope_for("teams", "write"))
-    configuration, sent = Configuration(host, principal), await submitted(request)
-    await configuration.get("teams", name)
-    form = Form("agents", await readable_names(host, principal), sent.typed)
+    caller, sent = caller_of(request), await submitted(request)
+    caller.require(scope_of_kind("teams", "write"))  # before an agent is made that would be unmade
+    await perform(caller, operations.GetDefinition("teams", name))
+    form = Form("agents", await readable_names(caller), sent.typed)
     try:
-        agent = await configuration.create("agents", form.data({}))
+        made = await perform(caller, operations.CreateDefinition("agents", form.data({})))
+        agent = made.fields["name"]
         try:
-            relation = Relation.parse({"source": sent["parent"], "target": agent["name"]})
-            await configuration.add_relation(name, relation)
+            await perform(caller, operations.AddRelation(name, sent["parent"], agent))
         except RetinueError:
-            await configuration.delete("agents", agent["name"])
+            await perform(caller, operations.DeleteDefinition("agents", agent))
             raise
     except RetinueError as error:
         form.refuse(error)
@@ -79,15 +82,18 @@ async def add_member(request: Request, name: str) -> Response:
 @router.post("/teams/{name}/members/{agent}")
 async def switch_member(request: Request, name: str, agent: str) -> Response:
     enabled = bool((await submitted(request))["enabled"])
-    await Configuration(*caller(request)).patch("agents", agent, {"enabled": enabled})
+    await perform(
+        caller_of(request), operations.PatchDefinition("agents", agent, {"enabled": enabled})
+    )
     return go(request, address("teams", name))
 
 
 @router.get("/{section}")
 async def list_definitions(request: Request, section: str, cursor: str = "") -> Response:
     kind = _kind(section)
-    found = await Configuration(*caller(request)).page(kind, 200, cursor or None)
-    values = {"kind": kind, "noun": noun(kind), "found": found, "columns": COLUMNS[kind]}
+    found = await perform(caller_of(request), operations.ListDefinitions(kind, 200, cursor or None))
+    shown = Page([each.to_data() for each in found.items], found.next_cursor)
+    values = {"kind": kind, "noun": noun(kind), "found": shown, "columns": COLUMNS[kind]}
     return page(request, "definitions", **values)
 
 
@@ -98,20 +104,15 @@ async def edit(request: Request, section: str, name: str) -> Response:
 
 @router.post("/{section}/{name}")
 async def save(request: Request, section: str, name: str) -> Response:
-    host, principal = caller(request)
-    kind, sent, configuration = (
-        _kind(section),
-        await submitted(request),
-        Configuration(host, principal),
-    )
-    principal.require(scope_for(kind, "write"))
-    form = Form(kind, await readable_names(host, principal), sent.typed)
+    caller, kind, sent = caller_of(request), _kind(section), await submitted(request)
+    form = Form(kind, await readable_names(caller), sent.typed)
     try:
         if name == NEW:
-            saved = await configuration.create(kind, form.data({}))
+            saved = await perform(caller, operations.CreateDefinition(kind, form.data({})))
         else:
-            data = form.data(await configuration.get(kind, name)) | {"version": _version(sent)}
-            saved = await configuration.replace(kind, name, data)
+            before = await perform(caller, operations.GetDefinition(kind, name))
+            data = form.data(before.fields) | {"version": _version(sent)}
+            saved = await perform(caller, operations.ReplaceDefinition(kind, name, data))
     except NotFound:
         form.errors[""] = [f'"{name}" was deleted while you edited it. Save to create it again.']
         return await _editor(request, kind, NEW, 409, form=form)
@@ -122,15 +123,15 @@ async def save(request: Request, section: str, name: str) -> Response:
         return await _editor(
             request, kind, name, status_of(error), form=form, version=sent["version"]
         )
-    if warnings := saved.get("warnings"):
-        return await _editor(request, kind, saved["name"], warnings=warnings)
-    return go(request, f"{address(kind, saved['name'])}?saved=1")
+    if saved.warnings:
+        return await _editor(request, kind, saved.fields["name"], warnings=saved.warnings)
+    return go(request, f"{address(kind, saved.fields['name'])}?saved=1")
 
 
 @router.post("/{section}/{name}/delete")
 async def delete(request: Request, section: str, name: str) -> Response:
     kind, version = _kind(section), _version(await submitted(request))
-    await Configuration(*caller(request)).delete(kind, name, version)
+    await perform(caller_of(request), operations.DeleteDefinition(kind, name, version))
     return go(request, address(kind))
 
 
@@ -141,7 +142,7 @@ def _version(sent: Submission) -> int:
 
 async def _editor(
     request: Request,
-    kind: str,
+    kind: operations.Kind,
     name: str,
     status: int = 200,
     form: Form | None = None,
@@ -149,13 +150,12 @@ async def _editor(
     **given: Any,
 ) -> Response:
     """Without a `form`, it shows what is saved."""
-    host, principal = caller(request)
-    principal.require(scope_for(kind, "write" if name == NEW else "read"))
-    saved: Data = {} if name == NEW else await Configuration(host, principal).get(kind, name)
-    names, definitions = (
-        await readable_names(host, principal),
-        await saved_definitions(host, principal),
-    )
+    caller = caller_of(request)
+    caller.require(scope_of_kind(kind, "write" if name == NEW else "read"))
+    saved: Data = {}
+    if name != NEW:
+        saved = (await perform(caller, operations.GetDefinition(kind, name))).to_data()
+    names, definitions = await readable_names(caller), await caller.saved_definitions()
     if not form:
         form = Form(kind, names)
         form.fill(saved)
@@ -172,7 +172,7 @@ async def _editor(
     if kind == "personas":
         values["persona"] = form.data({})
     if kind == "teams" and (team := definitions.find(Team, name)):
-        plan = Plan("", "", definitions, {}, os.environ, host.pools.of(principal.app))
-        values["graph"] = graph(plan, team, detailed=principal.has("agents:read"))
+        plan = Plan("", "", definitions, {}, os.environ, caller.host.shared.pools.of(caller.app))
+        values["graph"] = graph(plan, team, detailed=caller.has("agents:read"))
         values["member_form"] = Form("agents", names, {"enabled": ["on"]})
     return page(request, "editor", status, **values | given)

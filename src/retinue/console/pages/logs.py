@@ -1,32 +1,37 @@
 """The log of a whole app."""
 
-from fastapi import APIRouter, Request
+from typing import Any
+
+from fastapi import APIRouter
+from starlette.requests import Request
 from starlette.responses import Response
 
-from retinue.console.log import LEVELS, Level, read_log
-from retinue.console.rendering import Seq, caller, page
-from retinue.errors import Refused
-from retinue.server.sessions import READ, Sessions
+from retinue.console.rendering import Seq, page
+from retinue.core.events import Level
+from retinue.core.logs import LEVELS
+from retinue.errors import Forbidden, Refused
+from retinue.server.parameters import caller_of
+from retinue.service import operations, watching
 
 router = APIRouter()
+
+
+async def log_values(
+    request: Request, session: str | None, level: Level, before: int
+) -> dict[str, Any]:
+    wanted = operations.ListLogs(session, level, cursor=before)
+    found = await watching.list_logs(caller_of(request), wanted)
+    return {"lines": found.items, "older": found.next_cursor, "level": level, "levels": LEVELS}
 
 
 @router.get("/logs")
 async def logs(
     request: Request, session: str = "", level: Level = "info", before: Seq = 0
 ) -> Response:
-    host, principal = caller(request)
-    principal.require(*READ)
-    values: dict[str, object] = {
-        "level": level,
-        "levels": LEVELS,
-        "lines": [],
-        "older": None,
-        "error": "",
-    }
     try:
-        top = await Sessions(host, principal).row(session.strip()) if session.strip() else None
-    except Refused as error:
-        return page(request, "logs", 404, **values | {"error": str(error)})
-    lines, older = await host.journal.read(lambda tx: read_log(tx, principal, top, level, before))
-    return page(request, "logs", **values | {"lines": lines, "older": older})
+        values = await log_values(request, session.strip() or None, level, before)
+    except Forbidden:
+        raise
+    except Refused as error:  # about the id that was typed
+        return page(request, "logs", 404, level=level, levels=LEVELS, error=str(error))
+    return page(request, "logs", error="", **values)

@@ -1,28 +1,27 @@
 """One session: its chat, its tree and its timeline, and steering it."""
 
-from base64 import b64decode
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request
 from starlette.responses import PlainTextResponse, Response
 
 from retinue.console.live import news
-from retinue.console.log import LEVELS, Level, read_log
-from retinue.console.markdown import INLINE_IMAGE
-from retinue.console.rendering import Seq, caller, go, page
+from retinue.console.pages.logs import log_values
+from retinue.console.rendering import Seq, go, page
 from retinue.console.submission import submitted
 from retinue.console.timeline import KINDS, timeline
 from retinue.console.transcript import transcript
+from retinue.core.attachments import IMAGE_TYPES
+from retinue.core.events import Level, TurnEnded
+from retinue.core.records import SessionRow
 from retinue.errors import NotFound
-from retinue.journal.events import Event, TurnEnded
-from retinue.journal.records import SessionRow
 from retinue.journal.transaction import Transaction
-from retinue.library.details import standstill
-from retinue.runtime import interactions, views
-from retinue.server.sessions import Sessions
+from retinue.server.parameters import caller_of
 from retinue.server.sse import EventStream
+from retinue.service import browsing, dispatching, operations, people, steering
+from retinue.tree import summaries
 
 router = APIRouter(prefix="/sessions/{id}")
 
@@ -40,21 +39,21 @@ async def session_page(
     """A tab, under the heading and the interactions that every tab has."""
 
     def everything(tx: Transaction, session: SessionRow) -> Values:
-        seq = views.last_seq(tx, session.root)  # first, so that no later change is taken as seen
-        own, pending = read(tx, session), interactions.pending(tx, session.app, session)
+        seq = tx.history.last_seq(session.root)  # first, so that no later change is taken as seen
+        own = read(tx, session)
+        status = browsing.status_of_session(tx, session, own.pop("view", None))
         return {
             "seq": seq,
             "session": session,
-            "view": own.get("view") or views.summary(tx, session),
+            "view": status,
             "ancestors": [tx.session(each) for each in session.lineage[:-1]],
-            "standstill": standstill(tx, session),
-            "pending": pending[:ASKS],
-            "pending_count": len(pending),
+            "pending": status.pending_interactions[:ASKS],
+            "pending_count": len(status.pending_interactions),
             "base": f"/console/sessions/{session.id}",
             "watched": session.id,
         } | own
 
-    values = await Sessions(*caller(request)).read(id, everything)
+    values = await caller_of(request).read_session(id, everything)
     return page(request, f"session_{tab}", tab=tab, **values)
 
 
@@ -73,7 +72,7 @@ async def agents(
     request: Request, id: str, child: str = "", before: Seq = 0, since: Seq = 0
 ) -> Response:
     def read(tx: Transaction, session: SessionRow) -> Values:
-        top, *below = views.tree(tx, session)
+        top, *below = summaries.subtree(tx, session)
         values: Values = {"view": top, "below": below, "child": None, "since": since}
         values["fresh"] = _changed_since(tx, session, since) if since else None
         if child:
@@ -89,8 +88,8 @@ async def agents(
 
 def _changed_since(tx: Transaction, session: SessionRow, since: int) -> set[str]:
     """An event also changes the totals, and perhaps the state, of each session above its own."""
-    sql = "SELECT DISTINCT session FROM events WHERE root = ? AND seq > ?"
-    return {id for row in tx.all(sql, session.root, since) for id in tx.session(row[0]).lineage}
+    changed = tx.history.sessions_changed(session.root, since)
+    return {id for each in changed for id in tx.session(each).lineage}
 
 
 @router.get("/timeline")
@@ -121,23 +120,20 @@ async def timeline_tab(request: Request, id: str, all: bool = False) -> Response
 
 @router.get("/logs")
 async def logs(request: Request, id: str, level: Level = "info", before: Seq = 0) -> Response:
-    def read(tx: Transaction, session: SessionRow) -> Values:
-        lines, older = read_log(tx, caller(request)[1], session, level, before)
-        return {"lines": lines, "older": older, "level": level, "levels": LEVELS}
-
-    return await session_page(request, id, "logs", read)
+    values = await log_values(request, id, level, before)
+    return await session_page(request, id, "logs", lambda tx, session: dict(values))
 
 
 @router.get("/live")
 async def live(request: Request, id: str) -> Response:
-    host, principal = caller(request)
-    return EventStream(news(host.journal, await Sessions(host, principal).row(id)))
+    caller = caller_of(request)
+    return EventStream(news(caller.host.journal, await caller.session(id)))
 
 
 @router.get("/events/{seq}")
 async def whole_text(request: Request, id: str, seq: Place) -> Response:
     """For what is too long to show in a page."""
-    event = await _event(request, id, seq)
+    event = await caller_of(request).read_session(id, partial(browsing.event_at, seq=seq))
     if isinstance(event, TurnEnded):
         return PlainTextResponse(event.outcome.output)
     calls = [f"{call.name} {call.arguments}" for call in getattr(event, "calls", ())]
@@ -147,39 +143,33 @@ async def whole_text(request: Request, id: str, seq: Place) -> Response:
 
 @router.get("/events/{seq}/images/{index}")
 async def image(request: Request, id: str, seq: Place, index: Place) -> Response:
-    images = getattr(await _event(request, id, seq), "images", ())
-    if index < len(images) and (head := INLINE_IMAGE.match(images[index])):
-        with suppress(ValueError):
-            content = b64decode(images[index][head.end() :])
-            return Response(content, media_type=head[1])
-    raise NotFound("no such image.")
-
-
-async def _event(request: Request, id: str, seq: int) -> Event:
-    found = await Sessions(*caller(request)).read(
-        id, lambda tx, session: tx.entries("session = ? AND seq = ?", session.id, seq)
+    found = await browsing.get_attachment(
+        caller_of(request), operations.GetAttachment(id, seq, index)
     )
-    if not found:
-        raise NotFound("no such event.")
-    return found[0].event
+    if found.media_type not in IMAGE_TYPES:  # another kind, such as SVG, could run a script
+        raise NotFound("no such image.")
+    return Response(found.content, media_type=found.media_type)
 
 
 @router.post("/send")
 async def send(request: Request, id: str) -> Response:
     form = await submitted(request)
-    await Sessions(*caller(request)).say(id, form["text"], images=form.images(), joins=True)
+    message = operations.SendMessage(
+        session=id, prompt=form["text"], images=form.images(), joins=True
+    )
+    await dispatching.send_message(caller_of(request), message)
     return _back(request, id)
 
 
 @router.post("/stop")
 async def stop(request: Request, id: str) -> Response:
-    await Sessions(*caller(request)).interrupt(id)
+    await steering.stop(caller_of(request), operations.Stop(id))
     return _back(request, id)
 
 
 @router.post("/close")
 async def close(request: Request, id: str) -> Response:
-    await Sessions(*caller(request)).close(id)
+    await steering.close(caller_of(request), operations.Close(id))
     return _back(request, id)
 
 
@@ -195,7 +185,7 @@ async def respond(request: Request, id: str, interaction: str) -> Response:
             value = form.typed.get(f"many.{index}") or form[f"one.{index}"]
             answers.append({"question_id": question, "value": value})
         answer = {"answers": answers}
-    await Sessions(*caller(request)).respond(id, interaction, answer)
+    await people.respond(caller_of(request), operations.Respond(interaction, answer, id))
     return _back(request, id)
 
 

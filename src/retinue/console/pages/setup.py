@@ -7,14 +7,13 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from retinue.console.forms import Form
-from retinue.console.rendering import caller, go, page
-from retinue.console.saved import saved_definitions
+from retinue.console.rendering import go, page
 from retinue.console.submission import submitted
 from retinue.definitions.files import read_text
 from retinue.errors import Conflict, Refused, RetinueError
-from retinue.server.configuration import Configuration
-from retinue.server.transfer import import_definitions
-from retinue.server.verification import verify
+from retinue.server.parameters import caller_of
+from retinue.service import operations
+from retinue.service.table import perform
 
 router = APIRouter(prefix="/setup")
 
@@ -27,9 +26,9 @@ async def setup(request: Request) -> Response:
 
 
 async def _step(request: Request, form: Form) -> Response:
-    host, principal = caller(request)
-    principal.require("admin")
-    saved = await saved_definitions(host, principal)
+    caller = caller_of(request)
+    caller.require("admin")
+    saved = await caller.saved_definitions()
     defaults = [each.model for each in saved.models if each.default and each.kind == "chat"]
     model = os.environ.get("RETINUE_MODEL") or next(iter(defaults), None)
     team = next(iter(saved.names("teams")), None)
@@ -45,18 +44,17 @@ async def _step(request: Request, form: Form) -> Response:
 @router.post("/model")
 async def choose_model(request: Request) -> Response:
     """It is kept only if it answers."""
-    host, principal = caller(request)
-    principal.require("admin")
-    typed = (await submitted(request)).typed | {"name": ["default"], "default": ["on"]}
-    form, configuration = (
-        Form("models", {}, typed | {"cache_control": ["on"]}),
-        Configuration(host, principal),
-    )
+    caller = caller_of(request)
+    caller.require("admin")
+    typed = (await submitted(request)).typed | {"name": ["default"], "cache_control": ["on"]}
+    form = Form("models", {}, typed)
     try:
-        await configuration.create("models", form.data({}))
-        if failure := (await verify(host, principal, "default")).error:
-            await configuration.delete("models", "default")
-            raise Refused(f"the model did not answer: {failure}")
+        await perform(caller, operations.CreateDefinition("models", form.data({})))
+        verdict = await perform(caller, operations.VerifyModel("default"))
+        if verdict.error:
+            await perform(caller, operations.DeleteDefinition("models", "default"))
+            raise Refused(f"the model did not answer: {verdict.error}")
+        await perform(caller, operations.PatchDefinition("models", "default", {"default": True}))
     except RetinueError as error:
         form.refuse(error)
         if "name" in form.errors:
@@ -69,10 +67,11 @@ async def choose_model(request: Request) -> Response:
 
 @router.post("/team")
 async def create_team(request: Request) -> Response:
-    host, principal = caller(request)
-    starter = read_text(STARTER.read_bytes())
-    for change in (await import_definitions(host, principal, starter, dry_run=True)).changes:
+    caller, starter = caller_of(request), STARTER.read_bytes()
+    for change in (
+        await perform(caller, operations.ImportDefinitions(starter, dry_run=True))
+    ).changes:
         if change.action == "update":
             raise Conflict(f'"{change.name}" exists already. Build your own team under Teams.')
-    await import_definitions(host, principal, starter)
+    await perform(caller, operations.ImportDefinitions(starter))
     return go(request, "/console/setup")

@@ -2,34 +2,40 @@
 
 import asyncio
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter
+from starlette.requests import Request
 from starlette.responses import Response
 
-from retinue.console.rendering import caller, page
+from retinue.console.rendering import page
 from retinue.console.submission import submitted
-from retinue.definitions.files import read_text
+from retinue.core.values import storable
+from retinue.definitions.yaml_writing import to_yaml
 from retinue.errors import RetinueError
+from retinue.server.parameters import caller_of
 from retinue.server.problems import status_of
-from retinue.server.transfer import export_definitions, import_definitions, to_yaml
+from retinue.service import operations, transfer
 
 router = APIRouter()
 
 
 @router.get("/import")
 async def import_page(request: Request) -> Response:
-    caller(request)[1].require("config")
+    caller_of(request).require("config")
     return page(request, "import", text="", report=None, error="")
 
 
 @router.post("/import")
 async def import_text(request: Request) -> Response:
-    host, principal = caller(request)
-    principal.require("config")
     form = await submitted(request)
     text = form["text"]
+    given = operations.ImportDefinitions(
+        storable(text).encode(),
+        "YAML",
+        dry_run=not form["apply"],
+        allow_removals=bool(form["removals"]),
+    )
     try:
-        loaded = await asyncio.to_thread(read_text, text, "YAML")
-        report = await import_definitions(host, principal, loaded, dry_run=not form["apply"])
+        report = await transfer.import_definitions(caller_of(request), given)
     except RetinueError as error:
         return page(request, "import", status_of(error), text=text, report=None, error=str(error))
     return page(request, "import", text=text if report.dry_run else "", report=report, error="")
@@ -37,6 +43,7 @@ async def import_text(request: Request) -> Response:
 
 @router.get("/export")
 async def export(request: Request) -> Response:
-    text = await asyncio.to_thread(to_yaml, await export_definitions(*caller(request)))
+    data = await transfer.export_definitions(caller_of(request), operations.ExportDefinitions())
     headers = {"content-disposition": 'attachment; filename="retinue.yaml"'}
+    text = await asyncio.to_thread(to_yaml, data)
     return Response(text, headers=headers, media_type="application/yaml")

@@ -17,8 +17,8 @@ from typing import TypeVar
 import msgspec
 
 from retinue import settings
+from retinue.core.values import Value
 from retinue.errors import Conflict, DefinitionError, Refused, suggestion
-from retinue.journal.events import Value
 
 T = TypeVar("T")
 

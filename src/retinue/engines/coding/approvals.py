@@ -10,13 +10,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from retinue.core.events import Answer, AnswerUsed, Interaction, Question
+from retinue.core.values import storable
 from retinue.engines.coding.mirrors import Mirror, new_id
 from retinue.engines.coding.wire import Data
 from retinue.errors import Refused
-from retinue.journal.events import Answer, Interaction, Note, Question, storable
+from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
-from retinue.runtime import interactions
-from retinue.runtime.turn import Turn
 from retinue.workspace.boundary import resolved, within
 
 Effect = Literal["edit", "shell"] | None
@@ -55,8 +55,8 @@ class Approvals:
         Returns whether one of them is an approval.
         """
         turn = self._turn
-        used = {e.data for e in turn.events if isinstance(e, Note) and e.kind == "answer used"}
-        for key, asked, answer in await turn.host.journal.read(self._asked_earlier):
+        used = {event.key for event in turn.events if isinstance(event, AnswerUsed)}
+        for key, asked, answer in await turn.read(self._asked_earlier):
             if not answer and asked.session_id == turn.session.id:
                 answer = await turn.ask(key, asked)
             if answer and answer.by != "runtime" and key not in used:
@@ -114,10 +114,10 @@ class Approvals:
         except Refused:
             return _GONE
         except asyncio.CancelledError:
-            if not (turn.tree.suspended or turn.fault):  # else it waits for the next owner
-                turn.host.journal.write(turn.row.root, lambda tx: _withdraw(tx, turn, key))
+            if not turn.goes_on_later:  # else it waits for the next owner
+                turn.withdraw(key, "the program no longer asks.")
             raise
-        await self._turn.record(Note("answer used", key))
+        await self._turn.record(AnswerUsed(key))
         return answer
 
     def _asked_earlier(self, tx: Transaction) -> list[tuple[str, Interaction, Answer | None]]:
@@ -127,19 +127,8 @@ class Approvals:
             session = tx.session(id)
             return id == me.id or (session.kind == "subagent" and is_ours(session.parent or ""))
 
-        sql = "SELECT key, id, session FROM interactions WHERE root = ? AND created >= ?"
-        return [
-            (key, interactions.find(tx, me.app, id), interactions.answer_of(tx, id))
-            for key, id, session in tx.all(sql, me.root, self._turn.row.started)
-            if is_ours(session)
-        ]
-
-
-def _withdraw(tx: Transaction, turn: Turn, key: str) -> None:
-    sql = "SELECT id FROM interactions WHERE session = ? AND key = ?"
-    if id := tx.value(sql, turn.session.id, key):
-        asked = interactions.find(tx, turn.session.app, id)
-        interactions.withdraw(tx, asked, "the program no longer asks.")
+        earlier = tx.interactions.asked_since(me.root, self._turn.row.started or 0)
+        return [(key, asked, answer) for key, asked, answer in earlier if is_ours(asked.session_id)]
 
 
 def _gist(asked: Interaction) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition, Persona
 from retinue.definitions.bundle import Target
 from retinue.definitions.engine_options import ENGINE_OPTIONS
@@ -10,9 +11,8 @@ from retinue.engines.coding.team import SERVER
 from retinue.engines.coding.vendors import VENDORS
 from retinue.engines.loop.answers import answers_of
 from retinue.errors import DefinitionError
-from retinue.journal.records import Scope
+from retinue.host.plan import Plan
 from retinue.journal.secrets import reveal
-from retinue.runtime.plan import Plan
 from retinue.tools.extensions import Extensions, check_extensions
 from retinue.tools.selection import team_tools
 

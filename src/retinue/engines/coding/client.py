@@ -8,6 +8,8 @@ from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from retinue.core.attachments import Attachment
+from retinue.core.events import Instructed, Log, Outcome, Usage
 from retinue.definitions.engine_options import ENGINE_OPTIONS
 from retinue.definitions.models import ModelDefinition
 from retinue.engines.coding.accounts import Window
@@ -16,10 +18,9 @@ from retinue.engines.coding.mirrors import Mirror
 from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.wire import Data, Peer, RpcError
 from retinue.errors import RetinueError
-from retinue.journal.events import Log, Note, Outcome, Usage
 from retinue.models.prices import Tariff
-from retinue.runtime.budgets import LimitReached
-from retinue.runtime.dispatch import Dispatch
+from retinue.tree.budgets import LimitReached
+from retinue.tree.requests import Mirror as MirrorRequest
 
 MAX_WARNINGS = 20
 
@@ -60,7 +61,7 @@ class Client(ABC):
         With 0 it is sent SIGTERM instead."""
         self.tasks: set[asyncio.Task[None]] = set()
         self.followers: set[asyncio.Task[None]] = set()
-        self._instructed: Note | None = None
+        self._instructed: Instructed | None = None
         self._warnings = self._steps = 0
         self._tariffs: dict[str, Tariff] = {}
 
@@ -77,7 +78,7 @@ class Client(ABC):
         """Start or resume the conversation, and set `conversation`."""
 
     @abstractmethod
-    async def say(self, text: str, images: Sequence[str]) -> None:
+    async def say(self, text: str, attachments: Sequence[Attachment]) -> None:
         """Hand over input. Call `finish` once it and all its subagents have been dealt with."""
 
     @abstractmethod
@@ -114,10 +115,10 @@ class Client(ABC):
         self, id: str, parent: Mirror, name: str, task: str, title: str, *, stoppable: bool = True
     ) -> Mirror:
         mirror = self.subagents[id] = Mirror(self.turn, id, parent)
-        request = Dispatch(
+        request = MirrorRequest(
             task=self.turn.plan.pool.redact(task),
             title=self.turn.plan.pool.redact(title),
-            subagent=name or "subagent",
+            name=name or "subagent",
             conversation=f"{self.turn.session.id} {id}",
             stoppable=stoppable,
         )
@@ -131,8 +132,8 @@ class Client(ABC):
     def preamble(self, instructions: str, *, delivered: bool) -> str:
         """What must go before the input, for a program that keeps its first instructions or takes
         none. `delivered` says whether a new conversation gets them in another way."""
-        note = Note("instructions", hashlib.sha256(instructions.encode()).hexdigest())
-        earlier = [e for e in self.turn.events if isinstance(e, Note) and e.kind == note.kind]
+        note = Instructed(hashlib.sha256(instructions.encode()).hexdigest())
+        earlier = [e for e in self.turn.events if isinstance(e, Instructed)]
         if self.resumes and earlier[-1:] == [note]:
             return ""
         self._instructed = note

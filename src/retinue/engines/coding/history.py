@@ -1,35 +1,37 @@
 """What a session's journal says of its program's conversation."""
 
-import msgspec
+from typing import TypeVar
 
-from retinue.journal.events import Call, Message, Note, Reply, ToolResult, Value
-from retinue.runtime.turn import Turn
+from retinue.core.events import (
+    AccountChosen,
+    Call,
+    ConversationSaved,
+    Event,
+    Message,
+    Reply,
+    ToolResult,
+)
+from retinue.engines.programs import was_started
+from retinue.host.turn import Turn
 
-
-class Checkpoint(Value):
-    conversation: str = ""
-    """The program's id for it. Empty until its model has replied."""
-    heard: int = 0
-    """How many of the session's messages it holds."""
-    answered: bool = False
+E = TypeVar("E", bound=Event)
 
 
 class History:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        notes = self._notes("conversation")
-        self.checkpoint = msgspec.convert(notes[-1].data, Checkpoint) if notes else Checkpoint()
+        self.checkpoint = self._latest(ConversationSaved) or ConversationSaved()
 
     @property
     def account(self) -> str | None:
         """The one whose home holds the conversation."""
-        notes = self._notes("account")
-        return notes[-1].data if notes and self.checkpoint.conversation else None
+        chosen = self._latest(AccountChosen)
+        return chosen.account if chosen and self.checkpoint.conversation else None
 
     @property
     def was_started(self) -> bool:
         """Whether a process has run for this turn."""
-        return bool(self._notes("started", self._turn.start))
+        return was_started(self._turn)
 
     @property
     def messages(self) -> list[Message]:
@@ -54,9 +56,10 @@ class History:
         return [c for e in events if isinstance(e, Reply) for c in e.calls if c.id not in done]
 
     def note(self, conversation: str, heard: int, answered: bool) -> None:
-        if (checkpoint := Checkpoint(conversation, heard, answered)) != self.checkpoint:
+        checkpoint = ConversationSaved(conversation, heard, answered)
+        if checkpoint != self.checkpoint:
             self.checkpoint = checkpoint
-            self._turn.record(Note("conversation", msgspec.to_builtins(checkpoint)))
+            self._turn.record(checkpoint)
 
-    def _notes(self, kind: str, start: int = 0) -> list[Note]:
-        return [e for e in self._turn.events[start:] if isinstance(e, Note) and e.kind == kind]
+    def _latest(self, kind: type[E]) -> E | None:
+        return next((e for e in reversed(self._turn.events) if isinstance(e, kind)), None)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal
 
-from retinue.errors import Refused
-from retinue.journal.events import (
+from retinue.core.events import (
     Call,
     Charged,
     Delta,
@@ -18,10 +17,11 @@ from retinue.journal.events import (
     ToolResult,
     ToolStarted,
     Usage,
-    storable,
 )
-from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.turn import Turn
+from retinue.core.values import storable
+from retinue.errors import Refused
+from retinue.host.turn import Turn
+from retinue.tree.requests import Mirror as MirrorRequest
 
 NO_RESULT = "The program reported no result for this call, so its outcome is unknown."
 VANISHED = Outcome("hangup", error="the program that ran this subagent has ended.")
@@ -130,7 +130,7 @@ class Mirror:
             self._update()
             self.ended.set()
 
-    async def follow(self, request: Dispatch, stopped: Callable[["Mirror"], None]) -> None:
+    async def follow(self, request: MirrorRequest, stopped: Callable[["Mirror"], None]) -> None:
         """Give a subagent its turn, and call `stopped` if someone else ends that."""
         assert self.parent
         outcome = Outcome("abandoned", error="its parent was stopped.")

@@ -7,15 +7,15 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from signal import SIGKILL
 
+from retinue.core.events import Message, Outcome
 from retinue.engines.coding import team
 from retinue.engines.coding.client import Client
 from retinue.engines.coding.history import History
 from retinue.engines.coding.mirrors import VANISHED
 from retinue.engines.coding.wire import RpcError
 from retinue.errors import RetinueError
-from retinue.journal.events import Message, Outcome
-from retinue.runtime import inbox
-from retinue.runtime.budgets import LimitReached
+from retinue.tree import inbox
+from retinue.tree.budgets import LimitReached
 from retinue.workspace.processes import start_process
 
 START_SECONDS = 120
@@ -110,8 +110,9 @@ class _Talk:
 
     async def _say(self, messages: Sequence[Message]) -> None:
         count = len(self._history.messages)
-        images = [image for message in messages for image in message.images]
-        await self._client.say("\n\n".join(message.text for message in messages), images)
+        attachments = [each for message in messages for each in message.attachments]
+        await self._client.turn.load(attachments)
+        await self._client.say("\n\n".join(message.text for message in messages), attachments)
         self._said = count
 
 
@@ -182,7 +183,7 @@ async def _part(client: Client, process: Process) -> None:
 
 async def _wind_up(client: Client) -> None:
     turn = client.turn
-    goes_on = client.ending and not (turn.tree.suspended or turn.fault)
+    goes_on = client.ending and not turn.goes_on_later
     try:
         if goes_on:
             for mirror in client.subagents.values():

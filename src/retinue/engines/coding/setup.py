@@ -15,11 +15,12 @@ from retinue.engines.coding.accounts import DEFAULT, Account
 from retinue.engines.coding.vendors import VENDORS, Vendor
 from retinue.engines.loop.answers import answers_of
 from retinue.errors import Refused
+from retinue.host.access import Access, session_access, socket_folder
+from retinue.host.turn import Turn
 from retinue.journal.secrets import reveal
-from retinue.runtime.access import Access, session_access, socket_folder
-from retinue.runtime.turn import Turn
 from retinue.tools.extensions import Extensions, ServerSettings, extensions_of
-from retinue.workspace.processes import Boundary, Extras
+from retinue.workspace.boundary import Boundary
+from retinue.workspace.processes import Extras
 from retinue.workspace.vaults import guard_keys
 
 

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+from retinue.core.events import ToolResult
 from retinue.engines.coding.mirrors import Mirror, new_id
 from retinue.engines.coding.wire import Data, Peer, unknown
-from retinue.journal.events import ToolResult
-from retinue.runtime.turn import Turn
+from retinue.host.turn import Turn
 from retinue.tools.calls import Step
 from retinue.tools.extensions import ServerSettings
 from retinue.tools.selection import named_tools, team_tools

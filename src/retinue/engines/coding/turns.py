@@ -6,6 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
+from retinue.core.events import (
+    AccountChosen,
+    Call,
+    Log,
+    Message,
+    Outcome,
+    ProgramStarted,
+    ToolResult,
+)
 from retinue.engines.coding import accounts, mirrors, process, team
 from retinue.engines.coding.accounts import AUTO, Account
 from retinue.engines.coding.approvals import Approvals
@@ -15,10 +24,9 @@ from retinue.engines.coding.setup import set_up
 from retinue.engines.loop import REMINDERS
 from retinue.engines.loop.answers import answers_of
 from retinue.errors import Refused
-from retinue.journal.events import Call, Log, Message, Note, Outcome, ToolResult
-from retinue.runtime.access import explicit_return
-from retinue.runtime.slots import process_slot
-from retinue.runtime.turn import Turn
+from retinue.host.access import explicit_return
+from retinue.host.slots import process_slot
+from retinue.host.turn import Turn
 from retinue.tools.calls import Step
 
 NO_PROMPT = "Interactive session"
@@ -58,7 +66,7 @@ class _Run:
         if not history.was_started or history.checkpoint.answered or explicit_return(self.turn):
             return
         approved = await self.approvals.recover()
-        reports = await self._settle_calls()
+        reports = await self._close_open_calls()
         if history.checkpoint.conversation:
             await self._tell("\n\n".join([_INTERRUPTED, *[_APPROVED] * approved, *reports]))
 
@@ -80,7 +88,7 @@ class _Run:
         with self._account(interactive=True) as account:
             async with set_up(turn, account) as setup:
                 client = self.kind(setup, self.approvals, history.checkpoint.conversation)
-                await turn.record(Note("started"))
+                await turn.record(ProgramStarted())
                 code = await process.attend(client, "" if turn.task == NO_PROMPT else turn.task)
         history.note(client.conversation, len(history.messages), True)
         if returned := explicit_return(turn):
@@ -109,26 +117,26 @@ class _Run:
         turn, history = self.turn, self.history
         async with process_slot(turn), set_up(turn, account) as setup:
             client = self.kind(setup, self.approvals, history.checkpoint.conversation)
-            turn.record(Note("started"))
+            turn.record(ProgramStarted())
             outcome = await process.converse(client, history, self.excused)
         if outcome.kind != "result" or outcome.then:
             return outcome
-        if reports := await self._settle_calls():  # that the program gave up waiting for
+        if reports := await self._close_open_calls():  # that the program gave up waiting for
             await self._tell("\n\n".join(reports))
         return client.main.forwarded or outcome
 
-    async def _settle_calls(self) -> list[str]:
+    async def _close_open_calls(self) -> list[str]:
         """Close the open calls. A delegation gets its child back, and gives a report to pass on."""
         turn, tools = self.turn, team.tools_of(self.turn)
 
-        async def settle(call: Call) -> str:
+        async def close(call: Call) -> str:
             if call.name not in tools:
                 turn.record(ToolResult(call.id, call.name, mirrors.NO_RESULT, error=True))
                 return ""
             result = await Step(turn, tools).call(call)
             return f"Your call {call.name} {call.arguments[:500]} has returned:\n{result.text}"
 
-        return list(filter(None, await asyncio.gather(*map(settle, self.history.open_calls))))
+        return list(filter(None, await asyncio.gather(*map(close, self.history.open_calls))))
 
     async def _sit_out(self, limit: UsageLimit, account: Account | None) -> None:
         turn, history = self.turn, self.history
@@ -150,7 +158,7 @@ class _Run:
         while (left := reset - time.time()) > 0:  # by the clock, which runs while a laptop sleeps
             await asyncio.sleep(min(left, 60))
         self.excused += turn.activity.seconds - worked
-        reports = await self._settle_calls()
+        reports = await self._close_open_calls()
         if reports or not history.unheard:
             await self._tell("\n\n".join([_RESET, *reports]))
 
@@ -167,7 +175,7 @@ class _Run:
             raise Refused(f'the conversation is kept in the account "{held}", so it stays there.')
         wanted = held or turn.scope.account
         with accounts.using(engine, wanted, interactive=interactive) as account:
-            turn.record(Note("account", account.name))
+            turn.record(AccountChosen(account.name))
             yield account
 
     async def _tell(self, text: str) -> None:

@@ -1,17 +1,17 @@
 """The built-in engine: ask the model, run its tool calls, and go round until it answers."""
 
+from retinue.core.events import Message, Outcome
+from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.conversation import Conversation
 from retinue.errors import DefinitionError
-from retinue.journal.events import Message, Outcome
-from retinue.journal.records import Scope
+from retinue.host.plan import Plan
+from retinue.host.turn import Turn
 from retinue.models.protocol import ModelError
-from retinue.runtime.plan import Plan
-from retinue.runtime.scope import DEFAULT_STEPS
-from retinue.runtime.turn import Turn
 from retinue.tools.calls import Step
 from retinue.tools.selection import check_access, check_tools
+from retinue.tree.scope import DEFAULT_STEPS
 
 REMINDERS = 2
 
@@ -35,13 +35,16 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
 
 async def run(turn: Turn) -> Outcome:
     conversation: Conversation = turn.state or await Conversation.open(turn)
-    turn.state, history, timed_out = conversation, conversation.history, False
+    turn.state = conversation
+    history, timed_out = conversation.history, False
     while True:
         if calls := history.open_calls():
             step = Step(turn, conversation.tools, history.begun)
             await step.run(calls, parallel=conversation.agent.tool_execution == "parallel")
             timed_out = step.timed_out
-        if not ((answer := history.answer()) and answer.then):
+        answer = history.answer()
+        has_returned = answer is not None and answer.then is not None
+        if not has_returned:
             await turn.read_mail()
             answer = history.answer()
 
@@ -77,7 +80,7 @@ async def _close(conversation: Conversation, limit: str) -> Outcome:
     turn, history = conversation.turn, conversation.history
     if not history.closing:
         text = f"Stop working: {limit}\nGive your best answer so far, and say what is unfinished."
-        await turn.record(Message(text, source="runtime", sender="closing"))
+        await turn.record(Message(text, source="runtime", sender="closing", limit=limit))
     if not history.answer():
         try:
             turn.record(await conversation.ask(turn.step_seconds, may_call=False))

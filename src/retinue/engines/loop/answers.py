@@ -6,11 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from retinue.core.events import Outcome
 from retinue.definitions.agents import AgentDefinition
 from retinue.engines.json_text import extract_json
 from retinue.errors import DefinitionError
-from retinue.journal.events import Outcome
-from retinue.runtime.plan import Plan
+from retinue.host.plan import Plan
 from retinue.tools.tool import CompactSchema, explain
 
 

@@ -1,7 +1,7 @@
 """Replacing the older part of a history with a summary, never between a call and its result."""
 
+from retinue.core.events import Event, Item, Message, Reply, ToolResult, TurnStarted
 from retinue.engines.loop.history import tokens_of
-from retinue.journal.events import Item, Message, Reply, ToolResult
 from retinue.tools import paging
 
 INSTRUCTIONS = (
@@ -26,6 +26,17 @@ def split(items: list[Item], window: int) -> int:
         if not isinstance(items[position], ToolResult):
             cut = position
     return cut
+
+
+def turns_back(events: list[Event], kept: int) -> int:
+    """How many turns before the running one the first of the last `kept` items is."""
+    turns = 0
+    for event in reversed(events):
+        if not kept:
+            break
+        kept -= isinstance(event, Item)
+        turns += isinstance(event, TurnStarted)
+    return turns
 
 
 def transcript(items: list[Item], window: int) -> str:

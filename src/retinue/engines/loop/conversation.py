@@ -1,19 +1,23 @@
 """One agent's requests to its model: the prompt, fallback models, and staying in the window."""
 
-from msgspec.structs import replace
+import itertools
 
+import msgspec
+
+from retinue.core.attachments import content_hash
+from retinue.core.events import Compacted, Item, Log, Message, Reply
+from retinue.core.values import to_json
 from retinue.definitions.agents import Persona
 from retinue.engines.loop import compaction
 from retinue.engines.loop.answers import answers_of
-from retinue.engines.loop.history import History, tokens_of
-from retinue.journal.events import Compacted, Item, Log, Message, Reply, to_json
+from retinue.engines.loop.history import History, attachments_of, tokens_of
+from retinue.host.turn import Turn
 from retinue.models.prefix import Prefix
 from retinue.models.protocol import ContextOverflow, ModelError, Request
-from retinue.runtime.budgets import LimitReached
-from retinue.runtime.turn import Turn
 from retinue.tools.paging import read_result
 from retinue.tools.selection import select_tools
 from retinue.tools.tool import Tool
+from retinue.tree.budgets import LimitReached
 
 COMPACT_AT = 0.8
 OVERFLOW_ATTEMPTS = 3
@@ -34,6 +38,7 @@ class Conversation:
         windows = filter(None, (turn.scope.context_tokens, self._models[0].context_tokens))
         turn.window = self._window = min(windows, default=None)
         self._prefix = Prefix()
+        self._prompts: dict[bool, str] = {}
         self.history = History(turn.events, self._window)
         self.answers = answers_of(turn.plan, self.agent)
         persona = turn.plan.definitions.find(Persona, self.agent.persona)
@@ -65,6 +70,8 @@ class Conversation:
             try:
                 await self._fit(must=overflows > 0)
                 items = self.history.items()
+                if self.history.has_attachments:
+                    await self.turn.load(itertools.chain(*map(attachments_of, items)))
                 request = self._request(self._system, [*self._preset, *items], seconds)
                 request.tools, request.may_call = list(self.tools.values()), may_call
                 request.output_schema, request.prefix = self.answers.schema, self._prefix
@@ -78,9 +85,28 @@ class Conversation:
                 ):
                     raise
             else:
-                return (
-                    reply if may_call or not reply.calls else replace(reply, calls=(), opaque=None)
-                )
+                reply.prompt, reply.history = self._stored_prompt(), self.history.digest()
+                if reply.calls and not may_call:
+                    reply.calls, reply.opaque = (), None
+                return reply
+
+    def _stored_prompt(self) -> str:
+        """The hash of all that a request holds besides its history."""
+        was_cut = self.history.was_cut
+        if was_cut not in self._prompts:
+            prompt = {
+                "system": self._system,
+                "preset": self._preset,
+                "tools": [
+                    (tool.name, tool.description, tool.parameters) for tool in self.tools.values()
+                ],
+                "settings": self.agent.model_settings.to_data(),
+                "output_schema": self.answers.schema,
+            }
+            content = msgspec.json.encode(prompt)
+            self._prompts[was_cut] = content_hash(content)
+            self.turn.keep_prompt(self._prompts[was_cut], content)
+        return self._prompts[was_cut]
 
     def _request(self, system: str, items: list[Item], seconds: float) -> Request:
         turn, settings = self.turn, self.agent.model_settings
@@ -114,7 +140,9 @@ class Conversation:
             reply = await self._reply(request)
             task = self.turn.task if not any(i.text == self.turn.task for i in items[cut:]) else ""
             summary = compaction.opening(reply.text or text, task, window)
-            await self.turn.record(Compacted(summary, len(items) - cut, reply.usage, reply.seconds))
+            kept, was_cut = len(items) - cut, self.history.was_cut
+            await self.turn.record(Compacted(summary, kept, reply.usage, reply.seconds, was_cut))
+            self.turn.shorten_history(compaction.turns_back(self.turn.events, kept))
         limit, size = self.turn.scope.context_tokens, self.history.tokens(self._overhead)
         if limit and size > limit:
             raise LimitReached(

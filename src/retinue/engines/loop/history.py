@@ -1,10 +1,13 @@
 """A session's events as the model sees them: in a valid order, with oversized results capped."""
 
+import hashlib
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
-from retinue.journal.events import (
+from retinue.core.attachments import Attachment
+from retinue.core.events import (
     Call,
     Compacted,
     Event,
@@ -32,6 +35,9 @@ class History:
         self._results: dict[str, ToolResult] = {}
         self._answer: Outcome | None = None
         self._estimated = self._reported = 0
+        self._digested = ""
+        self._undigested: list[Item] = []
+        self.has_attachments = False
         self.begun: set[str] = set()
         self.was_cut = False
         self.steps = self.reminders = 0
@@ -55,6 +61,12 @@ class History:
         """About how large the next request is: the provider's count, unless ours is higher."""
         self._catch_up()
         return max(self._estimated + overhead, self._reported)
+
+    def digest(self) -> str:
+        """Of what the items say, apart from ids and times. It extends the last request's."""
+        self._catch_up()
+        said = msgspec.json.encode([self._digested, *map(_meaning, self._undigested)])
+        return hashlib.blake2b(said, digest_size=12).hexdigest()
 
     def _catch_up(self) -> None:
         if self._seen == len(self._events):
@@ -80,6 +92,8 @@ class History:
     def _add(self, event: Event) -> None:
         match event:
             case Reply():
+                if event.history:
+                    self._digested, self._undigested = event.history, []
                 self._show(event)
                 self._calls, self._results, self.begun = event.calls, {}, set()
                 self._answer = None if event.calls else _answer_in(event)
@@ -98,10 +112,11 @@ class History:
                 self._answer = None
                 if event.source == "runtime" and event.sender == "reminder":
                     self.reminders += 1
-                elif event.source == "runtime" and event.sender == "closing":
-                    self.closing = event.text.splitlines()[0].partition(": ")[2]
+                self.closing = event.limit or self.closing
             case Compacted():
-                kept = self._items[len(self._items) - event.kept :]
+                kept = self._items[max(0, len(self._items) - event.kept) :]
+                self._digested, self._undigested = "", []
+                self.was_cut = self.was_cut or event.was_cut
                 self._items, self._estimated, self._reported = [], 0, 0
                 self._show(Message(event.summary, source="runtime"), *kept)
             case TurnStarted():
@@ -109,6 +124,8 @@ class History:
 
     def _show(self, *items: Item) -> None:
         self._items += items
+        self._undigested += items
+        self.has_attachments = self.has_attachments or any(map(attachments_of, items))
         tokens = sum(map(tokens_of, items))
         self._estimated += tokens
         self._reported += tokens
@@ -127,17 +144,27 @@ class History:
         self.was_cut = True
         shown = paging.head(item.text, share)
         note = f'read_result(id="{paging.reference(item)}", offset={len(shown)})'
-        return replace(
-            item,
-            text=f"{shown}\n[Cut at {len(shown)} of {len(item.text)} characters. For more: {note}]",
-        )
+        place = f"{len(shown)} of {paging.length(item)} characters"
+        return replace(item, text=f"{shown}\n[Cut at {place}. For more: {note}]")
+
+
+def attachments_of(item: Item) -> tuple[Attachment, ...]:
+    return () if isinstance(item, Reply) else item.attachments
+
+
+def _meaning(item: Item) -> tuple[object, ...]:
+    if isinstance(item, Reply):
+        return "reply", item.text, [(call.name, call.arguments) for call in item.calls]
+    if isinstance(item, ToolResult):
+        return "result", item.text, item.attachments, item.error
+    return "message", item.text, item.attachments
 
 
 def tokens_of(item: Item) -> int:
     size = paging.size(item.text) + 16
     if isinstance(item, Reply):
         return (size + sum(len(call.arguments) + len(call.name) + 40 for call in item.calls)) // 4
-    return size // 4 + IMAGE_TOKENS * len(item.images)
+    return size // 4 + IMAGE_TOKENS * len(item.attachments)
 
 
 def _answer_in(reply: Reply) -> Outcome:

@@ -1,14 +1,14 @@
 """The orchestration engine: five strategies, run and replayed as any workflow is."""
 
+from retinue.core.events import Outcome
+from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.orchestrations import OrchestrationDefinition
 from retinue.engines.orchestration.blackboard import Blackboard
 from retinue.engines.orchestration.strategies import STRATEGIES
 from retinue.engines.workflow.replay import Replay
-from retinue.journal.events import Outcome
-from retinue.journal.records import Scope
-from retinue.runtime.plan import Plan
-from retinue.runtime.turn import Turn
+from retinue.host.plan import Plan
+from retinue.host.turn import Turn
 
 
 def check(plan: Plan, target: Target, scope: Scope) -> None:

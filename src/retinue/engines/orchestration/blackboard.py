@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from retinue.core.events import CallEnded, Event, Handoff, Outcome
+from retinue.core.records import Overrides
 from retinue.definitions.orchestrations import COORDINATING_ROLES, OrchestrationDefinition
 from retinue.engines.workflow.replay import Replay, outcome_of
 from retinue.errors import Refused, RetinueError
-from retinue.journal.events import Event, Handoff, Note, Outcome
-from retinue.journal.records import Overrides
-from retinue.runtime.dispatch import Dispatch
+from retinue.tree.requests import Start
 
 T = TypeVar("T")
 ATTEMPTS = 3
@@ -18,7 +18,7 @@ _FORGETFUL = ("orchestration", "workflow", "command")
 
 
 @dataclass(eq=False)
-class Seat:
+class Member:
     """One participant's session in a run."""
 
     name: str
@@ -35,7 +35,7 @@ class Seat:
 
 @dataclass(eq=False)
 class Contribution:
-    seat: Seat
+    member: Member
     outcome: Outcome
     subject: str = ""
 
@@ -45,7 +45,7 @@ class Contribution:
 
     @property
     def failure(self) -> str:
-        return f"{self.seat.name} failed ({self.outcome.kind}): {self.outcome.error}"
+        return f"{self.member.name} failed ({self.outcome.kind}): {self.outcome.error}"
 
     def require(self) -> str:
         """The output. Without one, the run fails."""
@@ -54,7 +54,7 @@ class Contribution:
         return self.outcome.output
 
     def __str__(self) -> str:
-        heading = ", ".join(filter(None, (self.seat.label, self.subject)))
+        heading = ", ".join(filter(None, (self.member.label, self.subject)))
         return f"[{heading}]\n{self.outcome.output if self.ok else self.failure}"
 
 
@@ -62,22 +62,22 @@ class Blackboard:
     def __init__(self, replay: Replay, definition: OrchestrationDefinition) -> None:
         self._replay, self._turn = replay, replay.turn
         self._handed = {e.key for e in replay.history if isinstance(e, Handoff)}
-        self._settled = _built_upon(replay.history)
+        self._built_upon = _built_upon(replay.history)
         self.task, self.settings = replay.turn.task, definition.settings
         self.participants = [
-            Seat(each.agent_name, each.role, str(position))
+            Member(each.agent_name, each.role, str(position))
             for position, each in enumerate(definition.workers())
         ]
         self.coordinator = None
         if name := definition.coordinator():
             role = COORDINATING_ROLES[definition.strategy]
-            self.coordinator = Seat(name, role, role, self.settings.model)
-        everyone = (seat.label for seat in (*self.participants, self.coordinator) if seat)
+            self.coordinator = Member(name, role, role, self.settings.model)
+        everyone = (member.label for member in (*self.participants, self.coordinator) if member)
         self._roster = ", ".join(dict.fromkeys(everyone))
 
-    def seat(self, name: str) -> Seat:
-        """The first participant of that name, or else a seat for one that only settings name."""
-        return next((s for s in self.participants if s.name == name), Seat(name, "", name))
+    def member(self, name: str) -> Member:
+        """The first participant of that name, or else a member for one that only settings name."""
+        return next((s for s in self.participants if s.name == name), Member(name, "", name))
 
     def choices(self) -> str:
         """The participants with their descriptions, for a coordinator to choose from."""
@@ -90,7 +90,7 @@ class Blackboard:
 
     async def ask(
         self,
-        seat: Seat,
+        member: Member,
         shown: Sequence[Contribution] = (),
         request: str = "",
         *,
@@ -101,46 +101,46 @@ class Blackboard:
 
         `handoffs` are the sources and payloads to record: by default, the last contribution.
         """
-        engine = self._turn.plan.definitions.target(seat.name).engine
+        engine = self._turn.plan.definitions.target(member.name).engine
         remembers = engine not in _FORGETFUL
-        first = not (seat.briefed and remembers)
-        new = [each for each in shown if first or each not in seat.seen]
-        message = self._message(seat, new, request, first, roster=engine not in _FORGETFUL[:2])
-        key = self._replay.key(seat.id, seat.name, message)
+        first = not (member.briefed and remembers)
+        new = [each for each in shown if first or each not in member.seen]
+        message = self._message(member, new, request, first, roster=engine not in _FORGETFUL[:2])
+        key = self._replay.key(member.id, member.name, message)
         if handoffs is None:
             handoffs = handed_over(new[-1:]) or [(None, request or self.task)]
-        dispatch = Dispatch(
+        dispatch = Start(
             task=message,
-            target=seat.name,
+            target=member.name,
             key=key,
-            conversation=f"{seat.name}/{seat.id}" if remembers else None,
-            images=self._turn.row.spec.images if first else (),
+            conversation=f"{member.name}/{member.id}" if remembers else None,
+            attachments=self._turn.row.spec.attachments if first else (),
             title=self.task[:80],
-            overrides=Overrides(model=seat.model),
-            replayed="keep" if key in self._settled else "continue",
+            overrides=Overrides(model=member.model),
+            replayed="keep" if key in self._built_upon else "continue",
         )
-        events = [Handoff(source, seat.name, payload, key) for source, payload in handoffs]
+        events = [Handoff(source, member.name, payload, key) for source, payload in handoffs]
         try:
             child = await self._replay.call(dispatch, () if key in self._handed else events)
         except Refused as error:
-            return Contribution(seat, Outcome("failed", error=str(error)), subject)
-        contribution = Contribution(seat, outcome_of(child), subject)
-        seat.briefed = True
-        seat.seen.update(new, [contribution])
+            return Contribution(member, Outcome("failed", error=str(error)), subject)
+        contribution = Contribution(member, outcome_of(child), subject)
+        member.briefed = True
+        member.seen.update(new, [contribution])
         return contribution
 
-    async def consult(self, seat: Seat, request: str, read: Callable[[str], T], what: str) -> T:
+    async def consult(self, member: Member, request: str, read: Callable[[str], T], what: str) -> T:
         """Ask until `read` accepts the reply. The `ValueError` that it raises is sent back."""
-        reply = await self.ask(seat, request=request, handoffs=[(None, self.task)])
+        reply = await self.ask(member, request=request, handoffs=[(None, self.task)])
         attempts = ATTEMPTS * self._replay.attempt
         while True:
             try:
                 return read(reply.require())
             except ValueError as error:
                 if not (attempts := attempts - 1):
-                    raise RetinueError(f"{seat.name} gave no usable {what}: {error}") from None
+                    raise RetinueError(f"{member.name} gave no usable {what}: {error}") from None
                 again = f"That {what} cannot be used: {error}\n\n{request}"
-            reply = await self.ask(seat, request=again, handoffs=())
+            reply = await self.ask(member, request=again, handoffs=())
 
     async def conclude(self, work: Sequence[Contribution], request: str) -> str:
         """The coordinator's answer from the work, or without one the work itself, labelled."""
@@ -149,19 +149,25 @@ class Blackboard:
             raise RetinueError("\n".join(["every participant failed.", *causes]))
         if not self.coordinator:
             return "\n\n".join(map(str, work))
-        latest = {each.seat: each for each in work}.values()
+        latest = {each.member: each for each in work}.values()
         answer = await self.ask(self.coordinator, work, request, handoffs=handed_over(latest))
         return answer.require()
 
     def _message(
-        self, seat: Seat, new: Sequence[Contribution], request: str, first: bool, *, roster: bool
+        self,
+        member: Member,
+        new: Sequence[Contribution],
+        request: str,
+        first: bool,
+        *,
+        roster: bool,
     ) -> str:
         if not (roster or new or request):
             return self.task
         parts = []
         if first and roster:
             parts.append(
-                f"You are {seat.label}. Participants, for your reference only: {self._roster}."
+                f"You are {member.label}. Participants, for your reference only: {self._roster}."
             )
         if new:
             parts += ["Contributions so far:" if first else "New contributions:", *map(str, new)]
@@ -171,7 +177,7 @@ class Blackboard:
 
 
 def handed_over(work: Iterable[Contribution]) -> list[tuple[str | None, str]]:
-    return [(c.seat.name, c.outcome.output if c.ok else c.failure) for c in work]
+    return [(c.member.name, c.outcome.output if c.ok else c.failure) for c in work]
 
 
 def _built_upon(history: Sequence[Event]) -> set[str]:
@@ -185,8 +191,8 @@ def _built_upon(history: Sequence[Event]) -> set[str]:
     for event in history:
         if isinstance(event, Handoff):
             ended_before.setdefault(event.key, len(ended))
-        elif isinstance(event, Note) and event.kind == "call":
-            ended.append(event.data["key"])
-            if event.data.get("outcome") == "result":
-                count = max(count, ended_before.get(event.data["key"], 0))
+        elif isinstance(event, CallEnded):
+            ended.append(event.key)
+            if event.outcome == "result":
+                count = max(count, ended_before.get(event.key, 0))
     return set(ended[:count])

@@ -5,19 +5,19 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from retinue.engines.orchestration.blackboard import Blackboard, Contribution, Seat, handed_over
+from retinue.core.events import Outcome
+from retinue.engines.orchestration.blackboard import Blackboard, Contribution, Member, handed_over
 from retinue.engines.orchestration.planning import Item, is_plan, plan_request, read_plan
 from retinue.engines.orchestration.routing import by_rule, read_choice
 from retinue.engines.workflow.context import in_batches
 from retinue.errors import RetinueError
-from retinue.journal.events import Outcome
 
 
 async def sequential(board: Blackboard) -> str:
     """Each participant works in order and sees what came before."""
     work: list[Contribution] = []
     for participant in board.participants:
-        work.append(await board.ask(board.seat(participant.name), work))
+        work.append(await board.ask(board.member(participant.name), work))
         answer = work[-1].require()
     return answer
 
@@ -31,15 +31,15 @@ async def parallel(board: Blackboard) -> str:
 async def router(board: Blackboard) -> str:
     """A rule picks one participant, or else the router does, or else the default takes it."""
     name, source = by_rule(board.settings.router_rules, board.task), None
-    if not name and (seat := board.coordinator):
+    if not name and (member := board.coordinator):
         names = [each.name for each in board.participants]
         request = f"Who should handle the task?\n{board.choices()}\n\nReply with one name only."
-        name = await board.consult(seat, request, partial(read_choice, names=names), "choice")
-        source = seat.name
+        name = await board.consult(member, request, partial(read_choice, names=names), "choice")
+        source = member.name
     by_role = (each.name for each in board.participants if "default" in (each.role, each.name))
     if not (name := name or board.settings.default or next(by_role, None)):
         raise RetinueError("no router rule matches the input. Set router_agent or default.")
-    return (await board.ask(board.seat(name), handoffs=[(source, board.task)])).require()
+    return (await board.ask(board.member(name), handoffs=[(source, board.task)])).require()
 
 
 async def hierarchical(board: Blackboard) -> str:
@@ -49,25 +49,25 @@ async def hierarchical(board: Blackboard) -> str:
     names = [each.name for each in board.participants]
     request = plan_request(board.choices(), names[0])
     plan = await board.consult(manager, request, partial(read_plan, workers=names), "plan")
-    seats = _seats(board, plan)
+    members = _seats(board, plan)
 
     async def work(item: Item) -> Contribution:
-        seat, subject = seats[item], f"item {item.id}"
+        member, subject = members[item], f"item {item.id}"
         needed = [await jobs[each] for each in _prerequisites(item, plan)]
         if failed := next((each for each in needed if not each.ok), None):
             cause = f"it did not start, because {failed.subject} failed."
-            return Contribution(seat, Outcome("failed", error=cause), subject)
+            return Contribution(member, Outcome("failed", error=cause), subject)
         handoffs = [(manager.name, item.task), *handed_over(jobs[i].result() for i in item.needs)]
         async with slots:
             part = f"Your part: {item.task}"
-            return await board.ask(seat, needed, part, subject=subject, handoffs=handoffs)
+            return await board.ask(member, needed, part, subject=subject, handoffs=handoffs)
 
     jobs = {item: asyncio.create_task(work(item)) for item in plan}
     done = await asyncio.gather(*jobs.values())
     request = "The work is done. Write the final answer to the task from it."
     answer = await board.conclude(done, request)
     if is_plan(answer, names):  # a small model keeps to its last format, until it starts afresh
-        fresh = Seat(manager.name, manager.role, "answer", manager.model)
+        fresh = Member(manager.name, manager.role, "answer", manager.model)
         answer = (await board.ask(fresh, done, request, handoffs=())).require()
     return answer
 
@@ -85,16 +85,16 @@ async def debate(board: Blackboard) -> str:
     return await board.conclude(said, "Weigh the arguments and give your verdict.")
 
 
-def _seats(board: Blackboard, plan: list[Item]) -> dict[Item, Seat]:
+def _seats(board: Blackboard, plan: list[Item]) -> dict[Item, Member]:
     """An item that follows from its worker's earlier one continues that session."""
-    seats: dict[Item, Seat] = {}
-    latest: dict[Seat, Item] = {}
+    members: dict[Item, Member] = {}
+    latest: dict[Member, Item] = {}
     for item in plan:
-        own = (seats[i] for i in _prerequisites(item, plan) if latest[seats[i]] is i)
-        fresh = Seat(item.agent, board.seat(item.agent).role, f"item {item.id}")
-        seats[item] = next((seat for seat in own if seat.name == item.agent), fresh)
-        latest[seats[item]] = item
-    return seats
+        own = (members[i] for i in _prerequisites(item, plan) if latest[members[i]] is i)
+        fresh = Member(item.agent, board.member(item.agent).role, f"item {item.id}")
+        members[item] = next((member for member in own if member.name == item.agent), fresh)
+        latest[members[item]] = item
+    return members
 
 
 def _prerequisites(item: Item, plan: list[Item]) -> list[Item]:

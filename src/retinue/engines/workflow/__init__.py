@@ -4,16 +4,16 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from retinue.core.events import Outcome
+from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.engines.workflow import values
 from retinue.engines.workflow.context import WorkflowContext
 from retinue.engines.workflow.replay import Replay
 from retinue.errors import DefinitionError, RetinueError
-from retinue.journal.events import Outcome
-from retinue.journal.records import Scope
-from retinue.runtime.plan import Plan, Program
-from retinue.runtime.turn import Turn
+from retinue.host.plan import Plan
+from retinue.host.turn import Turn
 
 
 def check(plan: Plan, target: Target, scope: Scope) -> None:
@@ -22,8 +22,8 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
 
 async def run(turn: Turn) -> Outcome:
     function, replay = _function(turn.plan, turn.target), Replay(turn)
-    own = Program(await turn.host.snapshots.get(turn.plan.own), turn.plan.code)
-    context = WorkflowContext(replay, own, await turn.tree.dependencies(turn.session.user_id))
+    await turn.load(turn.row.spec.attachments)
+    context = WorkflowContext(replay, await turn.own_program(), await turn.dependencies())
     declared = values.returned_by(inspect.unwrap(function))
 
     async def main() -> str:

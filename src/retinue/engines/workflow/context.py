@@ -7,20 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from retinue.core.attachments import Attachment
+from retinue.core.events import Outcome, Usage
+from retinue.core.records import TurnRow
+from retinue.core.results import RunResult, TurnFailed
 from retinue.definitions.checks import check
 from retinue.definitions.orchestrations import WorkflowDefinition
+from retinue.definitions.program import Program
 from retinue.engines.workflow import values
 from retinue.engines.workflow.replay import Replay, outcome_of
 from retinue.errors import Refused
-from retinue.journal.events import Outcome, Usage
-from retinue.journal.records import TurnRow
 from retinue.journal.transaction import Transaction
-from retinue.models.images import image_url
-from retinue.runtime import views
-from retinue.runtime.dispatch import Dispatch
-from retinue.runtime.plan import Program
-from retinue.runtime.results import RunResult, TurnFailed
 from retinue.threads import in_thread
+from retinue.tree.requests import Start
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,8 +40,8 @@ class WorkflowContext:
         turn = replay.turn
         self._replay, self._plan, self._own = replay, turn.plan, own
         self._fanout = turn.scope.fanout
-        self.session_id, self.user, self.deps = turn.session.id, turn.session.user_id, deps
-        self.images = turn.row.spec.images
+        self.session_id, self.user, self.deps = turn.session.id, turn.user, deps
+        self.images = tuple(each.as_url() for each in turn.row.spec.attachments)
         """What the workflow's own task came with."""
         replay.is_busy = self._sleeps
 
@@ -61,7 +60,7 @@ class WorkflowContext:
         its target and task.
         """
         request = self._request(target, task, key)
-        request.images, request.title = tuple(map(image_url, images)), title
+        request.attachments, request.title = tuple(map(Attachment.read, images)), title
         child = await self._replay.call(request)
         if (outcome := outcome_of(child)).kind != "result":
             raise TurnFailed(self._result(request, child, child.usage), request.target)
@@ -80,7 +79,7 @@ class WorkflowContext:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
         requests = [self._request(target, task, None) for task in tasks]
 
-        async def attempt(request: Dispatch) -> TurnRow | RunResult:
+        async def attempt(request: Start) -> TurnRow | RunResult:
             try:
                 return await self._replay.call(request)
             except Refused as error:
@@ -89,16 +88,16 @@ class WorkflowContext:
                 return RunResult("", 0, "failed", "", str(error), Usage())
 
         def usages(tx: Transaction) -> list[Usage]:
-            return [views.turn_usage(tx, e) if isinstance(e, TurnRow) else e.usage for e in ended]
+            return [
+                tx.turns.usage_caused_by(e) if isinstance(e, TurnRow) else e.usage for e in ended
+            ]
 
         turn = self._replay.turn
         with turn.activity.blocked:
             ended = await in_batches(attempt, requests, concurrency or self._fanout)
         return [
             self._result(request, each, usage) if isinstance(each, TurnRow) else each
-            for request, each, usage in zip(
-                requests, ended, await turn.host.journal.read(usages), strict=True
-            )
+            for request, each, usage in zip(requests, ended, await turn.read(usages), strict=True)
         ]
 
     async def step(
@@ -113,15 +112,15 @@ class WorkflowContext:
         name = getattr(inner, "__qualname__", type(inner).__qualname__)
         call = partial(function, *args, **kwargs)
 
-        async def perform() -> dict[str, Any]:
+        async def perform() -> values.Stored:
             value = call() if inspect.iscoroutinefunction(inner) else await in_thread(call)
             return values.dump_value(await value if inspect.isawaitable(value) else value, name)
 
         parts = (name, values.fingerprint([call.args, call.keywords])) if key is None else (key,)
-        entry = await self._replay.step(self._replay.key("step", *map(str, parts)), name, perform)
-        return values.load_value(entry, values.returned_by(inner))
+        ended = await self._replay.step(self._replay.key("step", *map(str, parts)), name, perform)
+        return values.load_value(ended, values.returned_by(inner))
 
-    def _request(self, target: Declared | str, task: str, key: str | None) -> Dispatch:
+    def _request(self, target: Declared | str, task: str, key: str | None) -> Start:
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
         if isinstance(target, str):
@@ -133,20 +132,19 @@ class WorkflowContext:
             raise TypeError(f"{target!r} is not an agent, orchestration, workflow or name.")
         parts = (name, task) if key is None else (str(key),)
         key = self._replay.key("call", *parts)
-        return Dispatch(task=task, target=name, program=program, key=key, replayed="continue")
+        return Start(task=task, target=name, program=program, key=key, replayed="continue")
 
     def _joined(self, program: Program) -> Program:
         """An object may name what came with the workflow, such as a model in its file."""
         check(program.definitions, self._plan.definitions)
-        own = self._own
-        return Program(program.definitions.over(own.definitions), own.code | program.code)
+        return program.over(self._own)
 
-    def _result(self, request: Dispatch, child: TurnRow, usage: Usage) -> RunResult:
+    def _result(self, request: Start, child: TurnRow, usage: Usage) -> RunResult:
         outcome = outcome_of(child)
         output = self._typed(request, outcome) if outcome.kind == "result" else outcome.output
         return RunResult(child.session, child.number, outcome.kind, output, outcome.error, usage)
 
-    def _typed(self, request: Dispatch, outcome: Outcome) -> Any:
+    def _typed(self, request: Start, outcome: Outcome) -> Any:
         def output_type() -> Any:
             known = request.program.definitions if request.program else self._plan.definitions
             target = known.target(request.target)

@@ -15,22 +15,24 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
+from retinue.core.events import CallCancelled, CallEnded, Event, Outcome, StepEnded, TurnStarted
+from retinue.core.records import TurnRow
+from retinue.core.values import storable
 from retinue.engines.workflow.order import Order
-from retinue.engines.workflow.values import dump_error, load_error
+from retinue.engines.workflow.values import Stored, dump_error, load_error
 from retinue.errors import DefinitionError, MissingCode, Refused, RetinueError, StoreError
-from retinue.journal.events import Event, Note, Outcome, TurnStarted, storable
-from retinue.journal.records import TurnRow
+from retinue.host.turn import Superseded, Turn
 from retinue.journal.transaction import Transaction
-from retinue.runtime import inbox, lifecycle
-from retinue.runtime.budgets import LimitReached
-from retinue.runtime.dispatch import Dispatch, turn_key
-from retinue.runtime.turn import Superseded, Turn
+from retinue.tree import lifecycle
+from retinue.tree.budgets import LimitReached
+from retinue.tree.repeats import turn_key
+from retinue.tree.requests import Start
 
 TICK_SECONDS = 0.25
 PATIENCE_SECONDS = 2
 """How long a replay waits for the function to ask for the next thing in its journal."""
 
-Entry = dict[str, Any]
+Ended = CallEnded | StepEnded
 _step: ContextVar[str | None] = ContextVar("step", default=None)
 
 
@@ -43,10 +45,11 @@ class Replay:
         """The events of this attempt and of those that it retries."""
         self.is_busy: Callable[[], bool] = lambda: False
         """Whether the function waits for something of its own, and so may still make a call."""
-        self._noted = _entries(turn.events[turn.start :], "call", "step")
-        self._cancelled = _entries(turn.events[turn.start :], "cancelled")
-        self._earlier_steps = _entries(self.history, "step")
-        self._expected = {key: entry["name"] for key, entry in self._noted.items()}
+        own_events = turn.events[turn.start :]
+        self._noted = {event.key: event for event in own_events if isinstance(event, Ended)}
+        self._cancelled = [event for event in own_events if isinstance(event, CallCancelled)]
+        self._earlier_steps = {e.key: e for e in self.history if isinstance(e, StepEnded)}
+        self._expected = {key: entry.name for key, entry in self._noted.items()}
         """What the journal holds and the function has not asked for yet."""
         self._order = Order(self._noted)
         self._unreleased = len(self._noted)
@@ -68,7 +71,7 @@ class Replay:
 
     async def drive(self, function: Callable[[], Coroutine[Any, Any, str]]) -> Outcome:
         if self.turn.row.epoch:
-            await self.turn.host.journal.read(self._find_calls_in_flight)
+            await self.turn.read(self._find_calls_in_flight)
         self._check_progress()
         main = asyncio.create_task(function())
         watch = [] if self._caught_up.is_set() else [asyncio.create_task(self._watch())]
@@ -96,29 +99,33 @@ class Replay:
             storable(f"{kind}{error}") + _place(error),
         )
 
-    async def call(self, request: Dispatch, before: Sequence[Event] = ()) -> TurnRow:
-        """Dispatch, and return the ended turn. `before` is stored ahead of the child's start."""
+    async def call(self, request: Start, before: Sequence[Event] = ()) -> TurnRow:
+        """Start, and return the ended turn. `before` is stored ahead of the child's start."""
         key, name = request.key or "", request.target
-        request.blocking, request.counted = True, False
+        request.blocking = True
         with self._entered(), self.turn.activity.blocked:
-            if not (entry := self._recall(key, name)):
+            noted = self._recall(key, name)
+            if not isinstance(noted, CallEnded):
                 return await self._make(request, before)
-            if "error" in entry:
+            if noted.error:
                 await self._replay(key)
-                raise load_error(entry)
-            child = await self.turn.host.journal.read(lambda tx: tx.turn(entry["turn"]))
+                raise load_error(noted.error)
+            child = await self.turn.read(lambda tx: tx.turn(noted.turn or ""))
             await self._replay(key)
             self._keep(name, outcome_of(child))
             return child
 
-    async def step(self, key: str, name: str, function: Callable[[], Awaitable[Entry]]) -> Entry:
+    async def step(
+        self, key: str, name: str, function: Callable[[], Awaitable[Stored]]
+    ) -> StepEnded:
         """Run `function` unless what it gave is stored. What it raises is stored too."""
         with self._entered():
-            if entry := self._recall(key, name):
+            ended = self._recall(key, name)
+            if isinstance(ended, StepEnded):
                 await self._replay(key)
-                if "error" in entry:
-                    raise load_error(entry)
-                return entry
+                if ended.error:
+                    raise load_error(ended.error)
+                return ended
             await self._caught_up.wait()
             if self._limit:
                 await self._halt(self._limit)
@@ -126,15 +133,18 @@ class Replay:
                 if self._last_note:  # what the step acts on has to be on disk
                     await asyncio.shield(self._last_note)
                 try:
-                    entry = self._earlier_steps.get(key, {})
-                    entry = entry if "value" in entry else await _as_step(name, function)
+                    earlier = self._earlier_steps.get(key)
+                    if earlier and not earlier.error:
+                        ended = StepEnded(key, name, earlier.value, earlier.value_type)
+                    else:
+                        ended = StepEnded(key, name, *await _as_step(name, function))
                 except Exception as error:
-                    await self._note("step", key, name, dump_error(error))
+                    await self._note(StepEnded(key, name, error=dump_error(error)))
                     raise
-                await self._note("step", key, name, entry)
-            return entry
+                await self._note(ended)
+            return ended
 
-    async def _make(self, request: Dispatch, before: Sequence[Event]) -> TurnRow:
+    async def _make(self, request: Start, before: Sequence[Event]) -> TurnRow:
         key, name, turn = request.key or "", request.target, self.turn
         stored_key, started = turn_key(request, turn.row, ""), time.monotonic()
         try:
@@ -152,19 +162,18 @@ class Replay:
                 await self._caught_up.wait()
                 self._keep(name, outcome)
                 if outcome.kind != "limit-reached" or not (limit := await self._spent()):
-                    entry = {"turn": child.id, "outcome": outcome.kind}
-                    await self._note("call", key, name, entry, child.id)
+                    await self._note(CallEnded(key, name, child.id, outcome.kind), child.id)
                     return child
             await self._halt(limit)
         except (Superseded, StoreError, MissingCode) as error:
             self._end(error)
             await _for_ever()
         except (Refused, DefinitionError) as error:
-            await self._note("call", key, name, dump_error(error))
+            await self._note(CallEnded(key, name, error=dump_error(error)))
             raise
         except asyncio.CancelledError:
             if not self._closed and self._owner and not self._owner.cancelling():
-                turn.record(Note("cancelled", {"key": key, "seconds": time.monotonic() - started}))
+                turn.record(CallCancelled(key, time.monotonic() - started))
                 turn.write(lambda tx: _stop(tx, stored_key))
             raise
 
@@ -172,16 +181,16 @@ class Replay:
         if outcome.output:
             self._work.append(f"[{name}]\n{outcome.output}")
 
-    async def _note(self, kind: str, key: str, name: str, entry: Entry, *consumes: str) -> None:
+    async def _note(self, ended: Ended, *consumes: str) -> None:
         """It does not wait for the disk: any later write of the turn comes after this one."""
-        note = Note(kind, entry | {"key": key, "name": name})
-        self._last_note = self.turn.record(note, consumes=consumes)
+        self._last_note = self.turn.record(ended, consumes=consumes)
         if len(self._inside) > 1 or self._order.is_busy:
-            self._order.keys.append(key)
-            await self._order.release(key)
+            self._order.keys.append(ended.key)
+            await self._order.release(ended.key)
 
-    def _recall(self, key: str, name: str) -> Entry | None:
-        if (entry := self._noted.get(key)) and entry["name"] == name:
+    def _recall(self, key: str, name: str) -> Ended | None:
+        entry = self._noted.get(key)
+        if entry and entry.name == name:
             del self._expected[key]
             return entry
         return None
@@ -198,14 +207,14 @@ class Replay:
             self._caught_up.set()
 
     def _find_calls_in_flight(self, tx: Transaction) -> None:
-        noted = {entry.get("turn") for entry in self._noted.values()}
-        for child in tx.turns("parent_turn = ? ORDER BY created", self.turn.row.id):
+        noted = {entry.turn for entry in self._noted.values() if isinstance(entry, CallEnded)}
+        for child in tx.turns.dispatched_by(self.turn.row.id):
             if child.key and child.spec.blocking and child.id not in noted:
                 self._expected[child.key] = tx.session(child.session).target
 
     async def _watch(self) -> None:
         """End the turn if the function stands still short of the end of its journal."""
-        timeouts = max((entry["seconds"] for entry in self._cancelled.values()), default=0)
+        timeouts = max((entry.seconds for entry in self._cancelled), default=0)
         progress, still = None, 0.0
         while self._expected:
             await asyncio.sleep(TICK_SECONDS)
@@ -230,8 +239,8 @@ class Replay:
         return None
 
     async def _has_result(self, key: str | None) -> bool:
-        found = await self.turn.host.journal.read(lambda tx: tx.turns("key = ?", key))
-        return any(child.outcome and child.outcome.kind == "result" for child in found)
+        child = await self.turn.read(lambda tx: tx.turns.with_key(key or ""))
+        return bool(child and child.outcome and child.outcome.kind == "result")
 
     async def _halt(self, limit: LimitReached) -> NoReturn:
         """Raising would let the function catch the limit. The turn ends once no call is live."""
@@ -272,7 +281,7 @@ def outcome_of(child: TurnRow) -> Outcome:
     return child.outcome
 
 
-async def _as_step(name: str, function: Callable[[], Awaitable[Entry]]) -> Entry:
+async def _as_step(name: str, function: Callable[[], Awaitable[Stored]]) -> Stored:
     token = _step.set(name)
     try:
         return await function()
@@ -280,16 +289,12 @@ async def _as_step(name: str, function: Callable[[], Awaitable[Entry]]) -> Entry
         _step.reset(token)
 
 
-def _entries(events: Sequence[Event], *kinds: str) -> dict[str, Entry]:
-    return {e.data["key"]: e.data for e in events if isinstance(e, Note) and e.kind in kinds}
-
-
 def _stop(tx: Transaction, key: str | None) -> None:
-    for child in tx.turns("key = ?", key):
+    if child := tx.turns.with_key(key or ""):
         if child.state != "done":
             abandoned = Outcome("abandoned", error="its workflow cancelled the call.")
             lifecycle.end_turn(tx, child, abandoned, tell=False)
-        inbox.consume(tx, child.parent or "", child.id)
+        tx.inbox.consume(child.parent or "", child.id)
 
 
 def _place(error: BaseException) -> str:

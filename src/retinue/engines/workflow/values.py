@@ -5,14 +5,15 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from retinue.core.events import Raised, StepEnded
+from retinue.core.values import storable
 from retinue.definitions.code import import_object, path_of
 from retinue.errors import MissingCode, RetinueError
-from retinue.journal.events import storable
 
 _PLAIN = (type(None), bool, int, float, str, list, dict)
 
@@ -44,33 +45,40 @@ def fingerprint(arguments: Any) -> str:
     return json.dumps(arguments, default=stable, skipkeys=True)
 
 
-def dump_value(value: Any, name: str) -> dict[str, Any]:
+class Stored(NamedTuple):
+    """A step's value as JSON, and the import path of its class unless that is a plain one."""
+
+    json: str
+    type: str | None
+
+
+def dump_value(value: Any, name: str) -> Stored:
     try:
         text = json.dumps(value, default=to_jsonable_python)
     except (TypeError, ValueError) as error:
         raise TypeError(f'the step "{name}" returned what JSON cannot hold: {error}') from None
-    return {"value": text} | ({} if type(value) in _PLAIN else {"type": path_of(type(value))})
+    return Stored(text, None if type(value) in _PLAIN else path_of(type(value)))
 
 
-def load_value(data: dict[str, Any], declared: Any) -> Any:
+def load_value(step: StepEnded, declared: Any) -> Any:
     """The first run reads its value back too, so that it sees just what a replay will."""
     if declared:
-        return adapter(declared).validate_python(json.loads(data["value"]))
-    if "type" in data:
+        return adapter(declared).validate_python(json.loads(step.value))
+    if step.value_type:
         with suppress(MissingCode, TypeError):
-            return adapter(import_object(data["type"])).validate_json(data["value"])
-    return json.loads(data["value"])
+            return adapter(import_object(step.value_type)).validate_json(step.value)
+    return json.loads(step.value)
 
 
-def dump_error(error: Exception) -> dict[str, Any]:
-    return {"error": storable(str(error)), "type": path_of(type(error))}
+def dump_error(error: Exception) -> Raised:
+    return Raised(path_of(type(error)), storable(str(error)))
 
 
-def load_error(data: dict[str, Any]) -> Exception:
+def load_error(raised: Raised) -> Exception:
     """An exception of the same class and with the same message, but no other attributes."""
     with suppress(MissingCode, TypeError):
-        if issubclass(kind := import_object(data["type"]), Exception):
+        if issubclass(kind := import_object(raised.type), Exception):
             error: Exception = kind.__new__(kind)
-            error.args = (data["error"],)
+            error.args = (raised.message,)
             return error
-    return RetinueError(data["error"])
+    return RetinueError(raised.message)

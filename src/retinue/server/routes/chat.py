@@ -3,20 +3,21 @@
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Request, Response
+from msgspec import structs
 from pydantic import BaseModel, Field, model_validator
 
+from retinue.core.events import OutcomeKind, PendingInteraction, TurnEnded, Usage
+from retinue.core.records import SessionRow, turn_id
+from retinue.core.views import SessionRef, TurnRef, View
 from retinue.errors import Refused
-from retinue.journal.events import OutcomeKind
-from retinue.journal.records import SessionRow, TurnRow, turn_id
 from retinue.journal.transaction import Transaction
-from retinue.library.collector import Collector
-from retinue.library.results import interaction_data
-from retinue.server import shapes
 from retinue.server.dialects import TeamChat, UiMessages
 from retinue.server.narration import Narration, Position, asked_at, start_of
-from retinue.server.parameters import STREAM, Body, Label, LastEventId, sessions_of
-from retinue.server.sessions import Sessions, find_interaction
+from retinue.server.openapi import answers
+from retinue.server.parameters import STREAM, Body, Label, LastEventId, as_json, caller_of
 from retinue.server.sse import EventStream
+from retinue.service import collecting, dispatching, operations, people
+from retinue.service.callers import Caller
 
 router = APIRouter(tags=["Chat"])
 
@@ -24,10 +25,6 @@ router = APIRouter(tags=["Chat"])
 class NewConversation(Body):
     title: Label = ""
     user: Label | None = None
-
-
-class Conversation(BaseModel):
-    session_id: str
 
 
 class UiPart(BaseModel):
@@ -77,23 +74,23 @@ class ChatRequest(Body):
     stream: bool = True
 
 
-class ChatAnswer(BaseModel):
+class ChatAnswer(View):
     session_id: str
     turn: int
     outcome: OutcomeKind
     output: str
     error: str | None
-    usage: shapes.Usage
-    pending_interactions: list[shapes.Interaction]
+    usage: Usage
+    pending_interactions: list[PendingInteraction]
 
 
-@router.post("/agents/{name}/conversations", status_code=201)
+@router.post("/agents/{name}/conversations", status_code=201, responses=answers(SessionRef, 201))
 async def open_conversation(
     request: Request, name: str, body: NewConversation | None = None
-) -> Conversation:
+) -> Response:
     given = body or NewConversation()
-    id = await sessions_of(request).open("agents", name, title=given.title, user=given.user)
-    return Conversation(session_id=id)
+    chat = operations.OpenChat(name, given.title, given.user)
+    return as_json(await dispatching.open_chat(caller_of(request), chat), 201)
 
 
 @router.post("/sessions/{id}/ai-stream", response_class=Response, responses=STREAM)
@@ -101,11 +98,13 @@ async def send_message(
     request: Request, id: str, body: Input, last_event_id: LastEventId = None
 ) -> Response:
     """Start a turn, and stream it as AI SDK UI messages. A message sent mid-turn is queued."""
-    sessions, seen = sessions_of(request), _seen(last_event_id)
-    if seen and not body.client_message_id and await _repeats(sessions, seen, id, body.content):
-        return await _stream(sessions, UiMessages(), seen)
-    turn = await sessions.say(id, body.content, key=body.client_message_id, images=body.images)
-    return await _stream(sessions, UiMessages(), seen, turn)
+    caller, seen, key = caller_of(request), _seen(last_event_id), body.client_message_id
+    if seen and not key and await _repeats(caller, seen, id, body.content):
+        return await _stream(caller, UiMessages(), seen)
+    message = operations.SendMessage(session=id, prompt=body.content, id=key, images=body.images)
+    return await _stream(
+        caller, UiMessages(), seen, await dispatching.send_message(caller, message)
+    )
 
 
 @router.get(
@@ -120,125 +119,120 @@ async def attach(
     turn: Annotated[int | None, Query(ge=1, le=2**31, description="Replay this turn.")] = None,
 ) -> Response:
     """Resume a stream, or stream the running turn from its start."""
-    sessions, seen = sessions_of(request), _seen(last_event_id)
-    session = await sessions.row(id)
+    caller, seen = caller_of(request), _seen(last_event_id)
+    session = await caller.session(id)
     if seen and seen.session != session.id:
         raise Refused("Last-Event-ID is from the stream of another session.")
     if seen:
-        return await _stream(sessions, UiMessages(), seen)
+        return await _stream(caller, UiMessages(), seen)
     if not (number := turn or session.running):
         return Response(status_code=204)
-    row = await sessions.read(id, lambda tx, _: tx.turn(turn_id(session.id, number)))
-    return await _stream(sessions, UiMessages(), None, row)
+    return await _stream(caller, UiMessages(), None, TurnRef(session.id, number))
 
 
-@router.post("/teams/{name}/chat", response_model=ChatAnswer, responses=STREAM)
+_STREAM_OR_ANSWER: dict[int | str, dict[str, Any]] = {
+    200: {"content": STREAM[200]["content"] | answers(ChatAnswer)[200]["content"]}
+}
+
+
+@router.post("/teams/{name}/chat", responses=_STREAM_OR_ANSWER)
 async def team_chat(
     request: Request, name: str, body: ChatRequest, last_event_id: LastEventId = None
-) -> Any:
+) -> Response:
     """Send a message or answer a form. To resume a stream, repeat it with Last-Event-ID."""
-    sessions, seen, text = sessions_of(request), _seen(last_event_id), body.message
-    await sessions.require_chat(name)
-    if body.session_id and (target := (await sessions.row(body.session_id)).target) != name:
-        raise Refused(f'session {body.session_id} is with "{target}", not "{name}".')
+    caller, seen, text = caller_of(request), _seen(last_event_id), body.message
     if text is not None and body.resume_interrupt:
         raise Refused('give "message" or "resume_interrupt", not both.')
-    key, turn, start = body.client_message_id, None, None
-    if body.resume_interrupt:
-        start = await _answer(sessions, body.resume_interrupt, body.session_id)
-        seen = (
-            seen
-            if seen and (seen.session, seen.seq >= start.seq) == (start.session, True)
-            else None
-        )
-    elif seen and (
-        text is None or (not key and await _repeats(sessions, seen, body.session_id, text))
-    ):
-        pass
-    elif text is None:
-        raise Refused('give "message" or "resume_interrupt".')
-    elif body.session_id:
-        turn = await sessions.say(body.session_id, text, key=key, images=body.images)
-    else:
-        turn = await sessions.start(
-            "teams", name, text, key=key, user=body.user, images=body.images
-        )
-    if body.stream:
-        return await _stream(sessions, TeamChat(), seen, turn or start)
 
-    session, at, _ = await _locate(sessions, seen, turn or start)
+    start: TurnRef | Position | None = None
+    if body.resume_interrupt:
+        start = await _answer(caller, body.resume_interrupt, body.session_id)
+        if seen and (seen.session != start.session or seen.seq < start.seq):
+            seen = None
+    elif text is not None:
+        reconnects = seen and not body.client_message_id
+        if not (seen and reconnects and await _repeats(caller, seen, body.session_id, text)):
+            start = await _say(caller, name, text, body)
+    elif not seen:
+        raise Refused('give "message" or "resume_interrupt".')
+    if body.stream:
+        return await _stream(caller, TeamChat(), seen, start)
+
+    session, at, _ = await _locate(caller, seen, start)
     number = min(at.last, session.turns)
-    result = await Collector(sessions.host, session, number, quiet=number < at.last).wait()
-    pending = [interaction_data(each) for each in result.interactions]
-    return result.to_data() | {"pending_interactions": pending}
+    result = await collecting.wait(
+        caller, operations.Wait(session.id, number, quiet=number < at.last)
+    )
+    return as_json(ChatAnswer(*structs.astuple(result)))
+
+
+async def _say(caller: Caller, team: str, text: str, body: ChatRequest) -> TurnRef:
+    fields: dict[str, Any] = {"target": team, "prompt": text, "id": body.client_message_id}
+    fields |= {"user": body.user, "images": body.images}
+    if body.session_id:
+        message = operations.SendMessage(session=body.session_id, **fields)
+        return await dispatching.send_message(caller, message)
+    first = operations.StartSession(kind="teams", chat=True, **fields)
+    return await dispatching.start_session(caller, first)
 
 
 def _seen(last_event_id: str | None) -> Position | None:
     return Position.parse(last_event_id) if last_event_id else None
 
 
-async def _repeats(sessions: Sessions, seen: Position, id: str | None, text: str) -> bool:
+async def _repeats(caller: Caller, seen: Position, id: str | None, text: str) -> bool:
     """Whether a message is the one whose stream broke, sent again by a client that reconnects."""
 
     def same(tx: Transaction, session: SessionRow) -> bool:
         return tx.turn(turn_id(session.id, seen.first)).spec.task == text
 
-    return id in (None, seen.session) and await sessions.read(seen.session, same)
+    return id in (None, seen.session) and await caller.read_session(seen.session, same)
 
 
-async def _answer(sessions: Sessions, resume: ResumeInterrupt, id: str | None) -> Position:
+async def _answer(caller: Caller, resume: ResumeInterrupt, id: str | None) -> Position:
     """Answer a form, and return the place where the stream that showed it ended."""
-
-    def find(tx: Transaction) -> str:
-        return find_interaction(tx, sessions.principal.app, resume.interrupt_id).root_id
-
-    id = id or await sessions.host.journal.read(find)
-    before = await sessions.row(id)
-    form = await sessions.respond(id, resume.interrupt_id, resume.payload)
+    answer = operations.Respond(resume.interrupt_id, resume.payload, id)
+    form = await caller.read(lambda tx: people.answerable(tx, caller, answer))
+    before = await caller.session(id or form.root_id)
+    await people.respond(caller, answer)
 
     def place(tx: Transaction, session: SessionRow) -> Position:
         seq = asked_at(tx, form.session_id, form.id)
-        sql = (
-            "SELECT turn FROM events WHERE session = ? AND seq > ? AND type = 'turn_ended' "
-            "ORDER BY seq LIMIT 1"
-        )
+        ended = tx.history.of_session(session.id, TurnEnded, after=seq, limit=1)
         # Between turns a background child asked, and its report will start the next turn.
         last = before.turns + (before.busy and not before.running)
-        first = tx.value(sql, session.id, seq) or before.running or last
+        first = ended[0].turn if ended else before.running or last
         return Position(session.id, min(first, last), last, seq + 1)
 
-    return await sessions.read(id, place)
+    return await caller.read_session(before.id, place)
 
 
 async def _locate(
-    sessions: Sessions, seen: Position | None, start: TurnRow | Position | None
+    caller: Caller, seen: Position | None, start: TurnRef | Position | None
 ) -> tuple[SessionRow, Position, bool]:
     """The session, the place to go on from, and whether the client has been there."""
-    if (
-        isinstance(start, TurnRow)
-        and seen
-        and (seen.session, seen.last) != (start.session, start.number)
-    ):
+    if isinstance(start, TurnRef) and seen and TurnRef(seen.session, seen.last) != start:
         seen = None
     origin = seen or start
     assert origin
 
     def read(tx: Transaction, session: SessionRow) -> tuple[SessionRow, Position, bool]:
-        if isinstance(origin, TurnRow):
-            return session, start_of(tx, origin), False
+        if isinstance(origin, TurnRef):
+            return session, start_of(tx, tx.turn(turn_id(session.id, origin.turn))), False
         if not 0 < origin.first <= origin.last <= session.turns + 1:
             raise Refused("Last-Event-ID names a turn that this session does not have.")
         return session, origin, seen is not None
 
-    return await sessions.read(origin.session, read)
+    id = origin.session_id if isinstance(origin, TurnRef) else origin.session
+    return await caller.read_session(id, read)
 
 
 async def _stream(
-    sessions: Sessions,
+    caller: Caller,
     dialect: UiMessages | TeamChat,
     seen: Position | None,
-    start: TurnRow | Position | None = None,
+    start: TurnRef | Position | None = None,
 ) -> Response:
-    session, at, resumed = await _locate(sessions, seen, start)
-    frames = Narration(sessions.host, session, dialect, at).frames(resumed=resumed)
+    session, at, resumed = await _locate(caller, seen, start)
+    frames = Narration(caller.host, session, dialect, at).frames(resumed=resumed)
     return EventStream(frames, dialect.headers, dialect.cut_short)

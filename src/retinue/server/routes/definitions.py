@@ -1,23 +1,22 @@
 """Saved definitions of every kind, their relations and capabilities, and import and export."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Body, Query, Request, Response
 from pydantic import BaseModel
 
+from retinue.core.views import ImportReport, Page, SavedDefinition, Verdict
 from retinue.definitions.agents import Relation
 from retinue.definitions.bundle import KINDS, noun
 from retinue.definitions.capabilities import Capability
-from retinue.definitions.files import read_text
-from retinue.errors import Refused
-from retinue.server import transfer, verification
-from retinue.server.auth import host_of, needs
-from retinue.server.configuration import Configuration, Data
-from retinue.server.openapi import json_of
-from retinue.server.parameters import Cursor, Limit, listed
-from retinue.server.principals import Principal
+from retinue.definitions.yaml_writing import to_yaml
+from retinue.errors import Refused, suggestion
+from retinue.server.openapi import answers, json_of
+from retinue.server.parameters import Cursor, Limit, as_json, caller_of, listed
 from retinue.server.schemas import agent_schema
+from retinue.service import configuration, operations
+from retinue.service.table import perform
 
 router = APIRouter(tags=["Definitions"])
 
@@ -39,11 +38,13 @@ class SavedCapability(BaseModel):
     config: dict[str, Any]
 
 
-def _configuration(request: Request) -> Configuration:
-    return Configuration(host_of(request), request.scope["principal"])
+async def _saved(
+    request: Request, given: operations.Operation[SavedDefinition], status: int = 200
+) -> Response:
+    return as_json((await perform(caller_of(request), given)).to_data(), status)
 
 
-def _add_routes(kind: str) -> None:
+def _add_routes(kind: operations.Kind) -> None:
     path, schema = f"/{kind.replace('_', '-')}", KINDS[kind].__name__
 
     def route(method: str, tail: str, verb: str, status: int = 200, body: str = "") -> Any:
@@ -59,25 +60,25 @@ def _add_routes(kind: str) -> None:
             openapi_extra={"requestBody": json_of(body + schema)} if body else None,
         )
 
-    async def page(
-        request: Request, response: Response, limit: Limit = 100, cursor: Cursor = None
-    ) -> list[Data]:
-        return listed(await _configuration(request).page(kind, limit, cursor), request, response)
+    async def page(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Response:
+        given = operations.ListDefinitions(kind, limit, cursor)
+        found = await configuration.list_definitions(caller_of(request), given)
+        return listed(Page([each.to_data() for each in found.items], found.next_cursor), request)
 
-    async def create(request: Request, body: Object) -> Data:
-        return await _configuration(request).create(kind, body)
+    async def create(request: Request, body: Object) -> Response:
+        return await _saved(request, operations.CreateDefinition(kind, body), 201)
 
-    async def get(request: Request, name: str) -> Data:
-        return await _configuration(request).get(kind, name)
+    async def get(request: Request, name: str) -> Response:
+        return await _saved(request, operations.GetDefinition(kind, name))
 
-    async def replace(request: Request, name: str, body: Object) -> Data:
-        return await _configuration(request).replace(kind, name, body)
+    async def replace(request: Request, name: str, body: Object) -> Response:
+        return await _saved(request, operations.ReplaceDefinition(kind, name, body))
 
-    async def patch(request: Request, name: str, body: Object) -> Data:
-        return await _configuration(request).patch(kind, name, body)
+    async def patch(request: Request, name: str, body: Object) -> Response:
+        return await _saved(request, operations.PatchDefinition(kind, name, body))
 
     async def delete(request: Request, name: str, version: int | None = None) -> None:
-        await _configuration(request).delete(kind, name, version)
+        await perform(caller_of(request), operations.DeleteDefinition(kind, name, version))
 
     route("GET", "", "List")(page)
     route("POST", "", "Create", 201, "Body")(create)
@@ -87,9 +88,8 @@ def _add_routes(kind: str) -> None:
     route("DELETE", "/{name}", "Delete", 204)(delete)
 
 
-for _kind in KINDS:
-    if _kind != "workflows":  # they are code, and are saved from Python or a file
-        _add_routes(_kind)
+for _kind in get_args(operations.Kind):
+    _add_routes(_kind)
 
 
 def _relation(team: str, source: str, target: str) -> SavedRelation:
@@ -98,8 +98,8 @@ def _relation(team: str, source: str, target: str) -> SavedRelation:
 
 @router.get("/teams/{name}/agent-relations")
 async def list_relations(request: Request, name: str) -> list[SavedRelation]:
-    team = await _configuration(request).get("teams", name)
-    return [_relation(name, **edge) for edge in team["relations"]]
+    team = await perform(caller_of(request), operations.GetDefinition("teams", name))
+    return [_relation(name, **edge) for edge in team.fields["relations"]]
 
 
 @router.post(
@@ -110,7 +110,9 @@ async def list_relations(request: Request, name: str) -> list[SavedRelation]:
 async def add_relation(request: Request, name: str, body: Object) -> SavedRelation:
     """Let `source` delegate to `target`. Repeating a relation succeeds, and a cycle is refused."""
     relation = Relation.parse(body)
-    await _configuration(request).add_relation(name, relation)
+    await perform(
+        caller_of(request), operations.AddRelation(name, relation.source, relation.target)
+    )
     return _relation(name, relation.source, relation.target)
 
 
@@ -118,13 +120,13 @@ async def add_relation(request: Request, name: str, body: Object) -> SavedRelati
 async def remove_relation(request: Request, name: str, id: str) -> None:
     """A relation's id is SOURCE.TARGET."""
     source, _, target = id.partition(".")
-    await _configuration(request).remove_relation(name, source, target)
+    await perform(caller_of(request), operations.RemoveRelation(name, source, target))
 
 
 @router.get("/agents/{name}/capabilities")
 async def list_capabilities(request: Request, name: str) -> list[SavedCapability]:
-    agent = await _configuration(request).get("agents", name)
-    return [SavedCapability(id=each["type"], **each) for each in agent["capabilities"]]
+    agent = await perform(caller_of(request), operations.GetDefinition("agents", name))
+    return [SavedCapability(id=each["type"], **each) for each in agent.fields["capabilities"]]
 
 
 @router.post(
@@ -134,20 +136,20 @@ async def list_capabilities(request: Request, name: str) -> list[SavedCapability
 )
 async def set_capability(request: Request, name: str, body: Object) -> SavedCapability:
     """Bind a capability, in place of any of the same type."""
+    await perform(caller_of(request), operations.SetCapability(name, body))
     capability = Capability.parse(body)
-    await _configuration(request).set_capability(name, capability)
     return SavedCapability(id=capability.type, **capability.model_dump())
 
 
 @router.delete("/agents/{name}/capabilities/{type}", status_code=204)
 async def remove_capability(request: Request, name: str, type: str) -> None:
-    await _configuration(request).remove_capability(name, type)
+    await perform(caller_of(request), operations.RemoveCapability(name, type))
 
 
-@router.post("/models/{name}/verify")
-async def verify_model(request: Request, name: str) -> verification.Verdict:
+@router.post("/models/{name}/verify", responses=answers(Verdict))
+async def verify_model(request: Request, name: str) -> Response:
     """Send the model one small request."""
-    return await verification.verify(host_of(request), request.scope["principal"], name)
+    return as_json(await perform(caller_of(request), operations.VerifyModel(name)))
 
 
 @router.get("/agent-configuration/schema")
@@ -156,21 +158,25 @@ async def agent_configuration_schema() -> dict[str, Any]:
     return agent_schema()
 
 
-@router.post("/config/import", openapi_extra={"requestBody": _YAML})
+@router.post(
+    "/config/import", responses=answers(ImportReport), openapi_extra={"requestBody": _YAML}
+)
 async def import_definitions(
     request: Request,
-    principal: Annotated[Principal, needs("config")],
     dry_run: Annotated[bool, Query(description="Show the difference and save nothing.")] = False,
-) -> transfer.Report:
+    allow_removals: Annotated[bool, Query(description="Accept the report's `removals`.")] = False,
+) -> Response:
     """Create or replace all the definitions in a YAML file, or none."""
-    for name in request.query_params.keys() - {"dry_run"}:  # a misspelt dry run must not save
-        raise Refused(f'unknown parameter "{name}". Did you mean "dry_run"?')
-    loaded = await asyncio.to_thread(read_text, await request.body())
-    return await transfer.import_definitions(host_of(request), principal, loaded, dry_run=dry_run)
+    known = ("dry_run", "allow_removals")
+    for name in request.query_params.keys() - known:  # a misspelt dry run must not save
+        raise Refused(f'unknown parameter "{name}".{suggestion(name, known)}')
+    content = await request.body()
+    given = operations.ImportDefinitions(content, dry_run=dry_run, allow_removals=allow_removals)
+    return as_json(await perform(caller_of(request), given))
 
 
 @router.get("/config/export", response_class=Response, responses={200: _YAML})
 async def export_definitions(request: Request) -> Response:
     """The app's definitions, without secrets, as a file that can be imported."""
-    data = await transfer.export_definitions(host_of(request), request.scope["principal"])
-    return Response(await asyncio.to_thread(transfer.to_yaml, data), media_type="application/yaml")
+    data = await perform(caller_of(request), operations.ExportDefinitions())
+    return Response(await asyncio.to_thread(to_yaml, data), media_type="application/yaml")

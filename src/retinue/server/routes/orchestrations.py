@@ -1,15 +1,12 @@
 """Running orchestrations, and their history."""
 
-from typing import Any, Literal
-
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from retinue.journal.events import OutcomeKind
-from retinue.server.auth import host_of
-from retinue.server.parameters import Body, Cursor, Label, Limit, listed
-from retinue.server.runs import Runs
-from retinue.server.shapes import Usage
+from retinue.core.views import RunDetails, RunSummary
+from retinue.server.openapi import answers
+from retinue.server.parameters import Body, Cursor, Label, Limit, as_json, caller_of, listed
+from retinue.service import operations, runs
 
 router = APIRouter(tags=["Orchestrations"])
 
@@ -21,69 +18,21 @@ class RunRequest(Body):
     user: Label | None = None
 
 
-class RunSummary(BaseModel):
-    run_id: str = Field(description="Also the id of the run's session.")
-    orchestration: str
-    status: Literal["running", "needs_input", "completed", "failed"]
-    outcome: OutcomeKind | None
-    strategy: str | None
-    input: str
-    output: str
-    error: str | None
-    started_at: float
-    ended_at: float | None
-    duration_ms: int
-    usage: Usage
-
-
-class Handoff(BaseModel):
-    source: str | None = Field(alias="from", description="Null for the run's input.")
-    to: str
-    payload: str
-    time: float
-
-
-class Contribution(BaseModel):
-    agent: str
-    role: str
-    session_id: str
-    outcome: OutcomeKind
-    output: str
-    error: str | None
-    time: float
-
-
-class Run(RunSummary):
-    handoffs: list[Handoff]
-    contributions: list[Contribution]
-
-
-def _runs(request: Request) -> Runs:
-    return Runs(host_of(request), request.scope["principal"])
-
-
-@router.post(
-    "/orchestrations/{name}/run", response_model=RunSummary, responses={202: {"model": RunSummary}}
-)
-async def run_orchestration(
-    request: Request, response: Response, name: str, body: RunRequest
-) -> Any:
+@router.post("/orchestrations/{name}/run", responses=answers(RunSummary) | answers(RunSummary, 202))
+async def run_orchestration(request: Request, name: str, body: RunRequest) -> Response:
     """Answer when the run ends, or when only a person can move it. A disconnect stops nothing."""
-    response.status_code = 200 if body.wait else 202
-    return await _runs(request).start(name, body.input, wait=body.wait, key=body.id, user=body.user)
+    given = operations.StartRun(name, body.input, body.wait, body.id, body.user)
+    return as_json(await runs.start_run(caller_of(request), given), 200 if body.wait else 202)
 
 
-@router.get("/orchestration-runs", response_model=list[RunSummary])
+@router.get("/orchestration-runs", responses=answers(list[RunSummary]))
 async def list_runs(
-    request: Request,
-    response: Response,
-    limit: Limit = 50,
-    cursor: Cursor = None,
-    orchestration: str | None = None,
-) -> Any:
-    return listed(await _runs(request).page(limit, cursor, orchestration), request, response)
+    request: Request, limit: Limit = 50, cursor: Cursor = None, orchestration: str | None = None
+) -> Response:
+    given = operations.ListRuns(limit, cursor, orchestration)
+    return listed(await runs.list_runs(caller_of(request), given), request)
 
 
-@router.get("/orchestration-runs/{id}", response_model=Run)
-async def read_run(request: Request, id: str) -> Any:
-    return await _runs(request).get(id)
+@router.get("/orchestration-runs/{id}", responses=answers(RunDetails))
+async def read_run(request: Request, id: str) -> Response:
+    return as_json(await runs.get_run(caller_of(request), operations.GetRun(id)))

@@ -2,19 +2,29 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
 
-from retinue.journal.events import Entry
-from retinue.journal.records import State
-from retinue.journal.transaction import Transaction
-from retinue.runtime.stream import follow
-from retinue.server import shapes
-from retinue.server.auth import host_of
-from retinue.server.parameters import STREAM, Body, Cursor, Limit, Seq, listed, sessions_of
+from retinue.core.events import OutcomeKind, Usage
+from retinue.core.records import State
+from retinue.core.views import MessageView, SessionStatus, SessionView, View
+from retinue.errors import Conflict
+from retinue.server.openapi import answers
+from retinue.server.parameters import (
+    STREAM,
+    Accepted,
+    Body,
+    Cursor,
+    Limit,
+    Seq,
+    as_json,
+    caller_of,
+    listed,
+)
 from retinue.server.sse import EventStream, frame
+from retinue.service import browsing, operations, people, steering, watching
 
 router = APIRouter(tags=["Sessions"])
 
@@ -24,13 +34,13 @@ class Decision(Body):
     comment: str = Field("", max_length=10_000)
 
 
-class Value(Body):
+class FormValue(Body):
     question_id: str
     value: str | list[str] | None
 
 
 class Answers(Body):
-    answers: list[Value]
+    answers: list[FormValue]
 
 
 class InteractionResponse(Body):
@@ -38,79 +48,123 @@ class InteractionResponse(Body):
     answer: Decision | Answers
 
 
-@router.get("/sessions", response_model=list[shapes.SessionSummary])
+class ChildRun(View):
+    """A session, in the words of the child-runs routes."""
+
+    child_run_id: str
+    parent_child_run_id: str | None
+    depth: int
+    agent: str
+    engine: str
+    status: State
+    outcome: OutcomeKind | None
+    error: str | None
+    description: str
+    summary: str
+    usage: Usage
+    operations: tuple[Literal["stop"], ...]
+    started_at: float
+    ended_at: float | None
+
+    @classmethod
+    def of(cls, view: SessionView, top: SessionView) -> "ChildRun":
+        return cls(
+            child_run_id=view.id,
+            parent_child_run_id=None if view.parent_id == top.id else view.parent_id,
+            depth=view.depth - top.depth,
+            agent=view.agent,
+            engine=view.engine,
+            status=view.state,
+            outcome=view.outcome,
+            error=view.error,
+            description=view.title,
+            summary=view.summary,
+            usage=view.usage,
+            operations=view.operations,
+            started_at=view.started_at,
+            ended_at=view.ended_at,
+        )
+
+
+class ChildRuns(View):
+    session_id: str
+    child_runs: list[ChildRun]
+
+
+@router.get("/sessions", responses=answers(list[SessionView]))
 async def list_sessions(
     request: Request,
-    response: Response,
     limit: Limit = 50,
     cursor: Cursor = None,
     state: State | None = None,
     target: str | None = None,
     user: str | None = None,
-) -> Any:
+) -> Response:
     """Root sessions, newest first."""
-    page = await sessions_of(request).page(limit, cursor, state=state, target=target, user_id=user)
-    return listed(page, request, response)
+    given = operations.ListSessions(limit, cursor, state, target, user)
+    return listed(await browsing.list_sessions(caller_of(request), given), request)
 
 
-@router.get("/sessions/{id}", response_model=shapes.Session)
-async def read_session(request: Request, id: str) -> Any:
-    return await sessions_of(request).get(id)
+@router.get("/sessions/{id}", responses=answers(SessionStatus))
+async def read_session(request: Request, id: str) -> Response:
+    return as_json(await browsing.get_session(caller_of(request), operations.GetSession(id)))
 
 
 @router.delete("/sessions/{id}", status_code=204)
 async def close_session(request: Request, id: str) -> None:
     """Stop the session and its child runs for good. Its history stays readable."""
-    await sessions_of(request).close(id)
+    await steering.close(caller_of(request), operations.Close(id))
 
 
-@router.get(
-    "/sessions/{id}/messages",
-    response_model=list[shapes.Message],
-    response_model_exclude_unset=True,
-)
+@router.get("/sessions/{id}/messages", responses=answers(list[MessageView]))
 async def list_messages(
-    request: Request, response: Response, id: str, limit: Limit = 1000, cursor: Seq = 0
-) -> Any:
-    return listed(await sessions_of(request).messages(id, None, limit, cursor), request, response)
+    request: Request, id: str, limit: Limit = 1000, cursor: Seq = 0
+) -> Response:
+    given = operations.ListMessages(id, None, limit, cursor)
+    return listed(await browsing.list_messages(caller_of(request), given), request)
 
 
-@router.post("/sessions/{id}/interrupt")
-async def interrupt(request: Request, id: str) -> shapes.Accepted:
+@router.post("/sessions/{id}/interrupt", responses=answers(Accepted))
+async def interrupt(request: Request, id: str) -> Response:
     """Abandon the running and queued turns and all child runs. The session takes further input."""
-    await sessions_of(request).interrupt(id)
-    return shapes.ACCEPTED
+    await steering.stop(caller_of(request), operations.Stop(id))
+    return as_json(Accepted("accepted"))
 
 
-@router.post("/sessions/{id}/interaction-respond")
-async def respond(request: Request, id: str, body: InteractionResponse) -> shapes.Accepted:
-    """Answer an interaction of this session or of any child run."""
-    await sessions_of(request).respond(id, body.interaction_id, body.answer.model_dump())
-    return shapes.ACCEPTED
+@router.post("/sessions/{id}/interaction-respond", responses=answers(Accepted))
+async def respond(request: Request, id: str, body: InteractionResponse) -> Response:
+    """Answer an interaction of this session or of any child run.
+
+    `warning` says why the turn does not go on, if no process runs it.
+    """
+    given = operations.Respond(body.interaction_id, body.answer.model_dump(), id)
+    responded = await people.respond(caller_of(request), given)
+    return as_json(Accepted("accepted", responded.suspended))
 
 
-@router.get("/sessions/{id}/child-runs", response_model=shapes.ChildRuns)
-async def list_child_runs(request: Request, id: str) -> Any:
+@router.get("/sessions/{id}/child-runs", responses=answers(ChildRuns))
+async def list_child_runs(request: Request, id: str) -> Response:
     """Every session below this one, depth first."""
-    return await sessions_of(request).child_runs(id)
+    top, *below = await browsing.get_tree(caller_of(request), operations.GetTree(id))
+    return as_json(ChildRuns(top.id, [ChildRun.of(view, top) for view in below]))
 
 
-@router.get(
-    "/sessions/{id}/child-runs/{child}/messages",
-    response_model=list[shapes.Message],
-    response_model_exclude_unset=True,
-)
+@router.get("/sessions/{id}/child-runs/{child}/messages", responses=answers(list[MessageView]))
 async def list_child_messages(
-    request: Request, response: Response, id: str, child: str, limit: Limit = 1000, cursor: Seq = 0
-) -> Any:
-    return listed(await sessions_of(request).messages(id, child, limit, cursor), request, response)
+    request: Request, id: str, child: str, limit: Limit = 1000, cursor: Seq = 0
+) -> Response:
+    given = operations.ListMessages(child, id, limit, cursor)
+    return listed(await browsing.list_messages(caller_of(request), given), request)
 
 
-@router.post("/sessions/{id}/child-runs/{child}/stop")
-async def stop_child_run(request: Request, id: str, child: str) -> shapes.Accepted:
+@router.post("/sessions/{id}/child-runs/{child}/stop", responses=answers(Accepted))
+async def stop_child_run(request: Request, id: str, child: str) -> Response:
     """Its parent is told, and goes on."""
-    await sessions_of(request).stop_child(id, child)
-    return shapes.ACCEPTED
+    done = await steering.stop(caller_of(request), operations.Stop(child, below=id))
+    if not done.stopped:
+        message = f"child run {done.session_id} has no work to stop."
+        raise Conflict(message, code="CHILD_RUN_ALREADY_TERMINAL")
+    return as_json(Accepted("accepted"))
 
 
 @router.get("/sessions/{id}/events", response_class=Response, responses=STREAM)
@@ -120,36 +174,20 @@ async def stream_events(
     after: Seq = 0,
     last_event_id: Annotated[int | None, Header(ge=0, le=2**62)] = None,
     until: Annotated[
-        Literal["finished", "quiet", "now"],
+        watching.Until,
         Query(description="quiet: end once no work is live. now: end after what is stored."),
     ] = "finished",
     deltas: Annotated[bool, Query(description="Add token deltas, which have no id.")] = False,
 ) -> Response:
     """Every event of the session and its child runs. An event's id is its `seq`."""
-    top = await sessions_of(request).row(id)
-
-    def over(tx: Transaction) -> bool:
-        session = tx.session(top.id)
-        quiet = not session.busy and session.state != "WAITING"
-        return until == "now" or (quiet and (until == "quiet" or session.state != "AWAITING"))
+    caller = caller_of(request)
+    top = await caller.session(id)  # a refusal must come before the stream begins
 
     async def frames() -> AsyncGenerator[bytes, None]:
         start = after if last_event_id is None else last_event_id
-        entries = follow(host_of(request).journal, top, after=start, until=over)
-        async with aclosing(entries):
-            async for entry in entries:
-                if entry.seq or deltas:
-                    yield frame(_data(entry), str(entry.seq or ""), entry.event.type)
+        async with aclosing(watching.follow_events(caller, top.id, start, until)) as events:
+            async for each in events:
+                if each.seq or deltas:
+                    yield frame(each.to_data(), str(each.seq or ""), each.event.type)
 
     return EventStream(frames())
-
-
-def _data(entry: Entry) -> dict[str, Any]:
-    data = entry.event.to_data()
-    data.pop("opaque", None)
-    return {
-        "seq": entry.seq,
-        "session_id": entry.session_id,
-        "turn": entry.turn,
-        "time": entry.time,
-    } | data

@@ -1,8 +1,9 @@
 """The tools that an agent's capabilities bring. Imported only for an agent that has some."""
 
 from retinue.definitions.agents import AgentDefinition
-from retinue.definitions.capabilities import GraphConfig, KnowledgeConfig, MemoryConfig
-from retinue.runtime.plan import Plan
+from retinue.definitions.capabilities import KnowledgeConfig, MemoryConfig
+from retinue.definitions.graphs import GraphConfig
+from retinue.host.plan import Plan
 from retinue.tools.capabilities.graph import graph_tools
 from retinue.tools.capabilities.knowledge import knowledge_tools
 from retinue.tools.capabilities.memory import memory_tools

@@ -1,16 +1,14 @@
-"""The tools that read a knowledge graph, and the graphs that an app has stored."""
+"""The tools that read a knowledge graph."""
 
 from collections.abc import Callable
 from typing import Any
 
 from pydantic import Field, JsonValue
 
+from retinue.core.values import to_json
 from retinue.definitions.agents import AgentDefinition
-from retinue.definitions.capabilities import GraphConfig
-from retinue.definitions.graphs import Entity, Graph, Key
+from retinue.definitions.graphs import Entity, Graph, GraphConfig, Key
 from retinue.errors import suggestion
-from retinue.journal.events import to_json
-from retinue.journal.transaction import Transaction
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
 
 PAGE = 25
@@ -21,14 +19,6 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "lt": lambda have, want: have < want,
     "lte": lambda have, want: have <= want,
 }
-
-
-def store_graph(tx: Transaction, app: str, name: str, config: GraphConfig) -> None:
-    tx.execute(
-        "INSERT INTO graphs (app, name, updated, body) VALUES (?, ?, ?, ?) ON CONFLICT (app, name) "
-        "DO UPDATE SET updated = excluded.updated, body = excluded.body",
-        *(app, name, tx.now, to_json(config.to_data())),
-    )
 
 
 class _List(Arguments):
@@ -61,15 +51,12 @@ def graph_tools(agent: AgentDefinition, config: GraphConfig) -> list[Tool]:
 
     async def load(ctx: ToolContext) -> Graph:
         if not loaded:  # once for each tree
-            sql = "SELECT body FROM graphs WHERE app = ? AND name = ?"
-            body = await ctx.turn.host.journal.read(
-                lambda tx: tx.value(sql, ctx.turn.session.app, name)
-            )
-            if not body:
+            stored = await ctx.turn.read(lambda tx: tx.graphs.find(ctx.turn.session.app, name))
+            if not stored:
                 raise ToolError(
                     f'No graph "{name}" is stored. Load one: retinue knowledge graph {name} FILE'
                 )
-            loaded.append(Graph(GraphConfig.model_validate_json(body)))
+            loaded.append(Graph(stored))
         return loaded[0]
 
     async def listing(ctx: ToolContext, arguments: _List) -> Output:

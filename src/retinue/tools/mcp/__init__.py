@@ -6,9 +6,9 @@ from typing import Any
 
 from mcp import types
 
-from retinue.journal.events import to_json
-from retinue.models.images import IMAGE_TYPES, MAX_IMAGE_BYTES
-from retinue.runtime.turn import Turn
+from retinue.core.attachments import IMAGE_TYPES, MAX_ATTACHMENT_BYTES, Attachment
+from retinue.core.values import to_json
+from retinue.host.turn import Turn
 from retinue.tools.extensions import ServerSettings
 from retinue.tools.mcp.connections import Connection, connection
 from retinue.tools.tool import Output, Tool, ToolContext
@@ -64,8 +64,8 @@ def _output(result: types.CallToolResult) -> Output:
         else:
             data = part.blob if isinstance(part, types.BlobResourceContents) else part.data
             size = len(data) * 3 // 4
-            if part.mime_type in IMAGE_TYPES and size <= MAX_IMAGE_BYTES:
-                images.append(f"data:{part.mime_type};base64,{data}")
+            if part.mime_type in IMAGE_TYPES and size <= MAX_ATTACHMENT_BYTES:
+                images.append(Attachment.from_url(f"data:{part.mime_type};base64,{data}"))
             else:
                 texts.append(f"[{size:,} bytes of {part.mime_type}, which cannot be shown]")
     if result.structured_content is not None and not _repeats(result.structured_content, texts):

@@ -2,30 +2,25 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from dataclasses import astuple
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, WeakSet
 
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
 
 from retinue.errors import RetinueError
+from retinue.host.turn import Turn
 from retinue.models.pool import ModelPool
-from retinue.runtime.host import Host
-from retinue.runtime.tree import Tree
-from retinue.runtime.turn import Turn
 from retinue.tools.extensions import ServerSettings
 from retinue.tools.mcp import transports
 from retinue.tools.mcp.elicitation import Callers
 from retinue.tools.tool import ToolError
-from retinue.workspace.processes import Boundary
+from retinue.workspace.boundary import Boundary
 
 T = TypeVar("T")
 
 START_SECONDS = 120
 """Long enough for `npx` or `uvx` to download a server."""
-IDLE_SECONDS = 600
-"""How long a chat's servers wait for its next message."""
 MAX_PAGES = 1000
 
 
@@ -163,58 +158,8 @@ class Connection:
         return ToolError(self._pool.redact(text.strip()))
 
 
-class _Connections:
-    """Those of one host, by root. A server's state is never shared between trees."""
-
-    def __init__(self) -> None:
-        self.by_root: dict[str, dict[Hashable, Connection]] = {}
-        self.trees: WeakSet[Tree] = WeakSet()
-        self.timers: dict[str, asyncio.TimerHandle] = {}
-
-    async def release(self, host: Host, root: str) -> None:
-        if self._in_use(host, root):
-            return
-        sql = "SELECT chat FROM sessions WHERE id = ? AND state = 'AWAITING'"
-        chat = await host.journal.read(lambda tx: tx.value(sql, root))
-        if self._in_use(host, root):
-            return
-        if chat:
-            self.keep(root)
-            self.timers[root] = asyncio.get_running_loop().call_later(
-                IDLE_SECONDS, lambda: host.chore(self.close(root))
-            )
-        else:
-            await self.close(root)
-
-    def keep(self, root: str) -> None:
-        if timer := self.timers.pop(root, None):
-            timer.cancel()
-
-    async def close(self, *roots: str) -> None:
-        closing = [each for root in roots for each in self.by_root.pop(root, {}).values()]
-        for root in roots:
-            self.keep(root)
-        await asyncio.gather(*(connection.close() for connection in closing))
-
-    def _in_use(self, host: Host, root: str) -> bool:
-        return host.trees.get(root) in self.trees
-
-
-_hosts: WeakKeyDictionary[Host, _Connections] = WeakKeyDictionary()
-
-
 def connection(turn: Turn, server: ServerSettings) -> Connection:
-    host, tree = turn.host, turn.tree
-    if not (known := _hosts.get(host)):
-        made = known = _hosts[host] = _Connections()
-        host.resources.push_async_callback(lambda: made.close(*made.by_root))
-    if tree not in known.trees:
-        known.trees.add(tree)
-        known.keep(tree.root)
-        tree.resources.push_async_callback(known.release, host, tree.root)
+    """A server's state is never shared between trees."""
     boundary = Boundary.of(turn.plan.definitions, turn.scope)
     key = (repr(astuple(server)), boundary if boundary.confined and server.argv else None)
-    shared = known.by_root.setdefault(tree.root, {})
-    if key not in shared:
-        shared[key] = Connection(server, boundary, turn.plan.pool)
-    return shared[key]
+    return turn.kept_for_tree(key, lambda: Connection(server, boundary, turn.plan.pool))

@@ -13,7 +13,8 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from retinue.tools.extensions import ServerSettings
-from retinue.workspace.processes import LINE_BYTES, Boundary, start_process
+from retinue.workspace.boundary import Boundary
+from retinue.workspace.processes import LINE_BYTES, start_process
 
 EXIT_SECONDS = 1
 SAID_BYTES = 4000

@@ -1,0 +1,1 @@
+"""Events, records, attachments and views: the plain typed values that every layer shares."""

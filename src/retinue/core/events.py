@@ -1,0 +1,438 @@
+"""What happens in a session. Events are stored once, in order, and never change."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, structs
+
+from retinue.core.attachments import Attachment, LargeText
+from retinue.core.values import Value
+
+OutcomeKind = Literal[
+    "result",
+    "failed",
+    "api-error",
+    "failed-unreturned",
+    "abandoned",
+    "hangup",
+    "adopted",
+    "limit-reached",
+    "pending",
+]
+
+
+Level = Literal["debug", "info", "warning", "error"]
+
+
+class Usage(Value, omit_defaults=False):
+    """`input_tokens` includes the cached ones. `usd` is None when no price is known."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    requests: int = 0
+    usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        priced = self.usd is not None or other.usd is not None
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.requests + other.requests,
+            (self.usd or 0) + (other.usd or 0) if priced else None,
+        )
+
+
+class Outcome(Value):
+    """How a turn ended. Unless it is a result, `error` is the cause and `output` partial work."""
+
+    kind: OutcomeKind
+    output: str = ""
+    error: str | None = None
+    then: Literal["finish", "await"] | None = None
+    """An explicit return: `finish` stops live work, and `await` leaves it running."""
+    until_group: str | None = None
+    """With `await`: wake the session once, when every job of this group has ended."""
+    barrier_seconds: float | None = None
+    stopped: tuple[str, ...] = ()
+    """The children that were still live, and ended with this turn."""
+    changes: str = ""
+    """The branch and diff of its worktree, when `output` is typed and so cannot hold them."""
+
+
+class Call(Value):
+    """A tool call. `arguments` is always a JSON object; `fault` says why it must not run."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+    provider_id: str | None = None
+    fault: str | None = None
+
+
+class Question(Value, omit_defaults=False):
+    id: str
+    label: str
+    type: Literal["text", "select", "multiselect"] = "text"
+    options: tuple[str, ...] = ()
+    required: bool = True
+
+
+class Interaction(Value):
+    """An approval or a form that waits for a person. `path` names the agents from the root."""
+
+    kind: Literal["approval", "form"]
+    prompt: str = ""
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    questions: tuple[Question, ...] = ()
+    call_id: str | None = None
+    id: str = ""
+    session_id: str = ""
+    root_id: str = ""
+    path: tuple[str, ...] = ()
+    created: float = 0
+    deadline: float | None = None
+
+
+class PendingInteraction(Interaction, omit_defaults=False):
+    """An interaction as a person is shown it."""
+
+    id: str = msgspec.field(default="", name="interaction_id")
+
+    @classmethod
+    def of(cls, interaction: Interaction) -> "PendingInteraction":
+        return cls(*structs.astuple(interaction))
+
+
+class Answer(Value):
+    approved: bool
+    """For a form, whether it was answered at all."""
+    comment: str = ""
+    values: dict[str, str | list[str]] = {}
+    by: str = ""
+
+
+class Event(Value, tag_field="type"):
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def to_data(self) -> dict[str, Any]:
+        return {"type": self.type, **super().to_data()}
+
+
+class TurnQueued(Event, tag="turn_queued"):
+    """The turn waits for an earlier one, or for room under its parent's fan-out."""
+
+
+class TurnStarted(Event, tag="turn_started"):
+    pass
+
+
+class TurnEnded(Event, tag="turn_ended"):
+    outcome: Outcome
+
+
+class Waiting(Event, tag="waiting"):
+    """The turn began or ceased to wait for children or people, with nothing else to do."""
+
+    waiting: bool
+
+
+class Closed(Event, tag="closed"):
+    pass
+
+
+class Message(Event, tag="message"):
+    """Input to the session."""
+
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    source: Literal["user", "parent", "child", "room", "runtime"] = "user"
+    sender: str | None = None
+    limit: str | None = None
+    """Set when the model is told to wrap up: the limit that was reached."""
+
+
+class Reply(Event, tag="reply"):
+    """One whole model reply. `opaque` goes back unchanged, and only to `origin`."""
+
+    id: str
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    opaque: Any = None
+    origin: str = ""
+    model: str = ""
+    usage: Usage | None = None
+    seconds: float = 0
+    truncated: bool = False
+    prompt: str = ""
+    """The hash under which the request's system prompt, tools and settings are kept."""
+    history: str = ""
+    """A digest of the request's history. With `model` and `prompt`, it identifies the request."""
+
+
+class ToolStarted(Event, tag="tool_started"):
+    call_id: str
+    tool: str
+
+
+class ToolResult(Event, tag="tool_result"):
+    call_id: str
+    tool: str
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    error: bool = False
+    seconds: float = 0
+    data: Any = None
+    """For clients and for the tool's own later calls. The model does not see it."""
+    ends: Outcome | None = None
+    """The tool returned this on the session's behalf."""
+    whole: LargeText | None = None
+    """Set when `text` is only the start of the result."""
+
+
+class Compacted(Event, tag="compacted"):
+    """From here on, the model sees `summary` and the last `kept` items of the earlier history."""
+
+    summary: str
+    kept: int
+    usage: Usage | None = None
+    seconds: float = 0
+    was_cut: bool = False
+    """Whether some result had been cut short, so that the model can still page through it."""
+
+
+class Charged(Event, tag="charged"):
+    """Usage that belongs to no stored reply, such as what a coding agent reports."""
+
+    usage: Usage
+
+
+class Mail(Event, tag="mail"):
+    """Something was put in the inbox, or the last live child ended."""
+
+
+class Asked(Event, tag="asked"):
+    interaction: Interaction
+
+
+class Answered(Event, tag="answered"):
+    interaction_id: str
+    answer: Answer
+
+
+class Handoff(Event, tag="handoff"):
+    source: str | None
+    target: str
+    payload: str
+    key: str = ""
+
+
+class Log(Event, tag="log"):
+    level: Level
+    text: str
+
+
+class Printed(Event, tag="printed"):
+    """What the turn's program wrote, to either stream."""
+
+    text: str
+
+
+class ProgramStarted(Event, tag="program_started"):
+    pass
+
+
+class Returned(Event, tag="returned"):
+    """The turn's program ran `retinue session return`."""
+
+    outcome: Outcome
+
+
+class Collected(Event, tag="collected"):
+    """The turn's program was given the outcomes of these turns."""
+
+    turns: tuple[str, ...]
+
+
+class Checkout(Value):
+    """A branch that is checked out in `folder`. It starts at `base`, the commit `origin` was at."""
+
+    origin: str
+    git_folder: str
+    base: str
+    prefix: str
+    folder: str
+    branch: str
+
+
+class WorkspaceChosen(Event, tag="workspace_chosen"):
+    asked: tuple[str, str, str]
+    """What the agent declared. When that changes, the session's next turn chooses again."""
+    workspace: str
+    git_folder: str = ""
+    worktree: Checkout | None = None
+
+
+TaskStatus = Literal["pending", "in_progress", "completed", "failed", "cancelled"]
+
+
+class Task(Value):
+    id: int
+    title: str = ""
+    description: str = ""
+    status: TaskStatus = "pending"
+    priority: str = "normal"
+    parent_id: int | None = None
+    depends_on: tuple[int, ...] = ()
+    deleted: bool = False
+
+
+class TaskChanged(Event, tag="task_changed"):
+    """One entry of the session's task list, as a call left it."""
+
+    call_id: str
+    task: Task
+
+
+class Raised(Value):
+    """An exception: the import path of its class, and its message."""
+
+    type: str
+    message: str
+
+
+class CallEnded(Event, tag="call_ended"):
+    """A workflow was handed a child's outcome, or the `error` that refused the call."""
+
+    key: str
+    name: str
+    turn: str | None = None
+    outcome: OutcomeKind | None = None
+    error: Raised | None = None
+
+
+class CallCancelled(Event, tag="call_cancelled"):
+    """A workflow gave up a call after this many seconds."""
+
+    key: str
+    seconds: float
+
+
+class StepEnded(Event, tag="step_ended"):
+    """A workflow's step raised `error`, or returned the JSON `value`, of the class `value_type`."""
+
+    key: str
+    name: str
+    value: str = "null"
+    value_type: str | None = None
+    error: Raised | None = None
+
+
+class AccountChosen(Event, tag="account_chosen"):
+    account: str
+
+
+class ConversationSaved(Event, tag="conversation_saved"):
+    """How far a coding agent's own record of the conversation has got."""
+
+    conversation: str = ""
+    """The program's id for it. Empty until its model has replied."""
+    heard: int = 0
+    """How many of the session's messages it holds."""
+    answered: bool = False
+
+
+class Instructed(Event, tag="instructed"):
+    """A coding agent's conversation holds the instructions that have this digest."""
+
+    digest: str
+
+
+class AnswerUsed(Event, tag="answer_used"):
+    """A coding agent was given the answer to the interaction with this key."""
+
+    key: str
+
+
+class UsageReported(Event, tag="usage_reported"):
+    """The running total that a coding agent gave for one of its conversations."""
+
+    conversation: str
+    total: Usage
+
+
+class Delta(Event, tag="delta"):
+    """Part of the reply `reply_id` as it arrives. Never stored. `reset` withdraws the reply."""
+
+    reply_id: str
+    text: str = ""
+    kind: Literal["text", "reasoning", "reset"] = "text"
+    offset: int = 0
+
+
+class Requested(Event, tag="requested"):
+    """A model request is about to be sent. Only observers see it."""
+
+    reply_id: str
+    model: str
+
+
+Item = Message | Reply | ToolResult
+"""What a model is shown."""
+
+StoredEvent = (
+    TurnQueued
+    | TurnStarted
+    | TurnEnded
+    | Waiting
+    | Closed
+    | Message
+    | Reply
+    | ToolStarted
+    | ToolResult
+    | Compacted
+    | Charged
+    | Mail
+    | Asked
+    | Answered
+    | Handoff
+    | Log
+    | Printed
+    | ProgramStarted
+    | Returned
+    | Collected
+    | WorkspaceChosen
+    | TaskChanged
+    | CallEnded
+    | CallCancelled
+    | StepEnded
+    | AccountChosen
+    | ConversationSaved
+    | Instructed
+    | AnswerUsed
+    | UsageReported
+)
+
+
+class Entry(Struct):
+    """An event in its place. `seq` rises in commit order within a tree, and is 0 for a delta."""
+
+    seq: int
+    session_id: str
+    turn: int
+    time: float
+    event: Event
+
+
+def printed(events: Iterable[Event]) -> str:
+    return "".join(event.text for event in events if isinstance(event, Printed))

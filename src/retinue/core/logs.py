@@ -1,0 +1,69 @@
+"""Reading events as a log: which are log lines, at what level, and in what words."""
+
+from typing import get_args
+
+from retinue.core import events
+from retinue.core.events import Level
+
+LEVELS: tuple[Level, ...] = get_args(Level)
+"""From the lowest. The store keeps a level as its place here."""
+
+_ROUTINE: dict[type[events.Event], Level] = {
+    events.TurnStarted: "debug",
+    events.Reply: "debug",
+    events.ToolStarted: "info",
+    events.Asked: "info",
+    events.Answered: "info",
+    events.Handoff: "info",
+    events.Printed: "info",
+}
+
+
+def level_of(event: events.Event) -> Level | None:
+    """None for an event that is no log line."""
+    if isinstance(event, events.ToolResult):
+        return "warning" if event.error else "info"
+    if isinstance(event, events.TurnEnded):
+        if event.outcome.kind == "result":
+            return "info"
+        return "warning" if event.outcome.kind in ("abandoned", "adopted") else "error"
+    return event.level if isinstance(event, events.Log) else _ROUTINE.get(type(event))
+
+
+def log_text(event: events.Event) -> str:
+    match event:
+        case events.Log() | events.Printed():
+            return event.text
+        case events.ToolStarted():
+            return f"Calls {event.tool}."
+        case events.ToolResult(error=True):
+            return f"{event.tool} failed: {event.text[:300]}"
+        case events.ToolResult():
+            took = f" after {duration(event.seconds)}" if event.seconds else ""
+            return f"{event.tool} returned{took}."
+        case events.TurnEnded(events.Outcome(kind="result")):
+            return "The turn ended with a result."
+        case events.TurnEnded(outcome):
+            return f"The turn ended as {outcome.kind}: {outcome.error}"
+        case events.Asked(asked):
+            return f"Asks to run {asked.tool}." if asked.tool else "Asks for a form."
+        case events.Answered(answer=answer):
+            verdict = "Answered" if answer.values else "Approved" if answer.approved else "Denied"
+            return f"{verdict} by {answer.by}. {answer.comment}".strip()
+        case events.Handoff():
+            return f"Hands from {event.source or 'the input'} to {event.target}."
+        case events.Reply():
+            return f"{event.model or 'The model'} replied in {duration(event.seconds)}."
+    return "The turn started."
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24} days"
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {rest} s"

@@ -1,0 +1,226 @@
+"""Sessions and turns as they are stored, and what a turn is given."""
+
+from typing import Any, Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from retinue.core.attachments import Attachment
+from retinue.core.events import Outcome, Usage
+from retinue.core.values import Value
+
+PermissionMode = Literal["read-only", "ask", "accept-edits", "unrestricted"]
+PERMISSION_MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)
+"""From the narrowest to the widest."""
+
+State = Literal[
+    "QUEUED",
+    "RUNNING",
+    "WAITING",
+    "NEEDS_INPUT",
+    "AWAITING",
+    "BACKGROUND_RUNNING",
+    "FINISHED",
+    "CLOSED",
+]
+
+
+class Budget(Value):
+    """A cap on a running total. `meter` names the total, usually by the turn that set the cap."""
+
+    meter: str
+    tokens: int | None = None
+    usd: float | None = None
+
+
+class Scope(Value):
+    """What a turn inherits from the turn that dispatched it. It only narrows down the tree."""
+
+    depth: int = 5
+    fanout: int = 16
+    sessions: int = 200
+    steps: int | None = None
+    turn_seconds: float | None = None
+    step_seconds: float | None = None
+    context_tokens: int | None = None
+    budgets: tuple[Budget, ...] = ()
+    """The first belongs to the outside input that caused the turn."""
+    permission_mode: PermissionMode = "ask"
+    model: str | None = None
+    workspace: str = ""
+    git_folder: str = ""
+    """When the workspace is a worktree, the `.git` that it shares, which a sandbox must show."""
+    environments: tuple[str, ...] = ()
+    """Every environment named from the root down. All of them apply."""
+    sandbox: bool = False
+    network: tuple[str, ...] | None = None
+    readable: tuple[str, ...] = ()
+    """What they came to when the turn started. A child's own definitions cannot widen it."""
+    vaults: tuple[str, ...] | None = None
+    """What an ancestor narrowed vault access to, if any did."""
+    account: str | None = None
+    queue: str | None = None
+    """Which workers run it. Unlike the rest, a child may name any other."""
+
+    @property
+    def caps_usd(self) -> bool:
+        """Whether a usd limit applies, so that every model needs a price."""
+        return any(budget.usd is not None for budget in self.budgets)
+
+
+class Overrides(Value):
+    """What a dispatch chose, over what its target declares."""
+
+    limits: dict[str, Any] = {}
+    model: str | None = None
+    permission_mode: PermissionMode | None = None
+    account: str | None = None
+    workspace: str | None = None
+
+
+class Spec(Value):
+    """All that a turn was given."""
+
+    task: str
+    scope: Scope
+    own: str = ""
+    """The snapshot of the definitions that came with a file or an object."""
+    saved: str = ""
+    """The snapshot of the app's saved definitions."""
+    overrides: Overrides = msgspec.field(default_factory=Overrides)
+    attachments: tuple[Attachment, ...] = ()
+    blocking: bool = False
+    """Whether the parent waits in a call for the outcome, rather than being woken by it."""
+    retry_of: str | None = None
+    """For a retry, why the previous attempt ended."""
+    stoppable: bool = True
+    """False for a subagent that its program cannot stop by itself."""
+    interactive: bool = False
+    captured: dict[str, str] = {}
+    """On an outside input: by path, a digest of the values that each function had closed over."""
+
+
+class SessionRow(Struct):
+    id: str
+    app: str
+    root: str
+    parent: str | None
+    path: str
+    """The ids from the root down to this session, joined by slashes."""
+    target: str
+    kind: str
+    agent: str
+    engine: str
+    title: str
+    team: str | None = None
+    """The team that this session was delegated to in."""
+    user_id: str | None = None
+    principal: str | None = None
+    """The token that started the tree."""
+    conversation: str | None = None
+    """The name under which the parent continues this session."""
+    chat: int = 0
+    """A root that may answer while its children work, and be woken later."""
+    created: float = 0
+    updated: float = 0
+    state: State = "FINISHED"
+    turns: int = 0
+    running: int = 0
+    """The number of the turn under way, or 0."""
+    queued: int = 0
+    """How many of its turns wait to start."""
+    waiting: int = 0
+    awaiting: int = 0
+    closed: int = 0
+    busy: int = 0
+    """Whether it counts as live for its parent. For a root, whether the tree is not quiet."""
+    children: int = 0
+    live: int = 0
+    """How many children are busy."""
+    asks: int = 0
+    """Pending interactions in the subtree."""
+    size: int = 0
+    """On a root: the sessions that count toward the cap."""
+    owner: str | None = None
+    """On a root: the process that runs the tree."""
+    served: int = 0
+    """On a root: whether a server started it, and so may resume it."""
+    placed: int = 0
+    """On a root: whether workers run its turns one by one, so that it has no owner."""
+    barrier: str | None = None
+    barrier_deadline: float | None = None
+    history_start: int = 0
+    """The `seq` before which a compaction has replaced all that the model would be shown."""
+    source: str | None = None
+    folder: str | None = None
+    """On a root: the MODULE:OBJECT that a command ran, and the folder that it was named in."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.busy or self.queued)
+
+    @property
+    def is_group(self) -> bool:
+        return self.kind == "group"
+
+    @property
+    def depth(self) -> int:
+        return self.path.count("/")
+
+    @property
+    def lineage(self) -> list[str]:
+        return self.path.split("/")
+
+
+class TurnRow(Struct, kw_only=True):
+    id: str
+    root: str
+    session: str
+    number: int
+    chain: int
+    """The number of the turn that this one retries or was woken for, else its own."""
+    origin: str
+    """The turn that came from outside the tree and caused this one, or else its own id."""
+    user_id: str | None = None
+    parent: str | None = None
+    """The parent of the turn's session."""
+    parent_turn: str | None = None
+    key: str | None = None
+    job_group: str | None = None
+    state: Literal["queued", "running", "done"] = "queued"
+    epoch: int = 0
+    """Rises whenever the turn changes owner. Writes under an older epoch are refused."""
+    created: float = 0
+    started: float | None = None
+    ended: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    requests: int = 0
+    usd: float | None = None
+    spec: Spec
+    outcome: Outcome | None = None
+
+    @property
+    def usage(self) -> Usage:
+        """Of this turn alone, without its children."""
+        return Usage(
+            self.input_tokens, self.output_tokens, self.cached_tokens, self.requests, self.usd
+        )
+
+
+class JobGroup(Struct):
+    """The jobs that one user started under one name and folder, from outside any session."""
+
+    session: str
+    app: str
+    user_id: str | None
+    folder: str
+    name: str
+    limits: dict[str, Any]
+    scope: Scope
+    """What its jobs inherit, as a turn's children inherit that turn's."""
+
+
+def turn_id(session: str, number: int) -> str:
+    return f"{session}.{number}"

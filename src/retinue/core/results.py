@@ -1,0 +1,32 @@
+"""A turn's outcome as the code that asked for it gets it."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from retinue.core.events import OutcomeKind, PendingInteraction, Usage
+from retinue.errors import RetinueError
+
+
+class RunResult(Struct, omit_defaults=True):
+    """`usage` covers the turn and all that it caused. Without a result, `output` is partial."""
+
+    session_id: str
+    turn: int
+    outcome: OutcomeKind
+    output: Any
+    error: str | None
+    usage: Usage
+    interactions: list[PendingInteraction] = []
+
+
+class TurnFailed(RetinueError):
+    """A run had an outcome other than `result`."""
+
+    code = "TURN_FAILED"
+
+    def __init__(self, result: RunResult, target: str = "") -> None:
+        cause = f"{target} failed ({result.outcome})" if target else result.outcome
+        super().__init__(f"{cause}: {result.error}")
+        self.result = result
+        self.interactions = result.interactions

@@ -1,0 +1,1 @@
+"""Running turns in this process: owning trees, waiting for outcomes and resuming."""

@@ -1,0 +1,91 @@
+"""What a turn has from its caller that is never stored in clear: context, deps, code and keys.
+
+One outside input and all that it causes share one set of these values, and no other turn sees it.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+import msgspec
+
+from retinue.definitions.bundle import Definitions
+from retinue.definitions.code import Code
+from retinue.host.plan import Plan
+from retinue.journal.secrets import unseal
+from retinue.journal.transaction import Transaction
+from retinue.models.providers import PROVIDER_VARIABLES
+
+_KEPT_PREFIXES = ("ANTHROPIC_", "CLAUDE_", "CODEX_", "OPENAI_")
+"""Where coding agents look for their logins."""
+
+
+class CallerValues:
+    def __init__(
+        self,
+        context: contextvars.Context | None = None,
+        deps: Any = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self.origin: str | None = None
+        """The turn that the caller dispatched, once it has."""
+        self.context = context
+        """None when the turn was resumed without its caller."""
+        self.deps = deps
+        self.environ = os.environ if environ is None else environ
+        self.code: dict[str, Code] = {}
+        """By session. A session without an entry uses its nearest ancestor's."""
+        self.captured: Mapping[str, str] = {}
+        """Without the caller's code, what any other must have closed over."""
+        self.plans: dict[tuple[str, str, int], Plan] = {}
+        self._made_deps: Any = None
+        self._resources = AsyncExitStack()
+        self._making_deps = asyncio.Lock()
+
+    @classmethod
+    def stored(cls, tx: Transaction, root: str, origin: str) -> "CallerValues":
+        """All that is known of a caller who is not here."""
+        sealed = tx.keys.sealed(root, origin)
+        values = cls(environ=msgspec.json.decode(unseal(sealed)) if sealed else None)
+        values.captured = tx.turn(origin).spec.captured
+        return values
+
+    def enter_context(self) -> None:
+        """Copy the caller's context variables into the running task."""
+        for variable, value in self.context.items() if self.context else ():
+            variable.set(value)
+
+    async def dependencies(self, factory: Callable[..., Any] | None, user: str | None) -> Any:
+        """What the caller passed as `deps`, or else what the factory makes, once."""
+        if self.deps is not None or not factory:
+            return self.deps
+        async with self._making_deps:
+            if self._made_deps is None:
+                self._made_deps = await self._make_deps(factory, user)
+        return self._made_deps
+
+    async def release(self) -> None:
+        """Let go of all that was made for the caller's turns."""
+        self._made_deps, self.plans = None, {}
+        await self._resources.aclose()
+
+    async def _make_deps(self, factory: Callable[..., Any], user: str | None) -> Any:
+        made = factory(user) if inspect.signature(factory).parameters else factory()
+        if hasattr(made, "__aenter__") and inspect.isasyncgenfunction(inspect.unwrap(factory)):
+            made = await self._resources.enter_async_context(made)
+        return await made if inspect.isawaitable(made) else made
+
+
+def needed_variables(environ: Mapping[str, str], definitions: Definitions) -> dict[str, str]:
+    """Of a caller's variables, those that its turns can use. `PATH` is always among them."""
+    wanted = PROVIDER_VARIABLES | definitions.variables
+    kept = {
+        name: value
+        for name, value in environ.items()
+        if name in wanted or name.startswith(_KEPT_PREFIXES)
+    }
+    return kept | {"PATH": environ.get("PATH", os.defpath)}

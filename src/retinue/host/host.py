@@ -1,0 +1,265 @@
+"""One process's part in running trees: owning, suspending and resuming them."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+
+from retinue.core.events import Entry
+from retinue.core.records import Scope, SessionRow, TurnRow, turn_id
+from retinue.definitions.bundle import Target
+from retinue.definitions.code import Code
+from retinue.errors import StoreError
+from retinue.host import plugins
+from retinue.host.caller_values import CallerValues
+from retinue.host.garbage import collecting_rarely
+from retinue.host.plan import Plan
+from retinue.host.preflight import preflight
+from retinue.host.runner import TreeRunner
+from retinue.host.shared import Shared
+from retinue.host.snapshots import remember
+from retinue.host.tree_state import TreeState
+from retinue.host.turn import Engine, Observer
+from retinue.journal.statements import Notice
+from retinue.journal.transaction import Transaction
+from retinue.tree.dispatch import session_target
+from retinue.tree.summaries import is_suspended
+
+logger = logging.getLogger("retinue")
+
+REMEMBERED_TREES = 1000
+_ACTED_ON = frozenset(
+    {"turn_started", "turn_ended", "mail", "asked", "answered", "closed", "resync"}
+)
+
+
+class Host:
+    """Serves every app in one store. `served` marks its trees as ones that a server may resume.
+
+    It owns whole trees. `retinue.cluster` places single turns instead, by overriding `claim`,
+    `may_run`, `started`, `preflight` and `fail`.
+    """
+
+    owns_trees = True
+
+    def __init__(
+        self,
+        url: str,
+        engine: Callable[[str], Engine],
+        serve_sessions: Callable[..., AbstractAsyncContextManager[None]],
+        *,
+        served: bool = False,
+    ) -> None:
+        """`serve_sessions` is a `ServeSessions` that takes this host first."""
+        self.shared = Shared(url, self.preflight, partial(serve_sessions, self))
+        self.journal = self.shared.journal
+        self.engine, self.served = engine, served
+        self.trees: dict[str, TreeRunner] = {}
+        self.observers: list[Observer] = [plugins.announce]
+        self.takes_up: Callable[[Transaction, SessionRow], bool] = lambda tx, root: False
+        """Whether it resumes a tree that nobody runs, without being asked. See `sweep`."""
+        self.failures: OrderedDict[str, BaseException] = OrderedDict()
+        """Why a tree was suspended, by root, when nobody asked for that."""
+        self.closing = False
+        self._recent_code: OrderedDict[str, Code] = OrderedDict()
+        """Of trees that were let go, by root, so that a follow-up finds its functions."""
+
+    async def open(self) -> None:
+        plugins.load()
+        await self.journal.open()
+        resources = self.shared.resources
+        resources.enter_context(collecting_rarely())
+        resources.push_async_callback(self.shared.pools.close)
+        resources.enter_context(self.journal.watching("*", self._noticed))
+
+    async def close(self) -> None:
+        try:
+            await self.suspend_all()
+            await self.shared.finish_background_work()
+            await self.shared.resources.aclose()
+        finally:
+            await self.journal.close()
+            self.shared.news.tell_everyone()
+
+    async def suspend_all(self) -> None:
+        """From now on it takes no work."""
+        self.closing = True
+        await asyncio.gather(*map(self.suspend, list(self.trees)))
+
+    async def resume(self, root: str, callers: Sequence[CallerValues] = ()) -> bool:
+        """Take over a tree that nobody runs. Returns whether this process now runs it.
+
+        `callers` are those who are here. It raises `DefinitionError`, and leaves the
+        tree as it was, if a key or function is missing.
+        """
+
+        def look(tx: Transaction) -> tuple[SessionRow, list[tuple[TurnRow, SessionRow]]] | None:
+            session = tx.session(root)
+            if not session.busy or self.owned_elsewhere(tx, session):
+                return None
+            turns = map(tx.turn, tx.turns.live_origins(root))
+            return session, [(turn, tx.session(turn.session)) for turn in turns]
+
+        async with self.holding(root) as runner:
+            if not (found := await self.journal.read(look)):
+                return False
+            session, inputs = found
+            if session.owner == self.journal.owner and runner.tasks:
+                return True
+            present = {values.origin: values for values in callers}
+            for turn, addressed in inputs:
+                await runner.state.caller_of(turn)
+                if turn.id in present:
+                    runner.state.supply(present[turn.id])
+                plan = await runner.state.plan_of(turn, addressed)
+                self.preflight(plan, session_target(plan.definitions, addressed), turn.spec.scope)
+            return await self.journal.write(root, lambda tx: self.claim(tx, runner))
+
+    async def take_up(self, root: str) -> bool:
+        """Resume a tree if it is of the kind that this process resumes unasked."""
+
+        def is_wanted(tx: Transaction) -> bool:
+            session = tx.find_session(root)
+            return session is not None and is_suspended(tx, session) and self.takes_up(tx, session)
+
+        return not self.closing and await self.journal.read(is_wanted) and await self.resume(root)
+
+    def owned_elsewhere(self, tx: Transaction, root: SessionRow) -> bool:
+        if root.placed and root.busy:
+            return True
+        return root.owner != self.journal.owner and tx.is_alive(root.owner)
+
+    def may_run(self, tx: Transaction, turn: TurnRow) -> bool:
+        if turn.session == turn.root:  # whose row is about to be read anyway
+            return tx.session(turn.root).owner == self.journal.owner
+        return tx.sessions.owner(turn.root) == self.journal.owner
+
+    def started(self, runner: TreeRunner, turn_id: str) -> None:
+        runner.launch(turn_id)
+
+    def preflight(self, plan: Plan, target: Target, scope: Scope) -> None:
+        """Raise `DefinitionError` for work that would run here and could not."""
+        preflight(self.engine, plan, target, scope)
+
+    def claim(self, tx: Transaction, runner: TreeRunner) -> bool:
+        """See that a tree's work is run. Returns whether this process now owns it."""
+        root = tx.session(runner.root)
+        if not root.busy or self.owned_elsewhere(tx, root):
+            return False
+        running = tx.turns.running_in_tree(root.id)
+        if root.owner != self.journal.owner:
+            runner.await_replays(tx, running)
+            tx.update(root, owner=self.journal.owner, served=int(self.served))
+            for turn in running:
+                if turn.started != tx.now:
+                    tx.update(turn, epoch=turn.epoch + 1)
+        barriers = tx.sessions.timed_barriers(root.id) if root.children else []
+
+        def start() -> None:
+            self.failures.pop(root.id, None)
+            for turn in running:
+                runner.launch(turn.id)
+            for session, deadline in barriers:
+                runner.time_barrier(session, deadline)
+
+        tx.on_commit.append(start)
+        return True
+
+    @asynccontextmanager
+    async def holding(self, root: str) -> AsyncIterator[TreeRunner]:
+        """The tree's runner in this process, which is not let go inside the block."""
+        while (runner := self.trees.get(root)) and runner.state.suspended:
+            await runner.gone.wait()
+        if self.closing:
+            raise StoreError("the runtime is closed. Use it inside `async with Runtime()`.")
+        self.journal.database.mark_alive()
+        if not runner:
+            runner = self.trees[root] = TreeRunner(self, TreeState(self.shared, root))
+            if root in self._recent_code:
+                runner.state.code[root] = self._recent_code.pop(root)
+        runner.holds += 1
+        try:
+            yield runner
+        finally:
+            runner.holds -= 1
+            self.consider_releasing(runner)
+
+    async def suspend(self, root: str) -> None:
+        """End a tree's work in this process without an outcome. Anyone may then resume it."""
+        if not (runner := self.trees.get(root)):
+            return
+
+        def release(tx: Transaction) -> None:
+            session = tx.find_session(root)
+            if session and session.owner == self.journal.owner and self.trees.get(root) is runner:
+                tx.update(session, owner=None)
+
+        async def wind_down() -> None:
+            await runner.halt()
+            with suppress(StoreError):  # the claim also lapses when this process ends
+                await self.journal.write(root, release)
+            await self._let_go(runner)
+            self.shared.news.tell(root)
+
+        runner.state.suspended = True
+        await asyncio.shield(self.shared.in_background(wind_down()))
+
+    def fail(self, runner: TreeRunner, turn_id: str, error: BaseException) -> None:
+        """Suspend a tree that cannot go on here, and tell those who wait for it why."""
+        if not runner.state.suspended:
+            level = logging.ERROR if self.served else logging.DEBUG
+            logger.log(level, "%s: %s", runner.root, error)
+            runner.state.suspended = True
+            remember(self.failures, runner.root, error, REMEMBERED_TREES)
+            self.shared.in_background(self.suspend(runner.root))
+            self.shared.news.tell(runner.root)
+
+    def consider_releasing(self, runner: TreeRunner) -> None:
+        async def release() -> None:
+            owner = await self.journal.read(lambda tx: tx.sessions.owner(runner.root))
+            if owner != self.journal.owner and not runner.tasks and not runner.holds:
+                await self._let_go(runner)
+
+        if not runner.tasks and not runner.holds and not runner.state.suspended:
+            self.shared.in_background(release())
+
+    async def _let_go(self, runner: TreeRunner) -> None:
+        root = runner.root
+        if self.trees.get(root) is runner:
+            del self.trees[root]
+            runner.gone.set()
+            if root in runner.state.code:
+                remember(self._recent_code, root, runner.state.code[root], REMEMBERED_TREES)
+        await runner.halt()
+        await runner.state.close()
+
+    def _noticed(self, notice: Notice | Entry) -> None:
+        if not isinstance(notice, Notice) or notice.type not in _ACTED_ON:
+            return
+        root, session, number, type = notice
+        runner, news = self.trees.get(root), self.shared.news
+        if type == "resync":
+            news.tell_everyone()
+            for each in list(self.trees.values()):
+                self.shared.in_background(self._resync(each))
+        elif type == "turn_started":
+            if runner:
+                self.started(runner, turn_id(session, number))
+        elif type == "mail":
+            if runner and session in runner.turns:
+                runner.turns[session].mail.set()
+            news.tell(session)
+        else:
+            news.tell(turn_id(session, number), session, root)
+            if runner and type == "turn_ended":
+                runner.cancel(session, turn_id(session, number))
+                self.consider_releasing(runner)
+
+    async def _resync(self, runner: TreeRunner) -> None:
+        for row in await self.journal.read(lambda tx: tx.turns.running_in_tree(runner.root)):
+            self.started(runner, row.id)
+        for turn in list(runner.turns.values()):
+            turn.mail.set()
+            turn.write(lambda tx: None)  # cancels it if it was stopped or taken over meanwhile

@@ -1,0 +1,179 @@
+"""Taking a dispatch from outside any session: its tree, its caller's values and the checks."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec import structs
+
+from retinue.core.records import SessionRow, TurnRow
+from retinue.core.values import to_json
+from retinue.definitions.checks import check
+from retinue.definitions.code import Code
+from retinue.definitions.program import Program
+from retinue.errors import DefinitionError, Refused
+from retinue.host.caller_values import CallerValues, needed_variables
+from retinue.host.host import Host
+from retinue.host.plan import Plan
+from retinue.journal.secrets import seal
+from retinue.journal.transaction import Transaction
+from retinue.tree import groups, placement, repeats
+from retinue.tree.dispatch import dispatch, require_user, session_target
+from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
+from retinue.tree.scope import scope_for
+
+
+@dataclass
+class _Addressed:
+    """What the store holds of the tree and the session that a dispatch is for."""
+
+    root: str
+    session: SessionRow | None = None
+    last: TurnRow | None = None
+    captured: dict[str, str] = field(default_factory=dict)
+    keeps_keys: bool = False
+    """The daemon may run the tree, and it has no keys but those that callers bring."""
+
+
+async def accept(
+    host: Host,
+    request: Start | Continue,
+    by: Outsider,
+    values: CallerValues,
+    environ: Mapping[str, str] | None,
+) -> TurnRow:
+    """Store a turn and see that it runs: here, unless another process owns its tree.
+
+    `environ` is used in place of this process's variables, and is stored sealed until the turn's
+    work is over.
+    """
+    shared, program = host.shared, request.program
+    addressed = await _address(host, request, by)
+    if not addressed.last and not request.overrides.workspace:
+        request.overrides = structs.replace(request.overrides, workspace=os.getcwd())
+
+    async with host.holding(addressed.root) as runner:
+        state, saved = runner.state, await shared.snapshots.saved(by.app)
+        if program:
+            check(program.definitions, saved.definitions)
+            own, code = shared.snapshots.of_program(program), program.code
+            captured = _captured_by(program, shared.code)
+        else:
+            own = await shared.snapshots.get(addressed.last.spec.own if addressed.last else "")
+            values.captured = captured = addressed.captured
+            code = None
+        by = dataclasses.replace(by, captured=captured) if captured else by
+
+        sealed = None
+        if environ is not None or addressed.keeps_keys:
+            definitions = shared.snapshots.merged(own, saved)
+            values.environ = needed_variables(
+                os.environ if environ is None else environ, definitions
+            )
+            sealed = seal(to_json(values.environ))
+        try:
+            if code is None:
+                code = (
+                    state.code_for(addressed.session, values) if addressed.session else shared.code
+                )
+            _preflight(host, request, state.plan(by.app, values, own, saved, code), addressed)
+        except DefinitionError:
+            if not await host.journal.read(
+                lambda tx: _needs_nothing_here(tx, host, request, addressed)
+            ):
+                raise
+        known = TurnDefinitions(own.id, saved.id, shared.snapshots.merged(own, saved))
+
+        key = repeats.turn_key(request, None, addressed.root)
+
+        def supply(turn: TurnRow) -> None:
+            if code is not None:
+                values.code[turn.session] = code
+            if program:
+                state.code[turn.session] = program.code
+            values.origin = turn.id
+            state.supply(values)
+
+        def add(tx: Transaction) -> TurnRow:
+            root = addressed.root
+            if program and placement.is_placed(tx, root) and not tx.session(root).busy:
+                tx.update(tx.session(root), placed=0)  # the caller's code cannot move
+            was_running = isinstance(request, Join) and tx.session(request.session).running
+            turn = dispatch(tx, root, request, known, by)
+            own.keep(tx, root)
+            saved.keep(tx, root)
+            is_own_turn = not was_running and (not request.key or turn.key == key)
+            if is_own_turn and tx.session(root).busy:
+                if sealed:
+                    tx.keys.keep(root, turn.id, sealed)
+                tx.on_commit.append(lambda: supply(turn))
+            elif program:
+                tx.on_commit.append(lambda: state.code.setdefault(turn.session, program.code))
+            host.claim(tx, runner)
+            return turn
+
+        return await host.journal.write(addressed.root, add)
+
+
+async def _address(host: Host, request: Start | Continue, by: Outsider) -> _Addressed:
+    def continued(tx: Transaction, request: Continue) -> _Addressed:
+        session = tx.session(request.session)
+        if session.is_group:
+            raise Refused(f"{session.id} is a job group. Add to it with: retinue job run --group")
+        root = tx.session(session.root)
+        require_user(root, by)
+        found = _Addressed(
+            root.id, session, keeps_keys=bool(root.served and tx.keys.any_in(root.id))
+        )
+        if session.turns:
+            found.last = tx.last_turn(session)
+            found.captured = tx.turn(found.last.origin).spec.captured
+        return found
+
+    def grouped(tx: Transaction, request: Start) -> _Addressed:
+        root = groups.group_root_id(tx, request, by)
+        return _Addressed(root, keeps_keys=tx.keys.any_in(root))
+
+    if isinstance(request, Continue):
+        return await host.journal.read(partial(continued, request=request))
+    if request.group:
+        return await host.journal.read(partial(grouped, request=request))
+    return _Addressed(repeats.root_id(by.app, request.key))
+
+
+def _captured_by(program: Program, own_code: Code) -> dict[str, str]:
+    """The application's own functions, and those of a module, are made again when it restarts."""
+    return {
+        path: found.by_type
+        if program.source or own_code.get(path) is program.code[path]
+        else found.by_identity
+        for path, found in program.fingerprints.items()
+    }
+
+
+def _preflight(host: Host, request: Start | Continue, plan: Plan, addressed: _Addressed) -> None:
+    chosen, last = request.overrides, addressed.last
+    if addressed.session:
+        target = session_target(plan.definitions, addressed.session)
+    else:
+        target = plan.definitions.target(request.target or "")
+    if last and not chosen.model:
+        earlier = last.spec.scope if last.parent else last.spec.overrides
+        chosen = structs.replace(chosen, model=earlier.model)
+    host.preflight(plan, target, scope_for(target, chosen, None, ""))
+
+
+def _needs_nothing_here(tx: Transaction, host: Host, request: Work, addressed: _Addressed) -> bool:
+    """A stored outcome, or a tree that another process runs, needs no key or code in this one."""
+    if not (root := tx.find_session(addressed.root)):
+        return False
+    key = repeats.turn_key(request, None, root.id)
+    earlier = tx.turns.with_key(key) if key else None
+    if earlier and earlier.outcome and not request.retry:
+        return True
+    stays_with_workers = (
+        not request.program and host.owns_trees and placement.is_placed(tx, root.id)
+    )
+    return stays_with_workers or host.owned_elsewhere(tx, root)

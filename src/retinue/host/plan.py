@@ -1,0 +1,58 @@
+"""The definitions, code and keys that a turn runs with."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from retinue.definitions.code import Code, import_object
+from retinue.definitions.models import OBJECT_PREFIX
+from retinue.models.pool import ModelPool, model_definition
+from retinue.models.protocol import Model
+from retinue.tree.requests import TurnDefinitions
+
+if TYPE_CHECKING:
+    from retinue.workspace.vaults import Keyring
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Plan(TurnDefinitions):
+    """It also caches the models and tools that are built from them, for one caller's turns."""
+
+    code: Code
+    environ: Mapping[str, str] = field(repr=False)
+    """Where keys and addresses come from: the caller's variables, or else this process's."""
+    pool: ModelPool
+    _built: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, build: Callable[[], T]) -> T:
+        if key not in self._built:
+            self._built[key] = build()
+        return cast(T, self._built[key])
+
+    def object(self, path: str, folder: str | None = None) -> Any:
+        """The function or type at `path`. Raises `MissingCode` if this process lacks it."""
+        if path in self.code:
+            return self.code[path]
+        return self.once(("object", path, folder), lambda: import_object(path, folder))
+
+    def keyring(self, vaults: tuple[str, ...] | None) -> "Keyring":
+        """The secrets of these vaults, which are usually a scope's."""
+        from retinue.workspace.vaults import Keyring
+
+        return self.once(
+            ("keyring", vaults),
+            lambda: Keyring.open(vaults or (), self.definitions, self.environ, self.pool),
+        )
+
+    def model(self, name: str | None, vaults: tuple[str, ...] | None = None) -> Model:
+        if name and name.startswith(OBJECT_PREFIX):
+            return cast(Model, self.object(name.removeprefix(OBJECT_PREFIX)))
+
+        def build() -> Model:
+            definition = model_definition(name, self.definitions, self.environ)
+            vaulted = self.keyring(vaults).headers_for if vaults else None
+            return self.pool.model(definition, self.environ, vaulted)
+
+        return self.once(("model", name, vaults), build)

@@ -1,0 +1,50 @@
+"""Loading plugins, and telling them what every turn of this process does."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from retinue.core.events import Event
+from retinue.definitions.code import import_object
+from retinue.host.turn import Observer, Turn
+
+GROUP = "retinue.plugins"
+logger = logging.getLogger("retinue")
+
+observers: list[Observer] = []
+"""Like a host's own, but for every host."""
+
+
+def announce(turn: Turn, event: Event) -> None:
+    for observer in observers:
+        observer(turn, event)
+
+
+@cache
+def load() -> None:
+    """Call each installed entry point, and each function that RETINUE_PLUGINS names, once."""
+    paths = os.environ.get("RETINUE_PLUGINS", "").replace(",", " ").split()
+    if _any_installed():
+        from importlib.metadata import entry_points
+
+        paths += [f"{each.module}:{each.attr}" for each in entry_points(group=GROUP)]
+    for path in dict.fromkeys(paths):
+        try:
+            import_object(path)()
+        except Exception as error:
+            logger.error("the plugin %s did not load: %s", path, error)
+
+
+def _any_installed() -> bool:
+    """Asking `importlib.metadata` would parse the metadata of every package, at every start."""
+    for folder in sys.path:
+        with suppress(OSError):
+            for name in os.listdir(folder or "."):
+                file = f"{folder or '.'}/{name}/entry_points.txt"
+                listed = name.endswith("-info") and os.path.isfile(file)
+                if listed and GROUP.encode() in Path(file).read_bytes():
+                    return True
+    return False

@@ -1,0 +1,42 @@
+"""Refusing a run that could not finish, before its first model call."""
+
+from collections.abc import Callable
+
+from retinue.core.records import Overrides, Scope
+from retinue.definitions.bundle import Target
+from retinue.definitions.orchestrations import OrchestrationDefinition
+from retinue.host.plan import Plan
+from retinue.host.turn import Engine
+from retinue.tree.scope import needs_workspace, scope_for
+
+
+def preflight(engine: Callable[[str], Engine], plan: Plan, target: Target, scope: Scope) -> None:
+    """Have each target that can be reached checked by its engine, in the scope it would get."""
+    pending, seen = [(target, scope)], set()
+    while pending:
+        target, scope = pending.pop()
+        key = (
+            target.name,
+            target.team and target.team.name,
+            scope.model,
+            scope.caps_usd,
+            scope.vaults,
+        )
+        if key not in seen:
+            seen.add(key)
+            if target.agent and needs_workspace(target.agent):
+                from retinue.host import workspaces
+
+                workspaces.check(plan, target.agent, scope)
+            engine(target.engine).check(plan, target, scope)
+            for child in plan.definitions.delegates(target):
+                chosen = Overrides(model=child_model(target, child))
+                pending.append((child, scope_for(child, chosen, scope, "")))
+
+
+def child_model(parent: Target, child: Target) -> str | None:
+    """The model that an orchestration's settings choose for its coordinator."""
+    definition = parent.definition
+    if isinstance(definition, OrchestrationDefinition) and definition.coordinator() == child.name:
+        return definition.settings.model
+    return None

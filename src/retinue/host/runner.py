@@ -1,0 +1,219 @@
+"""Running the turns of a tree that this process owns, each as a task that calls its engine."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from retinue.core.events import Outcome, TurnEnded, TurnStarted
+from retinue.core.records import TurnRow
+from retinue.core.values import storable
+from retinue.errors import MissingCode, RetinueError, StoreError
+from retinue.host.tree_state import TreeState
+from retinue.host.turn import Checkpoint, Engine, Observer, Superseded, Turn
+from retinue.journal.transaction import Transaction
+from retinue.models.protocol import ModelError
+from retinue.tree import lifecycle
+from retinue.tree.budgets import LimitReached
+from retinue.tree.scope import needs_workspace
+
+logger = logging.getLogger("retinue")
+
+
+class Supervisor(Protocol):
+    """What a runner needs of its host."""
+
+    engine: Callable[[str], Engine]
+    observers: list[Observer]
+
+    def may_run(self, tx: Transaction, turn: TurnRow) -> bool: ...
+
+    def fail(self, runner: "TreeRunner", turn_id: str, error: BaseException) -> None: ...
+
+    def consider_releasing(self, runner: "TreeRunner") -> None: ...
+
+
+class TreeRunner:
+    def __init__(self, host: Supervisor, state: TreeState) -> None:
+        self._host, self._journal = host, state.shared.journal
+        self.state, self.root = state, state.root
+        self.tasks: dict[str, asyncio.Task[None]] = {}
+        self.turns: dict[str, Turn] = {}
+        """The running turns, by session."""
+        self.holds = 0
+        """Callers that are about to give the tree work, and keep it from being let go."""
+        self.gone = asyncio.Event()
+        """Set once the host has let it go."""
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def await_replays(self, tx: Transaction, running: list[TurnRow]) -> None:
+        """Hold the calls that workflows had in flight, and all below them."""
+        for turn in running:
+            if turn.started != tx.now and tx.session(turn.session).engine == "workflow":
+                for call in tx.turns.dispatched_by(turn.id):
+                    if call.spec.blocking and call.state != "done":
+                        self.state.unreplayed[call.session] = asyncio.Event()
+
+    def launch(self, turn_id: str) -> None:
+        """The task begins with no context variables, and takes its own caller's once it knows."""
+        if turn_id not in self.tasks and not self.state.suspended:
+            task = asyncio.create_task(self._run(turn_id), context=contextvars.Context())
+            task.add_done_callback(lambda _: self._finished(turn_id))
+            self.tasks[turn_id] = task
+
+    def cancel(self, session: str, turn_id: str) -> None:
+        """The turn has ended in the store. If its engine did not end it, end the engine."""
+        if replay := self.state.unreplayed.pop(session, None):
+            replay.set()
+        turn = self.turns.get(session)
+        ended_itself = turn and turn.row.id == turn_id and turn.ending
+        if turn_id in self.tasks and not ended_itself:
+            self.tasks[turn_id].cancel()
+
+    async def halt(self) -> None:
+        self.state.suspended = True
+        for timer in self._timers.values():
+            timer.cancel()
+        if tasks := list(self.tasks.values()):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def cancellations_done(self) -> None:
+        """Wait until the turns that were stopped have ended their processes."""
+        this_task = asyncio.current_task()
+        ending = [
+            task for task in self.tasks.values() if task.cancelling() and task is not this_task
+        ]
+        if ending:
+            await asyncio.wait(ending)
+
+    def time_barrier(self, session: str, deadline: float) -> None:
+        def expire(tx: Transaction) -> None:
+            lifecycle.expire_barrier(tx, tx.session(session))
+
+        if timer := self._timers.get(session):
+            timer.cancel()
+        self._timers[session] = asyncio.get_running_loop().call_later(
+            deadline - time.time() + 0.01, self._journal.write, self.root, expire
+        )
+
+    def _finished(self, turn_id: str) -> None:
+        del self.tasks[turn_id]
+        state = self.state
+        if turn_id in state.callers and len(state.callers) > 1:
+            state.shared.in_background(state.release_finished_callers())
+        self._host.consider_releasing(self)
+
+    async def _run(self, turn_id: str) -> None:
+        turn = None
+        try:
+            if turn := await self._load(turn_id):
+                await self._carry_out(turn)
+        except Superseded:
+            pass
+        except asyncio.CancelledError:
+            if turn and turn.fault and not isinstance(turn.fault, Superseded):
+                self._host.fail(self, turn_id, turn.fault)
+        except Exception as error:
+            self._host.fail(self, turn_id, error)
+        finally:
+            if turn:
+                self._unload(turn)
+
+    def _checkpoint(self, tx: Transaction, turn_id: str) -> Checkpoint | None:
+        row = tx.turn(turn_id)
+        if row.state != "running" or not self._host.may_run(tx, row):
+            return None
+        session = tx.session(row.session)
+        totals = tx.meters.totals(row.spec.scope.budgets)
+        has_mail = tx.inbox.has_any(session.id)
+        return Checkpoint(session, row, tx.history.checkpoint(session), totals, has_mail)
+
+    async def _load(self, turn_id: str) -> Turn | None:
+        state = self.state
+        checkpoint = await self._journal.read(lambda tx: self._checkpoint(tx, turn_id))
+        if not checkpoint:
+            return None
+        session = checkpoint.session
+        for id in session.lineage if state.unreplayed else ():
+            replay = state.unreplayed.get(id)
+            if replay and not replay.is_set():
+                await replay.wait()
+                return await self._load(turn_id)
+        state.meters.learn(checkpoint.totals)
+        values = await state.caller_of(checkpoint.row)
+        values.enter_context()
+        plan = await state.plan_of(checkpoint.row, session)
+        try:
+            turn = Turn(state, checkpoint, plan, values, self._host.observers)
+        except RetinueError as error:  # woken after its definition was deleted
+            gone = Outcome("failed", error=str(error))
+            await self._journal.write(
+                self.root, lambda tx: lifecycle.end_turn(tx, tx.turn(turn_id), gone)
+            )
+            return None
+        self.turns[session.id] = turn
+        if session.kind == "subagent" and (parent := self.turns.get(session.parent or "")):
+            parent.subagents.add(turn)
+        # Mail may also have come while it loaded.
+        if checkpoint.has_mail or self._journal.database.shared or session.turns > 1:
+            turn.mail.set()
+        turn.announce(TurnStarted())
+        return turn
+
+    def _unload(self, turn: Turn) -> None:
+        turn.activity.close()
+        if self.turns.get(turn.session.id) is turn:
+            del self.turns[turn.session.id]
+        if parent := self.turns.get(turn.session.parent or ""):
+            parent.subagents.discard(turn)
+        if not turn.row.outcome:
+            turn.announce(TurnEnded(Outcome("pending")))
+
+    async def _carry_out(self, turn: Turn) -> None:
+        outcome = await self._outcome(turn)
+        while not await turn.end(outcome):
+            with turn.activity.blocked:
+                await turn.mail.wait()
+            if await turn.read_mail():
+                outcome = await self._outcome(turn)
+        if outcome.barrier_seconds:
+            self.time_barrier(turn.session.id, time.time() + outcome.barrier_seconds)
+
+    async def _outcome(self, turn: Turn) -> Outcome:
+        outcome = await _attempt(turn, self._run_engine)
+        outcome.output = turn.plan.pool.redact(outcome.output)
+        outcome.error = outcome.error and turn.plan.pool.redact(outcome.error)
+        return outcome
+
+    async def _run_engine(self, turn: Turn) -> Outcome:
+        run, agent = self._host.engine(turn.target.engine).run, turn.target.agent
+        if turn.session.kind == "subagent":  # which works wherever its program does
+            return await run(turn)
+        if not agent or not (turn.scope.vaults or needs_workspace(agent)):
+            return await run(turn)
+        from retinue.host import workspaces
+
+        if worktree := await workspaces.prepare(turn, agent):
+            return await workspaces.report(turn, worktree, await _attempt(turn, run))
+        return await run(turn)
+
+
+async def _attempt(turn: Turn, run: Callable[[Turn], Awaitable[Outcome]]) -> Outcome:
+    """What an engine raises is its outcome, unless the turn could go on elsewhere or later."""
+    try:
+        return await run(turn)
+    except (Superseded, StoreError, MissingCode):
+        raise
+    except LimitReached as error:
+        return Outcome("limit-reached", error=str(error))
+    except ModelError as error:
+        return Outcome("api-error", error=storable(str(error)))
+    except RetinueError as error:
+        return Outcome("failed", error=storable(str(error)))
+    except Exception as error:
+        logger.exception("the turn %s failed", turn.row.id)
+        return Outcome("failed", error=storable(f"{type(error).__name__}: {error}"))

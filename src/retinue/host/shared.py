@@ -1,0 +1,56 @@
+"""What all the turns of one process share."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any, TypeVar, cast
+
+from retinue.core.records import Scope
+from retinue.definitions.bundle import Target
+from retinue.definitions.code import Code
+from retinue.host.news import News
+from retinue.host.plan import Plan
+from retinue.host.snapshots import Snapshots
+from retinue.journal.journal import Journal
+from retinue.models.pool import ModelPools
+
+T = TypeVar("T")
+
+Preflight = Callable[[Plan, Target, Scope], None]
+"""Raises `DefinitionError` for work that would run here and could not."""
+ServeSessions = Callable[[socket.socket, Mapping[str, Any]], AbstractAsyncContextManager[None]]
+"""Answers sessions' processes on a socket. It is given each one's `Access`, by credential."""
+
+
+class Shared:
+    def __init__(self, url: str, preflight: Preflight, serve_sessions: ServeSessions) -> None:
+        self.journal = Journal(url)
+        self.preflight, self.serve_sessions = preflight, serve_sessions
+        self.pools = ModelPools()
+        self.snapshots = Snapshots(self.journal)
+        self.news = News(self.journal)
+        self.code: Code = {}
+        """For turns whose callers bring none."""
+        self.deps_factory: Callable[..., Any] | None = None
+        self.resources = AsyncExitStack()
+        """Closed with the host."""
+        self._singles: dict[Callable[[Shared], Any], Any] = {}
+        self._background: set[asyncio.Task[Any]] = set()
+
+    def single(self, make: Callable[["Shared"], T]) -> T:
+        """The one thing that `make` gives for this host. It is made on first use."""
+        if make not in self._singles:
+            self._singles[make] = make(self)
+        return cast(T, self._singles[make])
+
+    def in_background(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+        """Run short work that nobody waits for, but that closing the host does."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
+
+    async def finish_background_work(self) -> None:
+        while self._background:
+            await asyncio.wait(self._background)

@@ -1,0 +1,96 @@
+"""Following a subtree: its stored events from any point on, and token deltas as they happen."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from retinue.core.events import Delta, Entry, Reply
+from retinue.core.records import SessionRow
+from retinue.journal.journal import Journal
+from retinue.journal.transaction import Transaction
+
+PAGE = 200
+BUFFERED_DELTAS = 1000
+
+
+async def follow(
+    journal: Journal,
+    top: SessionRow,
+    *,
+    after: int = 0,
+    until: Callable[[Transaction], bool] | None = None,
+    stop: "asyncio.Future[Any] | None" = None,
+) -> AsyncGenerator[Entry, None]:
+    """Yield each event past `after`, once and in order, until `until` holds or `stop` is done.
+
+    The reader pulls from the store, so a slow one holds nothing up and costs no memory: it only
+    misses deltas. Those that it gets are a prefix of their reply, and come before that reply.
+    """
+    deltas: deque[Entry] = deque()
+    news, stored = asyncio.Event(), True
+    inside = {top.id: True}
+    offsets: dict[tuple[str, str], int] = {}
+    whole: deque[str] = deque(maxlen=BUFFERED_DELTAS)  # another process's deltas may come late
+
+    def watch(item: object) -> None:
+        nonlocal stored
+        if not isinstance(item, Entry):
+            stored = True
+        elif len(deltas) < BUFFERED_DELTAS:
+            deltas.append(item)
+        news.set()
+
+    def read(tx: Transaction) -> tuple[list[Entry], bool]:
+        stopped = stop is not None and stop.done()
+        page = tx.history.of_tree(top.root, after, PAGE)
+        for entry in page if top.parent else ():
+            if entry.session_id not in inside:
+                inside[entry.session_id] = top.id in tx.session(entry.session_id).lineage
+        return page, len(page) < PAGE and (stopped or (until is not None and until(tx)))
+
+    def continues(entry: Entry) -> bool:
+        delta = entry.event
+        assert isinstance(delta, Delta)
+        if delta.kind == "reset":
+            return _forget(offsets, delta.reply_id)
+        if offsets.get((delta.reply_id, delta.kind), 0) != delta.offset:
+            return False
+        if not delta.offset and delta.reply_id in whole:
+            return False
+        offsets[delta.reply_id, delta.kind] = delta.offset + len(delta.text)
+        return inside.get(entry.session_id, not top.parent)
+
+    if stop:
+        stop.add_done_callback(watch)
+    with journal.watching(top.root, watch):
+        while True:
+            news.clear()
+            page, done = list[Entry](), False
+            if stored:
+                stored = False
+                page, done = await journal.read(read)
+                stored = stored or len(page) == PAGE
+            for entry in page:
+                after = entry.seq
+                if isinstance(reply := entry.event, Reply):
+                    own = [d for d in deltas if getattr(d.event, "reply_id", None) == reply.id]
+                    for delta in own:
+                        deltas.remove(delta)
+                        if continues(delta):
+                            yield delta
+                    _forget(offsets, reply.id)
+                    whole.append(reply.id)
+                if inside.get(entry.session_id, True):
+                    yield entry
+            if done:
+                return
+            while deltas and not stored:
+                if continues(delta := deltas.popleft()):
+                    yield delta
+            if not stored:
+                await news.wait()
+
+
+def _forget(offsets: dict[tuple[str, str], int], reply_id: str) -> bool:
+    return any([offsets.pop((reply_id, kind), 0) for kind in ("text", "reasoning")])  # noqa: C419

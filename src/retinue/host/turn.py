@@ -1,0 +1,380 @@
+"""A running turn, as its engine sees it, and the protocol that engines follow."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from retinue.core.attachments import Attachment
+from retinue.core.events import (
+    Answer,
+    Charged,
+    Compacted,
+    Delta,
+    Entry,
+    Event,
+    Interaction,
+    Log,
+    Message,
+    Outcome,
+    Reply,
+    ToolResult,
+    TurnEnded,
+    TurnStarted,
+    Waiting,
+)
+from retinue.core.records import Overrides, Scope, SessionRow, TurnRow
+from retinue.core.values import storable
+from retinue.definitions.bundle import Target
+from retinue.definitions.program import Program
+from retinue.errors import Conflict, StoreError
+from retinue.host.activity import Activity
+from retinue.host.caller_values import CallerValues
+from retinue.host.lingering import C, Lingering
+from retinue.host.plan import Plan
+from retinue.host.tree_state import TreeState
+from retinue.journal.queries.meters import Totals
+from retinue.journal.transaction import Transaction
+from retinue.tree import budgets, inbox, interactions, lifecycle
+from retinue.tree.dispatch import dispatch, session_target
+from retinue.tree.requests import Dispatch, Mirror, Start
+from retinue.tree.scope import DEFAULT_STEP_SECONDS, scope_for
+
+T = TypeVar("T")
+logger = logging.getLogger("retinue")
+
+_SPENDING = (Reply, Compacted, Charged)
+
+
+class Engine(Protocol):
+    """What carries out a turn. A module with these two functions is one."""
+
+    def check(self, plan: Plan, target: Target, scope: Scope) -> None:
+        """Raise `DefinitionError` if the target could not run. Start nothing."""
+
+    async def run(self, turn: "Turn") -> Outcome:
+        """Go on from `turn.events` to an outcome.
+
+        It is called again after a crash, and again, with the new messages in `turn.events`, when
+        it answered while mail was unread or children were live. An outcome with `then` is final.
+        When the turn is stopped or suspended, it is cancelled and must end what it started.
+        """
+
+
+class Superseded(Conflict):
+    """A write for a turn that is no longer this process's. Its engine is cancelled too."""
+
+
+Observer = Callable[["Turn", Event], None]
+"""Is told of each event of the turns that run in this process, as it happens."""
+
+
+class Checkpoint(NamedTuple):
+    """What the store holds for a turn to go on from."""
+
+    session: SessionRow
+    row: TurnRow
+    events: list[Event]
+    totals: Totals
+    has_mail: bool
+
+
+class Turn:
+    """All that an engine or a tool needs. `tree` and `shared` are for this package alone."""
+
+    def __init__(
+        self,
+        tree: TreeState,
+        checkpoint: Checkpoint,
+        plan: Plan,
+        caller: CallerValues,
+        observers: list[Observer],
+    ) -> None:
+        session, row, history = checkpoint.session, checkpoint.row, checkpoint.events
+        self.tree, self.shared, self.journal = tree, tree.shared, tree.shared.journal
+        self.session, self.row, self.plan = session, row, plan
+        self._caller, self._observers = caller, observers
+        self.scope = row.spec.scope
+        self.target: Target = plan.once(
+            ("target", session.target, session.team),
+            lambda: session_target(plan.definitions, session),
+        )
+        self.events: list[Event] = history
+        """The session's history since its last compaction, with what this turn has recorded."""
+        self.start = next(
+            position
+            for position in reversed(range(len(history)))
+            if isinstance(history[position], TurnStarted)
+        )
+        """Where this turn begins in `events`."""
+        self.mail = asyncio.Event()
+        """Set when the inbox may hold something new."""
+        self.state: Any = None
+        """For the engine to keep things in between its runs."""
+        self.window = self.scope.context_tokens
+        """The size of the model's context in tokens, when known."""
+        self.claimed: set[str] = set()
+        """Child turns whose outcomes a call is about to consume."""
+        self.subagents: set[Turn] = set()
+        """The running turns that mirror its program's own subagents."""
+        self.step_seconds = self.scope.step_seconds or DEFAULT_STEP_SECONDS
+        self.ending = False
+        self.fault: BaseException | None = None
+        self._task = asyncio.current_task()
+        timed = (e for e in self.events[self.start :] if isinstance(e, Reply | ToolResult))
+        self.activity = Activity(sum(e.seconds for e in timed), bool(session.waiting), self._waits)
+
+    @property
+    def task(self) -> str:
+        """What the turn was dispatched with. Empty when it was woken by mail."""
+        return self.row.spec.task
+
+    @property
+    def user(self) -> str | None:
+        return self.row.user_id
+
+    @property
+    def goes_on_later(self) -> bool:
+        """Whether it is being suspended or has lost its store, rather than being stopped."""
+        return self.tree.suspended or self.fault is not None
+
+    async def dependencies(self) -> Any:
+        """Its caller's `deps`, or else what the runtime's factory makes for that caller."""
+        return await self._caller.dependencies(self.shared.deps_factory, self.user)
+
+    async def own_program(self) -> Program:
+        """What came with the file or the object that was run, without the saved definitions."""
+        own = await self.shared.snapshots.get(self.plan.own)
+        return Program(own.definitions, self.plan.code)
+
+    def kept_for_tree(self, key: Hashable, make: Callable[[], C]) -> C:
+        """A connection or process that the tree's turns share. It is closed when they are done."""
+        return self.shared.single(Lingering).get(self.tree, key, make)
+
+    def preflight(self, target: Target, overrides: Overrides) -> None:
+        """Raise `DefinitionError` if a child could not run."""
+        self.shared.preflight(self.plan, target, scope_for(target, overrides, self.scope, ""))
+
+    async def read(self, function: Callable[[Transaction], T]) -> T:
+        return await self.journal.read(function)
+
+    async def until_news(self, probe: Callable[[Transaction], T | None]) -> T:
+        """Wait until `probe` finds something. It is asked again after each answer or mail."""
+        return await self.shared.news.until(self.session.id, probe)
+
+    async def load(self, attachments: Iterable[Attachment]) -> None:
+        """Fetch the bytes of those that were read from the store."""
+        if missing := [each for each in attachments if each.hash and not each.is_loaded]:
+            await self.read(lambda tx: tx.blobs.load(missing))
+
+    def keep_prompt(self, hash: str, content: bytes) -> None:
+        """Store a prompt that a reply is about to name, unless the tree has it."""
+        if hash not in self.tree.kept_prompts:
+            self.tree.kept_prompts.add(hash)
+            # Not fenced, since the tree's other turns now count on it.
+            keeping = self.journal.write(
+                self.row.root, lambda tx: tx.blobs.keep(self.row.root, hash, content)
+            )
+            keeping.add_done_callback(self._recorded)
+
+    def shorten_history(self, turns_back: int) -> None:
+        """From now on, load the session from the start of the turn that many before this one."""
+
+        def mark(tx: Transaction) -> None:
+            start = tx.history.start_of_recent_turn(self.session.id, turns_back)
+            tx.update(tx.session(self.session.id), history_start=start)
+
+        self._write(mark, self._recorded)
+
+    def seconds_for_step(self) -> float:
+        if not (limit := self.scope.turn_seconds):
+            return self.step_seconds
+        return max(0.001, min(self.step_seconds, limit - self.activity.seconds))
+
+    def write(self, function: Callable[[Transaction], T]) -> "asyncio.Future[T]":
+        """Change the store on this turn's behalf, which is refused once it is not ours."""
+        return self._write(function, self._written)
+
+    def _write(
+        self, function: Callable[[Transaction], T], then: Callable[["asyncio.Future[T]"], None]
+    ) -> "asyncio.Future[T]":
+        def fenced(tx: Transaction) -> T:
+            if self.fault or tx.turns.epoch(self.row.id) != self.row.epoch:
+                raise Superseded("the turn has ended, or another process took it over.")
+            return function(tx)
+
+        future = self.journal.write(self.row.root, fenced, self.row.id)
+        future.add_done_callback(then)
+        return future
+
+    def record(self, *events: Event, consumes: Sequence[str] = ()) -> Awaitable[None]:
+        """Add to the history, and take the outcomes of the turns in `consumes` from the inbox.
+
+        Await it before acting on the events. If it fails, no later write succeeds.
+        """
+        row, spent = self.row, None
+        for event in events:
+            if isinstance(event, _SPENDING) and event.usage:
+                spent = spent + event.usage if spent else event.usage
+            self.announce(event)
+        self.events += events
+        if spent:
+            self.tree.meters.add(self.scope.budgets, spent)
+
+        def append(tx: Transaction) -> None:
+            for event in events:
+                tx.append(row.root, row.session, row.number, event)
+            for turn in consumes:
+                tx.inbox.consume(row.session, turn)
+            if spent:
+                budgets.charge(tx, row, spent)
+
+        return self._write(append, self._recorded)
+
+    def emit(self, event: Event) -> None:
+        """Pass on what a model reports while it works."""
+        if isinstance(event, Delta):
+            entry = Entry(0, self.row.session, self.row.number, time.time(), event)
+            self.journal.publish(self.row.root, entry)
+        elif isinstance(event, Log):
+            self.log(event)
+        else:
+            self.announce(event)
+
+    def log(self, line: Log) -> None:
+        text = self.plan.pool.redact(storable(line.text))
+        logger.debug("%s %s: %s", self.session.id, line.level, text)
+        self.record(Log(line.level, text))
+
+    def announce(self, event: Event) -> None:
+        for observer in self._observers:
+            try:
+                observer(self, event)
+            except Exception:
+                logger.exception("an observer failed")
+
+    async def check_budget(self) -> None:
+        """Raise `LimitReached` if nothing more may be spent. Call it before each request."""
+        if self.journal.database.shared:
+            totals = await self.read(lambda tx: tx.meters.totals(self.scope.budgets))
+            self.tree.meters.learn(totals)
+        self.tree.meters.check(self.scope.budgets)
+
+    async def read_mail(self) -> list[Message]:
+        """Move the inbox into the history. Call it only when no blocking dispatch is open."""
+        if not self.mail.is_set():
+            return []
+        self.mail.clear()
+        messages = await self.write(lambda tx: inbox.drain(tx, tx.session(self.row.session)))
+        self.events += messages
+        return messages
+
+    async def dispatch(self, request: Dispatch) -> TurnRow:
+        """Give work to a child. With a `key`, a resumed turn gets the same child back."""
+        plan, own = self.plan, None
+        program = None if isinstance(request, Mirror) else request.program
+        if program and isinstance(request, Start):
+            own = self.shared.snapshots.of_program(program)
+            saved = await self.shared.snapshots.get(plan.saved)
+            plan = self.tree.plan(self.session.app, self._caller, own, saved, program.code)
+            self._preflight_once(plan, request)
+
+        def add(tx: Transaction) -> TurnRow:
+            child = dispatch(tx, self.row.root, request, plan, tx.turn(self.row.id))
+            if own:
+                own.keep(tx, self.row.root)
+            tx.on_commit.append(lambda: self._dispatched(child, program))
+            return child
+
+        return await self.write(add)
+
+    def _preflight_once(self, plan: Plan, request: Start) -> None:
+        target = plan.definitions.target(request.target)
+        scope = scope_for(target, request.overrides, self.scope, "")
+        key = ("checked", target.name, scope.model, scope.caps_usd)
+        plan.once(key, lambda: self.shared.preflight(plan, target, scope))
+
+    def _dispatched(self, child: TurnRow, program: Program | None) -> None:
+        if program:
+            self._caller.code[child.session] = self.tree.code[child.session] = program.code
+        if replay := self.tree.unreplayed.get(child.session):
+            replay.set()
+
+    async def collect(self, child: TurnRow) -> Outcome:
+        """Wait for a child's turn. Name it in `consumes` when recording what it returned."""
+        if child.outcome:
+            return child.outcome
+        with self.activity.blocked:
+            return await self.shared.news.until(child.id, lambda tx: tx.turns.outcome(child.id))
+
+    async def ask(self, key: str, draft: Interaction) -> Answer:
+        """Wait for a person. A resumed turn gets the same interaction for the same `key`."""
+        timeout = self.target.agent.approval_timeout if self.target.agent else None
+        interaction = await self.write(
+            lambda tx: interactions.ask(tx, tx.session(self.row.session), key, draft, timeout)
+        )
+        left = interaction.deadline and max(0, interaction.deadline - time.time())
+        try:
+            with self.activity.blocked:
+                async with asyncio.timeout(left):
+                    return await self.until_news(lambda tx: tx.interactions.answer(interaction.id))
+        except TimeoutError:
+            reason = f"nobody answered within {timeout:g} s."
+            return await self.write(lambda tx: interactions.withdraw(tx, interaction, reason))
+
+    def withdraw(self, key: str, reason: str) -> None:
+        """Deny what `ask` opened under this key, if it still waits. It does not wait for that."""
+
+        def deny(tx: Transaction) -> None:
+            if asked := tx.interactions.with_key(self.row.session, key):
+                interactions.withdraw(tx, asked, reason)
+
+        self.journal.write(self.row.root, deny)
+
+    async def end(self, outcome: Outcome) -> bool:
+        """Record the outcome, unless it is premature."""
+
+        def ended() -> None:  # before the parent hears of it, so that observers see cause first
+            self.row.outcome = outcome
+            self.announce(TurnEnded(outcome))
+
+        def end(tx: Transaction) -> bool:
+            ends = lifecycle.may_end(tx, tx.session(self.row.session), outcome)
+            if ends:
+                lifecycle.end_turn(tx, tx.turn(self.row.id), outcome)
+                tx.on_commit.append(lambda: context.run(ended))
+            return ends
+
+        context = contextvars.copy_context()
+        self.ending = True
+        try:
+            return await self.write(end)
+        finally:
+            self.ending = False
+
+    def _waits(self, waiting: bool) -> None:
+        def mark(tx: Transaction) -> None:
+            lifecycle.refresh(tx, tx.session(self.row.session), waiting=int(waiting))
+            tx.append(self.row.root, self.row.session, self.row.number, Waiting(waiting))
+
+        if not self.tree.suspended:
+            self._write(mark, self._recorded)
+
+    def _written(self, future: "asyncio.Future[Any]") -> None:
+        if not future.cancelled() and isinstance(
+            error := future.exception(), Superseded | StoreError
+        ):
+            self._abort(error)
+
+    def _recorded(self, future: "asyncio.Future[Any]") -> None:
+        if not future.cancelled() and (error := future.exception()):
+            self._abort(error)
+
+    def _abort(self, fault: BaseException) -> None:
+        """Cancel the engine, so that no code of a tool or workflow can swallow the failure."""
+        if not self.fault:
+            self.fault = fault
+            if self._task:
+                self._task.cancel()

@@ -1,0 +1,1 @@
+"""Named queries, by table. Each is written once, with `?` marks, for both databases."""

@@ -1,0 +1,163 @@
+"""Appending and reading events."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from retinue.core.attachments import LargeText, content_hash
+from retinue.core.events import Entry, Event, Level, Message, StoredEvent, ToolResult
+from retinue.core.logs import LEVELS, level_of
+from retinue.core.records import SessionRow
+from retinue.core.values import to_json
+from retinue.journal.queries.blobs import BlobQueries
+from retinue.journal.queries.sessions import Visible
+from retinue.journal.statements import Notice, Queries, Statements, marks
+
+LARGE_CHARACTERS = 64_000
+"""A longer result is kept as a blob. Its event holds this much, which is all that a model sees."""
+SCANNED = 20_000
+"""How many events one page of a log looks through, so that a rare level cannot stall a server."""
+LAST = 2**62
+
+_INSERT = (
+    "INSERT INTO events (root, session, turn, time, type, level, body) VALUES (?, ?, ?, ?, ?, ?, ?)"
+)
+_RANKS = {level: rank for rank, level in enumerate(LEVELS)}
+_LASTING = "type IN ('task_changed', 'workspace_chosen')"
+"""What a session still needs from before its last compaction."""
+
+_decode = msgspec.json.Decoder(StoredEvent).decode
+
+
+class Timing(Struct):
+    """What a timeline needs of an event."""
+
+    seconds: float = 0
+    waiting: bool = False
+
+
+_decode_timing = msgspec.json.Decoder(Timing).decode
+
+
+def append_event(tx: Statements, root: str, session: str, turn: int, event: Event) -> None:
+    if isinstance(event, Message | ToolResult) and event.attachments:
+        BlobQueries(tx).keep_attachments(root, event.attachments)
+    if isinstance(event, ToolResult) and len(event.text) > LARGE_CHARACTERS:
+        content = event.text.encode()
+        whole = LargeText(content_hash(content), len(event.text))
+        BlobQueries(tx).keep(root, whole.hash, content)
+        event = replace(event, text=event.text[:LARGE_CHARACTERS], whole=whole)
+    type, level = event.type, level_of(event)
+    rank = _RANKS[level] if level else None
+    tx.execute(_INSERT, root, session, turn, tx.now, type, rank, to_json(event))
+    tx.notices.append(Notice(root, session, turn, type))
+
+
+class HistoryQueries(Queries):
+    def of_session(
+        self,
+        session: str,
+        *kinds: type[Event],
+        turns: tuple[int, int] = (0, LAST),
+        after: int = 0,
+        before: int = LAST,
+        limit: int = LAST,
+        newest_first: bool = False,
+    ) -> list[Entry]:
+        """Its events of these kinds, or of all. `turns` are the first and the last to look in."""
+        tags = [kind.__struct_config__.tag for kind in kinds]
+        of_kinds = f"AND type IN ({marks(len(tags))})" if tags else ""
+        order = "DESC" if newest_first else ""
+        entries = self._entries(
+            f"session = ? AND seq > ? AND seq < ? AND turn >= ? AND turn <= ? {of_kinds} "
+            f"ORDER BY seq {order} LIMIT ?",
+            *(session, after, before, *turns, *tags, limit),
+        )
+        return self._with_whole_results(entries)
+
+    def checkpoint(self, session: SessionRow) -> list[Event]:
+        """What a turn goes on from: events since the last compaction, with large results cut."""
+        sql = "SELECT body FROM events WHERE session = ? AND seq >= ? ORDER BY seq"
+        bodies = self._tx.column(sql, session.id, session.history_start)
+        if session.history_start:
+            sql = (
+                f"SELECT body FROM events WHERE session = ? AND seq < ? AND {_LASTING} ORDER BY seq"
+            )
+            bodies[:0] = self._tx.column(sql, session.id, session.history_start)
+        return list(map(_decode, bodies))
+
+    def start_of_recent_turn(self, session: str, turns_back: int) -> int:
+        """The `seq` at which the running turn began, or the one that many before it."""
+        sql = (
+            "SELECT seq FROM events WHERE session = ? AND type = 'turn_started' "
+            "ORDER BY seq DESC LIMIT 1 OFFSET ?"
+        )
+        return int(self._tx.value(sql, session, turns_back))
+
+    def of_tree(self, root: str, after: int, limit: int) -> list[Entry]:
+        entries = self._entries("root = ? AND seq > ? ORDER BY seq LIMIT ?", root, after, limit)
+        return self._with_whole_results(entries)
+
+    def whole_text(self, result: ToolResult) -> str:
+        if not result.whole:
+            return result.text
+        return BlobQueries(self._tx).read(result.whole.hash).decode()
+
+    def first_seq(self, session: str, turn: int) -> int | None:
+        sql = "SELECT min(seq) FROM events WHERE session = ? AND turn = ?"
+        seq: int | None = self._tx.value(sql, session, turn)
+        return seq
+
+    def last_seq(self, root: str) -> int:
+        return self._tx.value("SELECT max(seq) FROM events WHERE root = ?", root) or 0
+
+    def sessions_changed(self, root: str, after: int) -> list[str]:
+        sql = "SELECT DISTINCT session FROM events WHERE root = ? AND seq > ?"
+        return self._tx.column(sql, root, after)
+
+    def timings(self, root: str) -> Iterator[tuple[str, float, str, Timing]]:
+        """The session, time, type and timing of each event that begins or ends some work."""
+        rows = self._tx.all(
+            "SELECT session, time, type, CASE WHEN type = 'turn_ended' THEN '{}' ELSE body END "
+            "FROM events WHERE root = ? AND type IN ('reply', 'compacted', 'tool_result', "
+            "'waiting', 'asked', 'answered', 'turn_ended') ORDER BY seq",
+            root,
+        )
+        return ((session, time, type, _decode_timing(body)) for session, time, type, body in rows)
+
+    def log(
+        self, visible: Visible, level: Level, before: int, limit: int
+    ) -> tuple[list[Entry], int | None]:
+        """Log lines, newest first, and the `before` of the next page, if there may be one.
+
+        What programs printed is included only for one subtree.
+        """
+        where, bounds = "seq < ?", list[Any]([before])
+        if visible.under:
+            where += " AND root = ?"
+            bounds.append(visible.under.root)
+        sql = f"SELECT seq FROM events WHERE {where} ORDER BY seq DESC LIMIT 1 OFFSET {SCANNED}"
+        floor = self._tx.value(sql, *bounds)
+        if not visible.under:
+            where += " AND type != 'printed'"
+        condition, values = visible.condition()
+        entries = self._entries(
+            f"{where} AND seq >= ? AND level >= ? AND EXISTS (SELECT 1 FROM sessions "
+            f"WHERE sessions.id = events.session AND {condition}) ORDER BY seq DESC LIMIT ?",
+            *(*bounds, floor or 0, _RANKS[level], *values, limit),
+        )
+        return entries, entries[-1].seq if len(entries) == limit else floor
+
+    def _entries(self, where: str, *values: Any) -> list[Entry]:
+        sql = f"SELECT seq, session, turn, time, body FROM events WHERE {where}"
+        rows = self._tx.all(sql, *values)
+        return [Entry(row[0], row[1], row[2], row[3], _decode(row[4])) for row in rows]
+
+    def _with_whole_results(self, entries: list[Entry]) -> list[Entry]:
+        for entry in entries:
+            if isinstance(entry.event, ToolResult) and entry.event.whole:
+                entry.event = replace(entry.event, text=self.whole_text(entry.event), whole=None)
+        return entries

@@ -1,0 +1,75 @@
+"""Queries of the inbox, where an entry is a child's turn or a message."""
+
+import msgspec
+
+from retinue.core.events import Message
+from retinue.core.records import SessionRow, TurnRow
+from retinue.core.values import to_json
+from retinue.journal.queries.blobs import BlobQueries
+from retinue.journal.statements import Queries
+
+_decode_message = msgspec.json.Decoder(Message).decode
+_OF_GROUP = "session = ? AND turn IN (SELECT id FROM turns WHERE parent = ? AND job_group = ?)"
+
+
+class InboxQueries(Queries):
+    def add(
+        self, session: SessionRow, item: TurnRow | Message, cause: str | None, wakes: bool
+    ) -> None:
+        turn = message = source = None
+        if isinstance(item, TurnRow):
+            turn = item.id
+        else:
+            message, source = to_json(item), item.source
+            BlobQueries(self._tx).keep_attachments(session.root, item.attachments)
+        self._tx.execute(
+            "INSERT INTO inbox (session, turn, cause, wakes, message, source) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            *(session.id, turn, cause, int(wakes), message, source),
+        )
+
+    def has_any(self, session: str) -> bool:
+        return bool(self._tx.one("SELECT 1 FROM inbox WHERE session = ? LIMIT 1", session))
+
+    def take(self, session: str, *, outcomes: bool) -> list[str | Message]:
+        """Remove and return the messages and, with `outcomes`, the ids of turns, oldest first."""
+        where = "session = ?" if outcomes else "session = ? AND turn IS NULL"
+        rows = self._tx.all(f"SELECT turn, message FROM inbox WHERE {where} ORDER BY seq", session)
+        if rows:
+            self._tx.execute(f"DELETE FROM inbox WHERE {where}", session)
+        return [turn or _decode_message(message) for turn, message in rows]
+
+    def consume(self, session: str, turn: str) -> None:
+        self._tx.execute("DELETE FROM inbox WHERE session = ? AND turn = ?", session, turn)
+
+    def unread_turns(self, session: str) -> list[TurnRow]:
+        where = "id IN (SELECT turn FROM inbox WHERE session = ?) ORDER BY ended"
+        return self._tx.turn_rows(where, session)
+
+    def waking_cause(self, session: str, *, outcomes: bool) -> str | None:
+        """The cause of the newest entry that should be acted on, if there is one.
+
+        Without `outcomes`, only a message to this very session counts, and a room's post does not.
+        """
+        kinds = "" if outcomes else "AND source != 'room'"
+        cause: str | None = self._tx.value(
+            f"SELECT cause FROM inbox WHERE session = ? AND wakes = 1 {kinds} "
+            "ORDER BY seq DESC LIMIT 1",
+            session,
+        )
+        return cause
+
+    def silence(self, session: str) -> None:
+        """Keep the entries for the session's next turn, but let none of them start one."""
+        self._tx.execute("UPDATE inbox SET wakes = 0 WHERE session = ?", session)
+
+    def silence_group(self, session: str, group: str) -> None:
+        self._tx.execute(f"UPDATE inbox SET wakes = 0 WHERE {_OF_GROUP}", session, session, group)
+
+    def take_group(self, session: str, group: str) -> set[str]:
+        """Remove the entries of a group's jobs, and return the ids of their turns."""
+        turns = self._tx.column(
+            f"SELECT turn FROM inbox WHERE {_OF_GROUP}", session, session, group
+        )
+        self._tx.execute(f"DELETE FROM inbox WHERE {_OF_GROUP}", session, session, group)
+        return set(turns)

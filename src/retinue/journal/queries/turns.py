@@ -1,0 +1,185 @@
+"""Queries of turns, and of the messages that joined a running turn."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import astuple
+
+from retinue.core.events import Outcome, Usage
+from retinue.core.records import SessionRow, TurnRow
+from retinue.core.values import to_json
+from retinue.journal.queries.blobs import BlobQueries
+from retinue.journal.queries.sessions import searchable
+from retinue.journal.statements import TURN_COLUMNS, Queries, decode_outcome, marks
+
+_INSERT = (
+    f"INSERT INTO turns ({TURN_COLUMNS}, search) "
+    f"VALUES ({marks(len(TurnRow.__struct_fields__) + 1)})"
+)
+_EPOCHS = "SELECT id, CASE state WHEN 'running' THEN epoch END FROM turns WHERE id"
+_SUMS = "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(requests), sum(usd)"
+_OF_SESSION = "root = ? AND session = ?"
+_OF_GROUP = "parent = ? AND job_group = ?"
+
+
+class TurnTimes(NamedTuple):
+    session: str
+    created: float
+    started: float | None
+    ended: float | None
+
+
+class TurnQueries(Queries):
+    def insert(self, turn: TurnRow) -> None:
+        """A root's task is kept once more, in the form that a search compares."""
+        search = None if turn.parent else searchable(turn.spec.task)
+        self._tx.loaded_turns[turn.id] = turn
+        self._tx.execute(_INSERT, *astuple(turn)[:-2], to_json(turn.spec), None, search)
+        BlobQueries(self._tx).keep_attachments(turn.root, turn.spec.attachments)
+
+    def epoch(self, id: str) -> int | None:
+        """Of a running turn, else None."""
+        if turn := self._tx.loaded_turns.get(id):
+            return turn.epoch if turn.state == "running" else None
+        epochs = self._tx.loaded_epochs
+        if id not in epochs:
+            epochs.update(self._tx.all(f"{_EPOCHS} = ?", id))
+        return epochs.get(id)
+
+    def load_epochs(self, ids: list[str]) -> None:
+        """On PostgreSQL, in one round trip."""
+        if ids:
+            self._tx.loaded_epochs.update(self._tx.all(f"{_EPOCHS} = ANY(?)", ids))
+
+    def outcome(self, id: str) -> Outcome | None:
+        body = self._tx.value("SELECT outcome FROM turns WHERE id = ?", id)
+        return decode_outcome(body) if body else None
+
+    def is_done(self, id: str) -> bool:
+        return bool(self._tx.value("SELECT state FROM turns WHERE id = ?", id) == "done")
+
+    def with_key(self, key: str) -> TurnRow | None:
+        return self._first("key = ?", key)
+
+    def with_ids(self, ids: list[str]) -> list[TurnRow]:
+        """On PostgreSQL only."""
+        return self._tx.turn_rows("id = ANY(?)", ids)
+
+    def of_tree(self, root: str) -> list[TurnRow]:
+        return self._tx.turn_rows("root = ? ORDER BY created", root)
+
+    def times_in_tree(self, root: str) -> list[TurnTimes]:
+        sql = "SELECT session, created, started, ended FROM turns WHERE root = ?"
+        return [TurnTimes(*row) for row in self._tx.all(sql, root)]
+
+    def running_in_tree(self, root: str) -> list[TurnRow]:
+        return self._tx.turn_rows("root = ? AND state = 'running' ORDER BY created", root)
+
+    def live_origins(self, root: str) -> set[str]:
+        """The outside inputs that still have work in a tree, or may cause a wake-up."""
+        sql = (
+            "SELECT origin FROM turns WHERE root = ? AND state != 'done' UNION "
+            "SELECT origin FROM turns WHERE id IN (SELECT cause FROM inbox WHERE wakes = 1 AND "
+            "session IN (SELECT id FROM sessions WHERE root = ?))"
+        )
+        return set(self._tx.column(sql, root, root))
+
+    def of_session(self, session: SessionRow) -> list[TurnRow]:
+        return self._tx.turn_rows(f"{_OF_SESSION} ORDER BY number", session.root, session.id)
+
+    def queued(self, session: SessionRow) -> list[TurnRow]:
+        if not session.queued:
+            return []
+        where = f"{_OF_SESSION} AND state = 'queued' ORDER BY number"
+        return self._tx.turn_rows(where, session.root, session.id)
+
+    def latest_done(self, session: SessionRow) -> TurnRow | None:
+        where = f"{_OF_SESSION} AND state = 'done' ORDER BY number DESC LIMIT 1"
+        return self._first(where, session.root, session.id)
+
+    def first_unfinished_number(self, session: SessionRow) -> int | None:
+        sql = f"SELECT min(number) FROM turns WHERE {_OF_SESSION} AND state != 'done'"
+        number: int | None = self._tx.value(sql, session.root, session.id)
+        return number
+
+    def last_of_chain(self, turn: TurnRow) -> TurnRow:
+        """The latest of a turn's retries and wake-ups, or else the turn itself."""
+        where = f"{_OF_SESSION} AND chain = ? ORDER BY number DESC LIMIT 1"
+        return self._tx.turn_rows(where, turn.root, turn.session, turn.chain)[0]
+
+    def dispatched_by(self, turn: str) -> list[TurnRow]:
+        return self._tx.turn_rows("parent_turn = ? ORDER BY created", turn)
+
+    def ended_calls_of_chain(self, turn: TurnRow) -> list[TurnRow]:
+        return self._tx.turn_rows(
+            f"parent_turn IN (SELECT id FROM turns WHERE {_OF_SESSION} AND chain = ?) "
+            "AND key IS NOT NULL AND state = 'done' ORDER BY created",
+            *(turn.root, turn.session, turn.chain),
+        )
+
+    def queued_under(self, parent: str) -> list[TurnRow]:
+        return self._tx.turn_rows("parent = ? AND state = 'queued' ORDER BY created", parent)
+
+    def next_in_line(self, parent: str) -> str | None:
+        """The idle child whose turn has been queued longest."""
+        session: str | None = self._tx.value(
+            "SELECT session FROM turns WHERE parent = ? AND state = 'queued' AND "
+            "(SELECT running FROM sessions WHERE sessions.id = turns.session) = 0 "
+            "ORDER BY created LIMIT 1",
+            parent,
+        )
+        return session
+
+    def jobs(self, parent: str, group: str | None) -> list[TurnRow]:
+        """Those of one group, or of all, oldest first."""
+        where = "parent = ? AND job_group = coalesce(?, job_group) ORDER BY created"
+        return self._tx.turn_rows(where, parent, group)
+
+    def unfinished_job(self, parent: str, group: str) -> TurnRow | None:
+        """A running one rather than a queued one."""
+        where = f"{_OF_GROUP} AND state != 'done' ORDER BY state DESC LIMIT 1"
+        return self._first(where, parent, group)
+
+    def job_group_names(self, parent: str) -> list[str]:
+        sql = "SELECT DISTINCT job_group FROM turns WHERE parent = ? AND job_group IS NOT NULL"
+        return self._tx.column(sql, parent)
+
+    def add_usage(self, turn: str, usage: Usage) -> None:
+        self._tx.execute(
+            "UPDATE turns SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, "
+            "cached_tokens = cached_tokens + ?, requests = requests + ?, "
+            "usd = coalesce(usd + ?, ?, usd) WHERE id = ?",
+            *(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.requests),
+            *(usage.usd, usage.usd, turn),
+        )
+
+    def usage_of_tree(self, root: str) -> Usage:
+        return _usage(self._tx.one(f"SELECT {_SUMS} FROM turns WHERE root = ?", root))
+
+    def usage_caused_by(self, turn: TurnRow) -> Usage:
+        """What one input cost: this turn, its retries and wake-ups, and all they dispatched."""
+        row = self._tx.one(
+            "WITH RECURSIVE caused (id) AS ("
+            f"SELECT id FROM turns WHERE {_OF_SESSION} AND chain = ? UNION ALL "
+            "SELECT turns.id FROM turns JOIN caused ON turns.parent_turn = caused.id) "
+            f"SELECT {_SUMS} FROM turns WHERE id IN (SELECT id FROM caused)",
+            *(turn.root, turn.session, turn.chain),
+        )
+        return _usage(row)
+
+    def note_joined(self, key: str, turn: str, digest: str) -> None:
+        sql = "INSERT INTO joined (key, turn, digest) VALUES (?, ?, ?)"
+        self._tx.execute(sql, key, turn, digest)
+
+    def joined(self, key: str) -> tuple[str, str | None] | None:
+        """The turn that the message with this key joined, and the message's digest if known."""
+        row = self._tx.one("SELECT turn, digest FROM joined WHERE key = ?", key)
+        return (row[0], row[1]) if row else None
+
+    def _first(self, where: str, *values: Any) -> TurnRow | None:
+        return next(iter(self._tx.turn_rows(where, *values)), None)
+
+
+def _usage(sums: Sequence[Any]) -> Usage:
+    inputs, outputs, cached, requests = (int(number or 0) for number in sums[:4])
+    return Usage(inputs, outputs, cached, requests, sums[4])

@@ -1,0 +1,1 @@
+"""What outlasts a session: memories, documents and graphs, and searching them."""

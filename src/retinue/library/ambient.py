@@ -1,0 +1,73 @@
+"""Finding the runtime for an object that is run without naming one."""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from retinue import settings
+from retinue.errors import DefinitionError
+from retinue.library.runtime import Runtime, entered, open_runtimes
+
+
+@dataclass
+class _Borrowed:
+    """A runtime that is open only for as long as some run uses it."""
+
+    runtime: Runtime
+    opening: "asyncio.Task[None]"
+    users: int = 0
+
+
+_borrowed: dict[tuple[object, ...], _Borrowed] = {}
+
+
+@asynccontextmanager
+async def ambient_runtime() -> AsyncIterator[Runtime]:
+    """The enclosing one, else the one that is open in this process, else the default store's.
+
+    Runs that overlap share one host, and so its endpoint limits and its commits.
+    """
+    loop, chosen = asyncio.get_running_loop(), _open_runtime()
+    if chosen and chosen.loop is loop:
+        yield chosen
+        return
+    key = (loop, chosen) if chosen else (loop, settings.database_url(), settings.app())
+    if key not in _borrowed:
+        runtime = _temporary(chosen, loop)
+        _borrowed[key] = _Borrowed(runtime, asyncio.create_task(runtime.host.open()))
+    borrowed = _borrowed[key]
+    borrowed.users += 1
+    try:
+        await asyncio.shield(borrowed.opening)
+        yield borrowed.runtime
+    finally:
+        borrowed.users -= 1
+        if not borrowed.users:
+            del _borrowed[key]
+            await borrowed.opening
+            await asyncio.shield(borrowed.runtime.host.close())
+
+
+def _open_runtime() -> Runtime | None:
+    enclosing, loop = entered.get(), asyncio.get_running_loop()
+    if enclosing and enclosing.loop:
+        return enclosing
+    alive = [each for each in open_runtimes if each.loop and not each.loop.is_closed()]
+    candidates = [each for each in alive if each.loop is loop] or alive
+    if len(candidates) > 1:
+        raise DefinitionError(
+            f"{len(candidates)} runtimes are open, so it is not clear which is meant. "
+            "Name it: await runtime.run(agent, task)."
+        )
+    return candidates[0] if candidates else None
+
+
+def _temporary(like: Runtime | None, loop: asyncio.AbstractEventLoop) -> Runtime:
+    """A runtime of another thread cannot be used from this one, but its settings can."""
+    runtime = copy.copy(like) if like else Runtime()
+    if like:
+        runtime.host = like.another_host()
+    runtime.loop, runtime.lasts = loop, False
+    return runtime

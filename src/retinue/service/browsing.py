@@ -1,0 +1,151 @@
+"""Listing sessions, and reading their state, trees and transcripts."""
+
+import msgspec
+from msgspec import structs
+
+from retinue.core.events import AccountChosen, Entry, Event, Message, Reply, ToolResult
+from retinue.core.records import SessionRow
+from retinue.core.views import (
+    AssistantMessage,
+    AttachmentContent,
+    MessageView,
+    Page,
+    SessionDetails,
+    SessionStatus,
+    SessionView,
+    ToolCallView,
+    ToolMessage,
+    UserMessage,
+    page_of,
+)
+from retinue.errors import NotFound, Refused
+from retinue.journal.queries.sessions import SessionFilter
+from retinue.journal.transaction import Transaction
+from retinue.service import operations
+from retinue.service.callers import Caller
+from retinue.service.scopes import READ
+from retinue.tree import placement, summaries
+
+
+async def list_sessions(caller: Caller, request: operations.ListSessions) -> Page[SessionView]:
+    caller.require(*READ)
+    wanted = SessionFilter(
+        parent=caller.access.turn.session.id if caller.access else None,
+        state=request.state,
+        target=request.target,
+        user=request.user,
+        agent=request.agent,
+        search=request.search,
+        start=page_start(request.cursor),
+    )
+
+    def read(tx: Transaction) -> Page[SessionView]:
+        rows = tx.sessions.newest(caller.visible(), wanted, request.limit + 1)
+        page = page_of(rows, request.limit, cursor_at)
+        return Page([summaries.summary(tx, row) for row in page.items], page.next_cursor)
+
+    return await caller.read(read)
+
+
+async def get_session(caller: Caller, request: operations.GetSession) -> SessionStatus:
+    return await caller.read_session(request.id, status_of_session)
+
+
+async def get_tree(caller: Caller, request: operations.GetTree) -> list[SessionView]:
+    return await caller.read_session(request.id, summaries.subtree)
+
+
+async def inspect_session(caller: Caller, request: operations.Inspect) -> SessionDetails:
+    def read(tx: Transaction, session: SessionRow) -> SessionDetails:
+        events = [
+            summaries.place_event(entry, session) for entry in tx.history.of_session(session.id)
+        ]
+        accounts = [each.event.account for each in events if isinstance(each.event, AccountChosen)]
+        return SessionDetails(
+            **structs.asdict(status_of_session(tx, session)),
+            scope=tx.last_turn(session).spec.scope if session.turns else None,
+            account=accounts[-1] if accounts else None,
+            events=events,
+        )
+
+    return await caller.read_session(request.id, read)
+
+
+async def list_messages(caller: Caller, request: operations.ListMessages) -> Page[MessageView]:
+    def read(tx: Transaction) -> Page[MessageView]:
+        session = caller.find_below(tx, request.id, request.below)
+        entries = tx.history.of_session(
+            session.id,
+            Message,
+            Reply,
+            ToolResult,
+            after=request.cursor - 1,
+            limit=request.limit + 1,
+        )
+        page = page_of(entries, request.limit, lambda first_left: str(first_left.seq))
+        return Page([_message(tx, entry) for entry in page.items], page.next_cursor)
+
+    return await caller.read(read)
+
+
+async def get_attachment(caller: Caller, request: operations.GetAttachment) -> AttachmentContent:
+    def read(tx: Transaction, session: SessionRow) -> AttachmentContent:
+        event = event_at(tx, session, request.seq)
+        attachments = event.attachments if isinstance(event, Message | ToolResult) else ()
+        if request.index >= len(attachments) or not attachments[request.index].hash:
+            raise NotFound("no such attachment.")
+        attachment = attachments[request.index]
+        return AttachmentContent(attachment.media_type, tx.blobs.read(attachment.hash))
+
+    return await caller.read_session(request.id, read)
+
+
+def event_at(tx: Transaction, session: SessionRow, seq: int) -> Event:
+    found = tx.history.of_session(session.id, after=seq - 1, before=seq + 1)
+    if not found:
+        raise NotFound("no such event.")
+    return found[0].event
+
+
+def status_of_session(
+    tx: Transaction, session: SessionRow, view: SessionView | None = None
+) -> SessionStatus:
+    """`view` saves summing the session up again."""
+    return SessionStatus(
+        **structs.asdict(view or summaries.summary(tx, session)),
+        pending_interactions=tx.interactions.pending_under(session),
+        suspended=session.has_work and summaries.is_suspended(tx, tx.session(session.root)),
+        no_worker=placement.no_worker(tx, session),
+    )
+
+
+def cursor_at(session: SessionRow) -> str:
+    return f"{session.created!r}_{session.id}"
+
+
+def page_start(cursor: str | None) -> tuple[float, str] | None:
+    if not cursor:
+        return None
+    created, _, id = cursor.partition("_")
+    try:
+        return float(created), id
+    except ValueError:
+        raise Refused("the cursor is not one that a page gave.") from None
+
+
+def _message(tx: Transaction, entry: Entry) -> MessageView:
+    event, place = entry.event, (entry.seq, entry.turn, entry.time)
+    if isinstance(event, Reply):
+        calls = [
+            ToolCallView(call.id, call.name, msgspec.json.decode(call.arguments))
+            for call in event.calls
+        ]
+        return AssistantMessage(*place, event.text, event.reasoning, calls, event.model)
+    assert isinstance(event, Message | ToolResult)
+    tx.blobs.load(event.attachments)
+    images = [attachment.as_url() for attachment in event.attachments]
+    if isinstance(event, Message):
+        return UserMessage(*place, event.text, images, event.source, event.sender)
+    return ToolMessage(
+        *place, event.text, images, event.call_id, event.tool, event.error, event.data
+    )

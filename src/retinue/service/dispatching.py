@@ -1,0 +1,203 @@
+"""Giving work to sessions, from outside a tree or from inside a session, and returning from one."""
+
+import contextvars
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from retinue.core.attachments import Attachment
+from retinue.core.events import Outcome
+from retinue.core.records import Overrides, SessionRow, TurnRow
+from retinue.core.views import SessionRef, TurnRef
+from retinue.definitions.bundle import SHELL_JOB
+from retinue.definitions.limits import Limits
+from retinue.definitions.program import Program, import_target
+from retinue.errors import DefinitionError, Refused
+from retinue.host import intake
+from retinue.host.caller_values import CallerValues
+from retinue.journal.transaction import Transaction
+from retinue.service import inside, operations, token_rules
+from retinue.service.callers import Caller
+from retinue.service.scopes import WRITE
+from retinue.tree import dispatch
+from retinue.tree.jobs import require_group
+from retinue.tree.repeats import root_id
+from retinue.tree.requests import Continue, Join, Outsider, Start, Work
+
+
+@dataclass(frozen=True, kw_only=True)
+class Local:
+    """What only a caller in this process can bring."""
+
+    program: Program | None = None
+    values: CallerValues | None = None
+    attachments: tuple[Attachment, ...] = ()
+    workspace: str | None = None
+    """Unlike a request's folder, it also moves a session that has begun."""
+    interactive: bool = False
+
+
+NOTHING = Local()
+
+
+async def start_session(
+    caller: Caller, request: operations.StartSession, local: Local = NOTHING
+) -> TurnRef:
+    caller.require(*WRITE)
+    turn = await start(caller, request, start_of(request, local), local)
+    return TurnRef(turn.session, turn.number)
+
+
+async def send_message(
+    caller: Caller, request: operations.SendMessage, local: Local = NOTHING
+) -> TurnRef:
+    def find(tx: Transaction) -> tuple[SessionRow, SessionRow]:
+        session = caller.require_other(caller.find(tx, request.session, write=True))
+        return session, tx.session(session.root)
+
+    session, root = await caller.read(find)
+    kind = Join if request.joins else Continue
+    work = _fill(
+        kind(task=request.prompt, session=session.id, target=request.target), request, local
+    )
+    # Whoever may change a session goes on as its user, unless they name one.
+    user = None if request.user is None else caller.acting_user(request.user)
+    if caller.access:
+        turn = await inside.dispatch(caller.access, work, request.folder)
+        return TurnRef(turn.session, turn.number)
+    if not caller.is_local:
+        await token_rules.check_continuing(caller, request, work, session, root)
+    elif not local.program:
+        _import_source(caller, root)
+    if caller.is_local and not session.turns:
+        work.overrides.workspace = work.overrides.workspace or request.folder or None
+    turn = await _accept(caller, request, work, user, local)
+    return TurnRef(turn.session, turn.number)
+
+
+async def open_chat(caller: Caller, request: operations.OpenChat) -> SessionRef:
+    caller.require(*WRITE)
+    caller.require_person("open a chat")
+    by = _outsider(caller, caller.acting_user(request.user))
+    saved = await caller.saved_definitions()
+    target = token_rules.usable_target(caller, saved, request.agent, "agents", chat=True)
+    session = await caller.host.journal.write(
+        os.urandom(8).hex(), lambda tx: dispatch.open_chat(tx, target, request.title, by)
+    )
+    return SessionRef(session.id)
+
+
+async def resume(
+    caller: Caller, request: operations.Resume, callers: Sequence[CallerValues] = ()
+) -> bool:
+    """`callers` are the values of those who began its turns in this process."""
+    caller.require_local("resume a tree")
+    root = await caller.read_session(request.id, lambda tx, session: tx.session(session.root))
+    if root.busy:
+        _import_source(caller, root)
+    return await caller.host.resume(root.id, callers)
+
+
+async def return_result(caller: Caller, request: operations.ReturnResult) -> TurnRef:
+    if not caller.access:
+        raise Refused("only a session returns. To wait for jobs: retinue job wait --group GROUP")
+    turn, group = caller.access.turn, request.until_group
+    if not request.result.strip():
+        raise Refused("the result is empty. Say what came of the work.")
+    if group and request.then != "await":
+        raise Refused("--until-group goes with --await.")
+    if request.barrier_timeout and not group:
+        raise Refused("--barrier-timeout goes with --until-group.")
+    if request.then == "await" and turn.session.engine == "shell":
+        raise Refused("a shell job runs once, so it cannot await. Use: retinue job wait")
+    if group:
+        await caller.read(lambda tx: require_group(tx, turn.session, group))
+    outcome = Outcome("result", request.result, then=request.then, until_group=group)
+    outcome.barrier_seconds = request.barrier_timeout
+    await caller.access.give(outcome)
+    return TurnRef(turn.session.id, turn.row.number)
+
+
+def start_of(request: operations.StartSession, local: Local = NOTHING) -> Start:
+    work = Start(task=request.prompt, target=request.target, title=request.title, chat=request.chat)
+    work.interactive = local.interactive
+    return _fill(work, request, local)
+
+
+def job_of(request: operations.RunJob, group: str) -> Start:
+    work = Start(task=request.prompt, target=request.agent or SHELL_JOB, title=request.title)
+    work.group, work.group_folder = group, request.folder
+    return _fill(work, request, NOTHING)
+
+
+async def start(
+    caller: Caller, given: operations.Task[Any], work: Start, local: Local = NOTHING
+) -> TurnRow:
+    """Begin a session for a caller whose scopes allow that."""
+    user = caller.acting_user(given.user)
+    if caller.access:
+        return await inside.dispatch(caller.access, work, given.folder)
+    kind = given.kind if isinstance(given, operations.StartSession) else None
+    if kind or not caller.is_local:
+        saved = await caller.saved_definitions()
+        target = token_rules.usable_target(caller, saved, work.target, kind, chat=work.chat)
+        work.chat = work.chat and target.kind != "orchestration"  # which nothing ever wakes
+        if not caller.is_local:
+            token_rules.check_choices(caller, given, work, target, None)
+    if caller.is_local:
+        work.overrides.workspace = work.overrides.workspace or given.folder or None
+    if work.key and not work.group:
+        work.key = await _run_key(caller, work.key, user)
+    return await _accept(caller, given, work, user, local)
+
+
+W = TypeVar("W", bound=Work)
+
+
+def _fill(work: W, given: operations.Task[Any], local: Local) -> W:
+    work.key, work.retry, work.program = given.id, given.retry, local.program
+    work.attachments = (*map(Attachment.from_url, given.images), *local.attachments)
+    limits = Limits.parse(given.limits).given() if given.limits else {}
+    work.overrides = Overrides(
+        limits, given.model, given.permission_mode, given.account, local.workspace
+    )
+    return work
+
+
+def _outsider(caller: Caller, user: str | None) -> Outsider:
+    token = caller.token.id if caller.token else None
+    return Outsider(caller.app, user, token, may_take_over=caller.has("sessions:write"))
+
+
+async def _accept(
+    caller: Caller,
+    given: operations.Task[Any],
+    work: Start | Continue,
+    user: str | None,
+    local: Local,
+) -> TurnRow:
+    by, values = _outsider(caller, user), local.values or CallerValues(contextvars.copy_context())
+    return await intake.accept(caller.host, work, by, values, given.environ)
+
+
+async def _run_key(caller: Caller, id: str, user: str | None) -> str:
+    *shared, own = caller.run_keys(id, user)
+
+    def choose(tx: Transaction) -> str:
+        for key in shared:
+            root = tx.find_session(root_id(caller.app, key))
+            if root and root.user_id == user:
+                return key
+        return own
+
+    return await caller.read(choose) if shared else own
+
+
+def _import_source(caller: Caller, root: SessionRow) -> None:
+    """Load the Python object that a command began a tree with. If that fails, the dispatch says
+    what is missing, unless it needs no code here."""
+    if root.source and root.folder and root.id not in caller.host.trees:
+        with suppress(DefinitionError):
+            caller.host.shared.code.update(import_target(root.source, root.folder).program.code)

@@ -1,0 +1,68 @@
+"""What waits for a person, and answering it."""
+
+import dataclasses
+
+from retinue.core.events import PendingInteraction
+from retinue.core.records import SessionRow
+from retinue.core.values import storable
+from retinue.core.views import Responded
+from retinue.errors import DefinitionError, Forbidden, NotFound, Refused
+from retinue.journal.queries.sessions import Visible
+from retinue.journal.transaction import Transaction
+from retinue.service import operations
+from retinue.service.callers import Caller
+from retinue.service.scopes import READ, WRITE
+from retinue.tree import interactions
+from retinue.tree.summaries import how_to_resume, is_suspended
+
+
+async def list_pending(caller: Caller, request: operations.ListPending) -> list[PendingInteraction]:
+    caller.require(*READ, "approve")
+    return await caller.read(lambda tx: tx.interactions.pending(_reviewed(tx, caller, request.id)))
+
+
+async def respond(caller: Caller, request: operations.Respond) -> Responded:
+    """The caller is recorded with the answer."""
+    caller.require_person("approve, deny or answer")
+    caller.require(*WRITE, "approve")
+    asked = await caller.read(lambda tx: answerable(tx, caller, request))
+    answer, host = interactions.to_answer(asked, request.answer, caller.name), caller.host
+    await host.journal.write(asked.root_id, lambda tx: interactions.respond(tx, asked, answer))
+
+    obstacle = None
+    try:
+        await host.take_up(asked.root_id)
+    except DefinitionError as error:
+        obstacle = f"the turn cannot go on here: {error}"
+
+    def report(tx: Transaction) -> Responded:
+        root = tx.session(asked.root_id)
+        suspended = obstacle or (how_to_resume(root.id) if is_suspended(tx, root) else None)
+        return Responded(asked, suspended, obstacle is not None, is_daemons(tx, root))
+
+    return await caller.read(report)
+
+
+def is_daemons(tx: Transaction, root: SessionRow) -> bool:
+    """Whether a command dispatched a tree. Those are the ones that have brought their keys."""
+    return bool(root.served and not root.placed and tx.keys.any_in(root.id))
+
+
+def _reviewed(tx: Transaction, caller: Caller, id: str | None) -> Visible:
+    visible = caller.reviewed()
+    if id is None:
+        return visible
+    return dataclasses.replace(visible, under=caller.find_among(tx, visible, id))
+
+
+def answerable(tx: Transaction, caller: Caller, request: operations.Respond) -> PendingInteraction:
+    found = tx.interactions.with_prefix(request.id, _reviewed(tx, caller, request.session))
+    if len(found) > 1:
+        raise Refused(f'several interactions start with "{request.id}". Give more of the id.')
+    if not found:
+        raise NotFound(f'no interaction "{storable(request.id[:80])}".')
+    (asked,) = found
+    if not caller.may_answer(asked, tx.session(asked.session_id)):
+        needed = "approve" if asked.kind == "approval" else "sessions:write, or chat as its user"
+        raise Forbidden(f"answering this {asked.kind} needs a token with the scope {needed}.")
+    return asked

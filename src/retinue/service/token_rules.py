@@ -1,0 +1,135 @@
+"""What a token may run, and what it may choose when it does.
+
+| With | It may |
+|---|---|
+| `chat` | Run saved targets that take chat, as they were saved, with lower limits |
+| `sessions:write` | Also run any saved target or `provider:model`, and choose a model and limits |
+| `admin` | Also run what acts on the host, choose an account and loosen the permission mode |
+"""
+
+from typing import Any
+
+from retinue.core.records import PERMISSION_MODES, Overrides, Scope, SessionRow, TurnRow
+from retinue.definitions.agents import AgentDefinition
+from retinue.definitions.bundle import KIND_OF, TARGET_KINDS, Definitions, Target, noun
+from retinue.definitions.models import OBJECT_PREFIX
+from retinue.errors import Conflict, Forbidden, NotFound, Refused, suggestion
+from retinue.journal.transaction import Transaction
+from retinue.service import operations
+from retinue.service.callers import Caller
+from retinue.tree.dispatch import session_target
+from retinue.tree.requests import Work
+from retinue.tree.scope import DEFAULT_STEP_SECONDS, DEFAULT_STEPS, scope_for
+
+_ON_HOST = ("local:", OBJECT_PREFIX)
+
+
+def usable_target(
+    caller: Caller, saved: Definitions, name: str, kind: str | None, *, chat: bool
+) -> Target:
+    """`kind` is what the name must be saved as, if that matters."""
+    runs_anything = caller.has("sessions:write")
+    found = saved.index.get(("targets", name))
+    if found is None and not kind and runs_anything:
+        target = saved.target(name)
+        is_saved_profile = (
+            target.agent and saved.find(AgentDefinition, target.agent.name) is target.agent
+        )
+        if name.startswith(_ON_HOST) or (target.engine != "loop" and not is_saved_profile):
+            caller.require("admin")
+        return target
+    if found is None or (kind and KIND_OF[type(found)] != kind):
+        raise _not_found(caller, saved, name, kind)
+    try:
+        target = saved.target(name)
+    except Refused:  # its message names teams
+        if runs_anything:
+            raise
+        raise _not_found(caller, saved, name, kind) from None
+    if chat or not runs_anything:
+        _require_chat(target)
+    return target
+
+
+async def check_continuing(
+    caller: Caller, given: operations.Task[Any], work: Work, session: SessionRow, root: SessionRow
+) -> None:
+    def last_turns(tx: Transaction) -> list[TurnRow | None]:
+        return [tx.last_turn(each) if each.turns else None for each in (session, root)]
+
+    if session.is_group:  # which takes no message from anyone
+        return
+    last, roots_last = await caller.read(last_turns)
+    if not root.is_group and (root.chat or not caller.has("sessions:write")):
+        _require_chat(session_target(await _definitions_of(caller, roots_last), root))
+    target = session_target(await _definitions_of(caller, last), session)
+    check_choices(caller, given, work, target, last)
+
+
+def check_choices(
+    caller: Caller, given: operations.Task[Any], work: Work, target: Target, last: TurnRow | None
+) -> None:
+    """`last` is the session's latest turn, whose choices hold unless they are changed."""
+    if given.environ is not None:
+        raise Refused("a server uses its own keys, so it takes none.")
+    chosen = work.overrides
+    unchanged = scope_for(target, last.spec.overrides if last else Overrides(), None, "")
+    mode = last.spec.scope.permission_mode if last else unchanged.permission_mode
+    is_looser = PERMISSION_MODES.index(chosen.permission_mode or mode) > PERMISSION_MODES.index(
+        mode
+    )
+    if is_looser or chosen.account or (chosen.model or "").startswith(_ON_HOST):
+        caller.require("admin")
+    if not caller.has("sessions:write"):
+        if chosen.model:
+            raise Forbidden("choosing a model needs the scope sessions:write.")
+        _only_lower(chosen.limits, unchanged)
+
+
+def _only_lower(limits: dict[str, Any], unchanged: Scope) -> None:
+    (budget,) = unchanged.budgets
+    ceilings = unchanged.to_data() | {"tokens": budget.tokens, "usd": budget.usd}
+    ceilings["steps"] = unchanged.steps or DEFAULT_STEPS
+    ceilings["step_seconds"] = unchanged.step_seconds or DEFAULT_STEP_SECONDS
+    for name, value in limits.items():
+        if ceilings[name] is not None and value > ceilings[name]:
+            raise Forbidden(
+                f"the {name} limit is {ceilings[name]:,}, and raising it needs the scope "
+                "sessions:write."
+            )
+    if "usd" in limits and budget.tokens is not None:  # or else it would lift the default
+        limits.setdefault("tokens", budget.tokens)
+
+
+async def _definitions_of(caller: Caller, turn: TurnRow | None) -> Definitions:
+    snapshots = caller.host.shared.snapshots
+    own = await snapshots.get(turn.spec.own if turn else "")
+    return snapshots.merged(own, await snapshots.saved(caller.app))
+
+
+def _takes_chat(target: Target) -> bool:
+    """An entry agent is run with its team, so it is closed to chat with it."""
+    return not target.team or target.team.chat_enabled
+
+
+def _require_chat(target: Target) -> None:
+    if not _takes_chat(target):
+        message = f'"{target.name}" takes no chat. Its team needs chat_enabled.'
+        raise Conflict(message, code="CHAT_DISABLED")
+
+
+def _not_found(caller: Caller, saved: Definitions, name: str, kind: str | None) -> NotFound:
+    """It suggests only names that the caller could use."""
+
+    def is_usable(candidate: str) -> bool:
+        try:
+            target = saved.target(candidate)
+        except Refused:
+            return False
+        return _takes_chat(target) and (target.agent is None or target.agent.enabled)
+
+    names = saved.names(kind) if kind else saved.names(*TARGET_KINDS)
+    if not caller.has("sessions:write"):
+        names = list(filter(is_usable, names))
+    what = noun(kind) if kind else "agent, team or orchestration"
+    return NotFound(f'no {what} named "{name[:80]}".{suggestion(name, names)}')

@@ -1,0 +1,121 @@
+"""Following what happens in a tree: its events, and the log that they make."""
+
+import asyncio
+import dataclasses
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any, Literal
+
+from retinue.core.events import Entry, Printed
+from retinue.core.logs import level_of, log_text
+from retinue.core.records import SessionRow, turn_id
+from retinue.core.views import EventPage, EventView, LogLine, Page
+from retinue.errors import DefinitionError
+from retinue.host.stream import follow
+from retinue.journal.queries.history import LAST
+from retinue.journal.transaction import Transaction
+from retinue.service import operations
+from retinue.service.callers import Caller
+from retinue.service.scopes import READ
+from retinue.tree.summaries import event_view, is_suspended, place_event
+
+PAGE = 500
+
+Until = Literal["now", "quiet", "finished"]
+"""The end of what is stored; when no work is live; or when nothing can wake the session either."""
+
+
+async def follow_events(
+    caller: Caller, id: str, after: int, until: "Until | asyncio.Future[Any]"
+) -> AsyncGenerator[EventView, None]:
+    """A subtree's events past `after`, stored and then live, with token deltas."""
+    top = await caller.session(id)
+
+    def is_over(tx: Transaction) -> bool:
+        session = tx.session(top.id)
+        can_be_woken = until == "finished" and session.state == "AWAITING"
+        return until == "now" or not (session.has_work or can_be_woken)
+
+    if isinstance(until, str):
+        entries = follow(caller.host.journal, top, after=after, until=is_over)
+    else:
+        entries = follow(caller.host.journal, top, after=after, stop=until)
+    sessions = {top.id: top}
+    async with aclosing(entries):
+        async for entry in entries:
+            if entry.session_id not in sessions:
+                sessions[entry.session_id] = await caller.session(entry.session_id)
+            yield place_event(entry, sessions[entry.session_id])
+
+
+def before_turn(tx: Transaction, session: SessionRow, number: int | None) -> int:
+    """The `seq` to follow from, for all that happened since a turn, or the latest, was given."""
+    first = tx.history.first_seq(session.id, number or session.turns)
+    return first - 1 if first else 0
+
+
+async def list_events(caller: Caller, request: operations.ListEvents) -> EventPage:
+    def begin(tx: Transaction, session: SessionRow) -> tuple[SessionRow, int]:
+        given = request.after
+        return session, before_turn(tx, session, request.turn) if given is None else given
+
+    top, after = await caller.read_session(request.id, begin)
+    with suppress(DefinitionError):  # the page then says that the tree is suspended
+        await caller.host.take_up(top.root)
+    page = EventPage([], after, over=False, suspended=False)
+
+    def has_news(tx: Transaction) -> bool:
+        if request.turn:
+            page.over = tx.turns.is_done(turn_id(top.id, request.turn))
+        else:
+            page.over = not tx.session(top.id).has_work
+        page.after = max(after, tx.history.last_seq(top.root))
+        page.suspended = is_suspended(tx, tx.session(top.root))
+        return page.over or page.suspended or page.after > after
+
+    pause = asyncio.create_task(asyncio.sleep(request.timeout))
+    try:
+        stream = follow(caller.host.journal, top, after=after, until=has_news, stop=pause)
+        with caller.waiting():
+            entries = await _one_page(stream)
+    finally:
+        pause.cancel()
+    if len(entries) == PAGE:
+        page = EventPage([], 0, over=False, suspended=False)
+    page.after = max(page.after, entries[-1].seq if entries else 0)
+    page.events = await caller.read(lambda tx: [event_view(tx, entry) for entry in entries])
+    return page
+
+
+async def list_logs(caller: Caller, request: operations.ListLogs) -> Page[LogLine]:
+    caller.require(*READ)
+
+    def read(tx: Transaction) -> Page[LogLine]:
+        visible = caller.visible()
+        if request.id:
+            visible = dataclasses.replace(visible, under=caller.find(tx, request.id))
+        entries, older = tx.history.log(
+            visible, request.level, request.cursor or LAST, request.limit
+        )
+        return Page([_line(tx, entry) for entry in entries], str(older) if older else None)
+
+    return await caller.read(read)
+
+
+async def _one_page(stream: AsyncGenerator[Entry, None]) -> list[Entry]:
+    stored = []
+    async with aclosing(stream):
+        async for entry in stream:
+            if entry.seq:
+                stored.append(entry)
+            if len(stored) == PAGE:
+                break
+    return stored
+
+
+def _line(tx: Transaction, entry: Entry) -> LogLine:
+    session, event = tx.session(entry.session_id), entry.event
+    place = (entry.seq, entry.time, session.id, entry.turn, session.agent, session.depth)
+    if isinstance(event, Printed):
+        return LogLine(*place, "output", event.text)
+    return LogLine(*place, level_of(event) or "info", log_text(event))

@@ -1,0 +1,46 @@
+"""Where the daemon is, and which installation it runs. Every thin command imports this."""
+
+import os
+from zlib import crc32
+
+from retinue import settings
+
+PATH = "/api/v1/operations/"
+BUILD_HEADER = "Retinue-Build"
+RETRY_CODES = ("DAEMON_REPLACED", "SERVER_STOPPING")
+
+
+def daemon_file(suffix: str) -> str:
+    """The daemon's `sock`, `lock` or `log`. Each store has a daemon of its own."""
+    url = os.environ.get("RETINUE_DATABASE_URL") and database_url()
+    store = f"-{crc32(os.fsencode(url)):08x}" if url else ""
+    return os.path.join(settings.home(), f"daemon{store}.{suffix}")
+
+
+def database_url() -> str:
+    """The store's address, as it would be written from any folder."""
+    scheme, _, path = (url := settings.database_url()).partition(":///")
+    return f"sqlite:///{os.path.abspath(os.path.expanduser(path))}" if scheme == "sqlite" else url
+
+
+def build() -> str:
+    """Differs after an upgrade, since installing writes the package's files anew."""
+    status = os.stat(__file__)
+    return f"{status.st_ino}-{status.st_mtime_ns}"
+
+
+class ShortPath:
+    """`with` gives a name for a socket's path that fits in the 100 bytes that one may have."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._folder = path, -1
+
+    def __enter__(self) -> str:
+        if len(os.fsencode(self._path)) < 100:
+            return self._path
+        self._folder = os.open(os.path.dirname(self._path), os.O_RDONLY)
+        return f"/proc/self/fd/{self._folder}/{os.path.basename(self._path)}"
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder >= 0:
+            os.close(self._folder)

@@ -1,0 +1,108 @@
+"""Approvals and forms. They are stored, so that any process can answer one, at any later time."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from retinue.core.events import Answer, Asked, Interaction, Question
+from retinue.core.records import SessionRow
+from retinue.errors import Conflict, Refused, suggestion
+from retinue.journal.transaction import Transaction
+from retinue.tree import lifecycle
+
+MAX_ANSWER_CHARACTERS = 100_000
+
+
+def ask(
+    tx: Transaction, session: SessionRow, key: str, draft: Interaction, timeout: float | None
+) -> Interaction:
+    """Open an interaction, or return the one that this session opened under `key`."""
+    if asked := tx.interactions.with_key(session.id, key):
+        return asked
+    interaction = replace(
+        draft,
+        id=os.urandom(8).hex(),
+        session_id=session.id,
+        root_id=session.root,
+        path=tuple(tx.session(id).agent for id in session.lineage),
+        created=tx.now,
+        deadline=tx.now + timeout if timeout else None,
+    )
+    tx.interactions.insert(session.app, key, interaction)
+    tx.append(session.root, session.id, session.running, Asked(interaction))
+    lifecycle.count_asks(tx, session, +1)
+    return interaction
+
+
+def respond(tx: Transaction, interaction: Interaction, answer: Answer) -> None:
+    """The first answer stands. Giving the same one again changes nothing."""
+    if interaction.kind == "form" and answer.approved:
+        answer = replace(answer, values=valid_values(interaction.questions, answer.values))
+    if earlier := tx.interactions.answer(interaction.id):
+        if (earlier.approved, earlier.values) == (answer.approved, answer.values):
+            return
+        verdict = "answered" if earlier.approved else "denied"
+        detail = f": {earlier.comment}" if earlier.comment else "."
+        message = f"interaction {interaction.id} was already {verdict} by {earlier.by}{detail}"
+        raise Conflict(message, code="INTERACTION_ALREADY_ANSWERED")
+    if answer.approved and interaction.deadline and interaction.deadline < tx.now:
+        message = f"interaction {interaction.id} has timed out, which denies it."
+        raise Conflict(message, code="INTERACTION_ALREADY_ANSWERED")
+    lifecycle.resolve(tx, tx.session(interaction.session_id), interaction.id, answer)
+
+
+def withdraw(tx: Transaction, interaction: Interaction, reason: str) -> Answer:
+    """Deny it on the runtime's behalf, unless a person was quicker."""
+    if not (answer := tx.interactions.answer(interaction.id)):
+        answer = Answer(False, reason, by="runtime")
+        lifecycle.resolve(tx, tx.session(interaction.session_id), interaction.id, answer)
+    return answer
+
+
+def to_answer(interaction: Interaction, given: Any, by: str) -> Answer:
+    """Read `True`, `False`, a form's values, or either shape that the HTTP API takes."""
+    if isinstance(given, Answer):
+        return replace(given, by=given.by or by)
+    if isinstance(given, bool):
+        return Answer(given, by=by)
+    if isinstance(given, Mapping):
+        own_keys = {question.id for question in interaction.questions}
+        if "decision" not in own_keys and given.get("decision") in ("approve", "reject"):
+            return Answer(given["decision"] == "approve", str(given.get("comment") or ""), by=by)
+        if interaction.kind == "form":
+            listed = given.get("answers")
+            if isinstance(listed, list) and all(isinstance(item, Mapping) for item in listed):
+                given = {item.get("question_id"): item.get("value") for item in listed}
+            return Answer(True, values=dict(given), by=by)
+    wanted = "values by question id" if interaction.kind == "form" else "approve or reject"
+    raise _invalid(f"this {interaction.kind} takes {wanted}.")
+
+
+def valid_values(questions: tuple[Question, ...], values: Mapping[str, Any]) -> dict[str, Any]:
+    ids = [question.id for question in questions]
+    for id in values:
+        if id not in ids:
+            raise _invalid(f'the form has no question "{id}".{suggestion(str(id), ids)}')
+    valid = {}
+    for question in questions:
+        value = values.get(question.id)
+        if value in (None, "", []):
+            if question.required:
+                raise _invalid(f'"{question.id}" needs an answer: {question.label}')
+            continue
+        many = question.type == "multiselect"
+        choices = value if many and isinstance(value, list) else [value]
+        for choice in choices:
+            if not isinstance(choice, str) or len(choice) > MAX_ANSWER_CHARACTERS:
+                raise _invalid(f'"{question.id}" takes text of at most 100,000 characters.')
+            if question.type != "text" and choice not in question.options:
+                options = ", ".join(question.options)
+                raise _invalid(f'"{choice}" is not an option of "{question.id}": {options}.')
+        valid[question.id] = list(dict.fromkeys(choices)) if many else value
+    return valid
+
+
+def _invalid(message: str) -> Refused:
+    return Refused(message, code="INVALID_ANSWER")

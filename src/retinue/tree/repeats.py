@@ -1,0 +1,81 @@
+"""Idempotency: finding the turn that a request has already made."""
+
+import hashlib
+import os
+
+from retinue.core.records import TurnRow
+from retinue.core.values import storable, to_json
+from retinue.errors import Conflict
+from retinue.journal.transaction import Transaction
+from retinue.tree.requests import Continue, Start, Work
+
+RETRYABLE = ("api-error", "failed", "failed-unreturned", "limit-reached", "hangup")
+
+
+def root_id(app: str, key: str | None) -> str:
+    """Derived from the caller's id, so that two callers meet at the same tree."""
+    if not key:
+        return os.urandom(8).hex()
+    return hashlib.sha256(storable(f"{app}/{key}").encode()).hexdigest()[:16]
+
+
+def turn_key(request: Work, caller: TurnRow | None, root: str) -> str | None:
+    """A key is its caller's own: a turn's and its retries', or else the addressed session's."""
+    if not request.key:
+        return None
+    if caller:
+        owner = f"{caller.session}.{caller.chain}"
+    else:
+        owner = request.session if isinstance(request, Continue) else root
+    return f"{owner}/{_digest(request.key)}"
+
+
+def message_digest(request: Work) -> str:
+    return _digest(to_json([storable(request.task), request.attachments]))
+
+
+def joined_turn(tx: Transaction, request: Continue, key: str) -> TurnRow | None:
+    """The running turn that a message with this key has reached."""
+    if not (joined := tx.turns.joined(key)):
+        return None
+    turn, digest = joined
+    if digest not in (None, message_digest(request)):
+        raise _conflict(request, "task")
+    return tx.turn(turn)
+
+
+def earlier_turn(tx: Transaction, request: Start | Continue, key: str | None) -> TurnRow | None:
+    """The turn that has this key, or that a retry without one means."""
+    if not key:
+        if request.retry and isinstance(request, Continue):
+            return tx.last_turn(tx.session(request.session))
+        return None
+    if not (earlier := tx.turns.with_key(key)):
+        return None
+    if request.target and request.target != tx.session(earlier.session).target:
+        raise _conflict(request, "target")
+    if isinstance(request, Start) and request.replayed:
+        return earlier
+    if earlier.spec.task != storable(request.task):
+        raise _conflict(request, "task")
+    # A resumed parent reads an attached file again, and it may have changed since.
+    if earlier.origin == earlier.id and earlier.spec.attachments != request.attachments:
+        raise _conflict(request, "set of attachments")
+    return earlier
+
+
+def is_retried(tx: Transaction, turn: TurnRow, request: Work, caller: TurnRow | None) -> bool:
+    kind = turn.outcome.kind if turn.outcome else None
+    continues = isinstance(request, Start) and request.replayed == "continue"
+    if continues and caller and turn.parent_turn != caller.id:
+        return kind in (*RETRYABLE, "abandoned") and not tx.session(turn.session).closed
+    return request.retry and kind in RETRYABLE
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(storable(text).encode(), digest_size=12).hexdigest()
+
+
+def _conflict(request: Work, what: str) -> Conflict:
+    message = f'the id "{request.key}" was used with a different {what}. Use a new id.'
+    return Conflict(message, code="IDEMPOTENCY_KEY_CONFLICT")

@@ -1,0 +1,102 @@
+"""The four ways to give work to a session, and who can give it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from retinue.core.attachments import Attachment
+from retinue.core.records import Overrides
+from retinue.definitions.bundle import Definitions
+from retinue.definitions.program import Program
+
+
+@dataclass(kw_only=True, slots=True)
+class Work:
+    """What `Start` and `Continue` share."""
+
+    task: str
+    attachments: tuple[Attachment, ...] = ()
+    program: Program | None = None
+    """The definitions that hold the target, if they are not the caller's or the saved ones."""
+    overrides: Overrides = field(default_factory=Overrides)
+    key: str | None = None
+    """The same key again gives the same turn."""
+    retry: bool = False
+    """If that turn, or else the session's last, failed or was capped, go on from there."""
+    blocking: bool = False
+    """The caller waits for the outcome and consumes it, rather than being woken."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Start(Work):
+    """A turn in a new session."""
+
+    target: str
+    title: str = ""
+    conversation: str | None = None
+    """The caller's name for the child. If it already has one of that name, that one goes on."""
+    replayed: Literal["keep", "continue"] | None = None
+    """A workflow's call, which its key alone identifies. It says what becomes of the call if an
+    earlier attempt of the workflow left it without a result."""
+    approved: bool = False
+    """It comes from a delegation tool, so a person has approved it if that is needed."""
+    group: str | None = None
+    """It is a job of this group. Past the fan-out cap it queues, as a blocking call does."""
+    group_folder: str = ""
+    """Outside a session, the folder that `group` belongs to."""
+    chat: bool = False
+    interactive: bool = False
+    """The program takes over this process's terminal."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Continue(Work):
+    """One more turn in a session, which queues behind any that is under way."""
+
+    session: str
+    target: str | None = None
+    """What the caller takes the session to be with."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Join(Continue):
+    """A message that reaches the running turn at its next step, or else starts a turn."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Mirror:
+    """A turn that only records a subagent which the caller's program has started itself.
+
+    It runs in the caller's process and scope. No relation or cap applies, and nothing is delivered.
+    """
+
+    task: str
+    name: str
+    title: str
+    conversation: str
+    stoppable: bool
+
+
+Dispatch = Start | Continue | Mirror
+
+
+@dataclass(frozen=True, slots=True)
+class Outsider:
+    """Someone who dispatches from outside any session."""
+
+    app: str
+    user: str | None = None
+    """None goes on as the user of the tree, if it has one."""
+    token: str | None = None
+    may_take_over: bool = True
+    """Whether a tree that has no user yet becomes this user's, rather than refusing."""
+    captured: dict[str, str] = field(default_factory=dict)
+    """See `Spec.captured`."""
+
+
+@dataclass(eq=False)
+class TurnDefinitions:
+    """The definitions that a new turn keeps, and the ids of the two snapshots that they are in."""
+
+    own: str
+    saved: str
+    definitions: Definitions

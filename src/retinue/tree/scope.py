@@ -1,0 +1,59 @@
+"""Working out a turn's scope. A root sets it; below the root it can only narrow."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from retinue.core.records import PERMISSION_MODES, Budget, Overrides, Scope
+from retinue.definitions.agents import AgentDefinition
+from retinue.definitions.bundle import Target
+
+DEFAULT_TOKENS = 20_000_000
+DEFAULT_STEPS = 50
+DEFAULT_STEP_SECONDS = 600
+
+
+def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str) -> Scope:
+    """`above` is the dispatcher's scope, and `meter` the turn that holds any new budget."""
+    limits: dict[str, Any] = (target.limits.given() if target.limits else {}) | chosen.limits
+    tokens, usd = limits.pop("tokens", None), limits.pop("usd", None)
+    agent = target.agent
+    mode = chosen.permission_mode or (agent.permission_mode if agent else None)
+    if above is None:
+        budget = first_budget(meter, tokens, usd)
+        above = Scope(**limits, budgets=(budget,), permission_mode=mode or "ask")
+    elif tokens is not None or usd is not None:
+        above = replace(above, budgets=(*above.budgets, Budget(meter, tokens, usd)))
+
+    changes = {n: v for n, v in limits.items() if (cap := getattr(above, n)) is None or v < cap}
+    if mode:
+        changes["permission_mode"] = min(mode, above.permission_mode, key=PERMISSION_MODES.index)
+    # Another engine's model names mean nothing to the built-in agents below it.
+    if target.engine in ("loop", "orchestration", "workflow"):
+        changes["model"] = chosen.model or (agent and agent.model) or above.model
+    if agent and agent.environment and agent.environment not in above.environments:
+        changes["environments"] = (*above.environments, agent.environment)
+    if agent and agent.vaults:
+        allowed = agent.vaults if above.vaults is None else above.vaults
+        changes["vaults"] = tuple(vault for vault in agent.vaults if vault in allowed)
+    if chosen.workspace and not above.environments:  # which a dispatch may not leave
+        changes["workspace"] = chosen.workspace
+    if agent and agent.queue:
+        changes["queue"] = agent.queue
+    changes["account"] = chosen.account or above.account
+    return replace(above, **changes)
+
+
+def first_budget(meter: str, tokens: int | None, usd: float | None) -> Budget:
+    """Every outside input has one. Setting `usd` lifts the default on tokens."""
+    return Budget(meter, DEFAULT_TOKENS if tokens is None and usd is None else tokens, usd)
+
+
+def needs_workspace(agent: AgentDefinition) -> bool:
+    """Whether `workspaces` has anything to do for it. Other turns never import that."""
+    return bool(agent.environment or agent.repository or agent.isolation or agent.vaults)
+
+
+def remetered(scope: Scope, meter: str) -> Scope:
+    """The same caps on a new meter, for an outside input to a session below the root."""
+    return replace(scope, budgets=tuple(replace(each, meter=meter) for each in scope.budgets))

@@ -1,0 +1,103 @@
+"""Summing up sessions, trees and turns. Nothing here consumes or changes anything."""
+
+from typing import cast
+
+from retinue.core.events import Delta, Entry, StoredEvent, Usage
+from retinue.core.records import SessionRow, TurnRow
+from retinue.core.results import RunResult
+from retinue.core.views import EventView, SessionView
+from retinue.journal.transaction import Transaction
+from retinue.tree import lifecycle
+
+SUMMARY_CHARACTERS = 400
+
+
+def summary(tx: Transaction, session: SessionRow) -> SessionView:
+    if session.children and session.parent:
+        return subtree(tx, session)[0]
+    view = _view(session, tx.turns.of_session(session))
+    if session.children:
+        view.total = tx.turns.usage_of_tree(session.id)
+    return view
+
+
+def subtree(tx: Transaction, top: SessionRow) -> list[SessionView]:
+    """A session and all below it, depth first, siblings in the order that they began."""
+    turns: dict[str, list[TurnRow]] = {}
+    for turn in tx.turns.of_tree(top.root):
+        turns.setdefault(turn.session, []).append(turn)
+    rows = {row.id: row for row in tx.sessions.of_tree(top.root)}
+    children: dict[str | None, list[SessionRow]] = {}
+    for id in turns:
+        children.setdefault(rows[id].parent, []).append(rows[id])
+    views, pending = {}, [top]
+    while pending:
+        row = pending.pop()
+        views[row.id] = _view(row, turns.get(row.id, []))
+        pending += reversed(children.get(row.id, []))
+    for view in reversed(views.values()):
+        if view.parent_id in views:
+            views[view.parent_id].total += view.total
+    return list(views.values())
+
+
+def result_of(
+    tx: Transaction, turn: TurnRow, why_pending: str = "the turn is not over."
+) -> RunResult:
+    usage, outcome = tx.turns.usage_caused_by(turn), turn.outcome
+    if outcome:
+        return RunResult(
+            turn.session, turn.number, outcome.kind, outcome.output, outcome.error, usage
+        )
+    waiting = tx.interactions.pending_under(tx.session(turn.session))
+    return RunResult(turn.session, turn.number, "pending", "", why_pending, usage, waiting)
+
+
+def is_suspended(tx: Transaction, root: SessionRow) -> bool:
+    """Whether a tree has work, and no process runs it."""
+    return bool(root.busy) and not root.placed and not tx.is_alive(root.owner)
+
+
+def how_to_resume(root: str) -> str:
+    return f"no process is running its tree. To go on: retinue resume {root}"
+
+
+def event_view(tx: Transaction, entry: Entry) -> EventView:
+    return place_event(entry, tx.session(entry.session_id))
+
+
+def place_event(entry: Entry, session: SessionRow) -> EventView:
+    event = cast(StoredEvent | Delta, entry.event)
+    return EventView(
+        entry.seq, entry.time, session.id, entry.turn, session.agent, session.depth, event
+    )
+
+
+def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
+    last = turns[-1] if turns else None
+    outcome = last.outcome if last else None
+    ended = session.updated if session.is_group else last.ended if last else None
+    usage = sum((turn.usage for turn in turns), Usage())
+    return SessionView(
+        session_id=session.id,
+        id=session.id,
+        parent_id=session.parent,
+        root_id=session.root,
+        depth=session.depth,
+        target=session.target,
+        agent=session.agent,
+        kind=session.kind,
+        engine=session.engine,
+        title=session.title or (" ".join(turns[0].spec.task[:80].split()) if turns else ""),
+        user=session.user_id,
+        state=session.state,
+        turns=session.turns,
+        started_at=session.created,
+        ended_at=None if session.busy else ended,
+        outcome=outcome.kind if outcome else None,
+        error=outcome.error if outcome else None,
+        summary=outcome.output[:SUMMARY_CHARACTERS] if outcome else "",
+        usage=usage,
+        total=usage,
+        operations=("stop",) if lifecycle.can_stop(session, last) else (),
+    )

@@ -1,0 +1,145 @@
+import asyncio
+import copy
+import sqlite3
+
+import pytest
+from support.trees import Gate, assert_sound, relay, seen, steps
+
+from retinue import Agent, DefinitionError, ModelDefinition, Persona, Refused, Runtime
+from retinue.errors import StoreError
+from retinue.testing import ScriptedModel, call
+
+
+async def test_a_change_that_fails_halfway_leaves_no_trace_and_spares_its_batch(runtime):
+    def add(name, fail=False):
+        def change(tx):
+            tx.execute("INSERT INTO apps (name, snapshot) VALUES (?, '')", name)
+            assert not fail
+
+        return runtime.host.journal.write("test", change)
+
+    done = await asyncio.gather(
+        add("a"), add("b", fail=True), add("c"), add("a"), return_exceptions=True
+    )
+    assert [error is not None for error in done] == [False, True, False, True]
+    rows = await runtime.host.journal.read(lambda tx: tx.all("SELECT name FROM apps ORDER BY name"))
+    assert rows == [("a",), ("c",)]
+
+
+async def test_another_runtime_reads_steers_and_stops_a_tree(runtime):
+    first, second = Gate("draft"), Gate()
+    model = ScriptedModel([first, second])
+    session = await runtime.start(Agent("solo", model=model), "go")
+    await first.reached.wait()
+    async with Runtime() as other:
+        far = other.session(session.id[:8])
+        assert not await far.resume()
+        await far.send("change course")
+        first.open.set()
+        await second.reached.wait()
+        assert model.requests[1].items[-1].text == "change course"
+        await far.stop("enough.")
+    result = await session.wait()
+    assert (result.outcome, result.error, result.output) == ("abandoned", "enough.", "draft")
+
+
+async def test_a_second_caller_collects_and_takes_over_when_the_owner_leaves(database):
+    gate = Gate()
+    async with Runtime() as second:
+        async with Runtime() as first:
+            await first.start(Agent("solo", model=ScriptedModel([gate])), "go", id="one")
+            await gate.reached.wait()
+            spare = ScriptedModel(["mine"])
+            attached = await second.start(Agent("solo", model=spare), "go", id="one")
+            assert (await attached.wait(0.2)).outcome == "pending" and not spare.requests
+        assert (await attached.wait()).output == "mine"
+
+
+async def test_resuming_without_the_code_is_refused_and_stop_still_works(database):
+    async with Runtime() as runtime:
+        session = await runtime.start(Agent("solo", model=ScriptedModel([Gate()])), "go")
+    async with Runtime() as runtime:
+        session = runtime.session(session.id)
+        with pytest.raises(DefinitionError, match="cannot be imported"):
+            await session.resume()
+        assert (await session.info()).state == "RUNNING"
+        await session.stop()
+        await assert_sound(session)
+
+
+async def test_events_resume_from_any_point_without_gap_or_repeat(runtime):
+    worker = Agent("worker", model=ScriptedModel(lambda _: "ok"))
+    model = ScriptedModel(relay([call("spawn_worker", task="t")] * 60))
+    session = await runtime.start(Agent("lead", model=model, delegates=[worker]), "go")
+    live = [event.seq async for event in session.events() if event.seq]
+    assert live == sorted(set(live)) and len(live) > 400
+    assert [event.seq async for event in session.events(live[99])] == live[100:]
+
+
+async def test_any_text_survives(runtime):
+    text = "nul \0, quote ', percent %s, mark ?, 日本語 🙂"
+    result = await runtime.run(
+        Agent("solo", model=ScriptedModel(lambda r: r.items[0].text)), text + "\udcff"
+    )
+    assert result.output == text + "?"
+
+
+async def test_apps_do_not_see_each_other(runtime):
+    await runtime.save(Persona(name="mine"))
+    result = await runtime.run(Agent("solo", model=ScriptedModel(["ok"])), "go", id="same")
+    async with Runtime(app="other") as other:
+        assert await other.sessions() == [] and (await other.saved()).personas == []
+        with pytest.raises(Refused, match="no session"):
+            await other.session(result.session_id).info()
+        assert (
+            await other.run(Agent("solo", model=ScriptedModel(["own"])), "go", id="same")
+        ).output == "own"
+
+
+async def test_a_postgres_restart_pauses_a_tree_and_loses_nothing(postgres):
+    gate = Gate(call("spawn_worker", task="t"))
+    worker = Agent("worker", model=ScriptedModel(["below"]))
+    lead = Agent("lead", model=ScriptedModel([gate, "done"]), delegates=[worker])
+    async with Runtime(database_url=postgres.new_database()) as runtime:
+        session = await runtime.start(lead, "go")
+        await seen(session, "message")
+        await gate.reached.wait()
+        postgres.stop()
+        gate.open.set()
+        await asyncio.to_thread(postgres.start)
+        assert (await session.wait()).output == "done"
+        await assert_sound(session)
+
+
+async def test_stored_bytes_grow_in_step_with_the_conversation(tmp_path):
+    async def size(length):
+        model = ScriptedModel(lambda r: call("fetch") if steps(r) < length else "end")
+        agent = Agent("solo", model=model, tools=[fetch], limits={"steps": 999})
+        async with Runtime(database_url=f"sqlite:///{tmp_path}/{length}.db") as runtime:
+            await runtime.run(agent, "go")
+        return (tmp_path / f"{length}.db").stat().st_size
+
+    async def fetch():
+        return "fact " * 600
+
+    assert await size(200) < 2.1 * await size(100)
+
+
+async def test_a_store_from_a_newer_version_is_refused(home):
+    async with Runtime():
+        pass
+    with sqlite3.connect(home / "retinue.db") as connection:
+        connection.execute("INSERT INTO format VALUES (99)")
+    with pytest.raises(StoreError, match="Upgrade Retinue"):
+        await Agent("solo", model=ScriptedModel()).run("go")
+
+
+async def test_one_apps_secrets_do_not_mask_anothers_text(provider):
+    phrase = "an ordinary phrase"
+    provider.script["m"] = lambda _: phrase
+    async with Runtime() as first:
+        keyed = ModelDefinition(name="m", model="openai:m", api_key=phrase)
+        assert (await first.run(Agent("solo", model=keyed), "go")).output == "[secret]"
+        second = copy.copy(first)  # one host, as in a server
+        second.app = "other"
+        assert (await second.run(Agent("solo", model="openai:m"), "go")).output == phrase
