@@ -1,29 +1,17 @@
-import os
-
 import pytest
 from support.daemons import stop_daemons
+from support.homes import use_scratch_home
 from support.postgres import Postgres
 from support.provider import Provider
 from support.server import Server
 
 from retinue import Runtime
 
-CLEARED = ("RETINUE_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AZURE_", "OPENROUTER_")
-CLEARED += ("OLLAMA_", "CLAUDE", "CODEX_", "XDG_", "HF_TOKEN")
-MODEL_CACHE = os.environ.get("HF_HUB_CACHE") or os.path.expanduser("~/.cache/huggingface/hub")
-
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, tmp_path_factory, monkeypatch):
-    """A scratch home and working folder, with no provider variable from outside."""
-    for name in [name for name in os.environ if name.startswith(CLEARED)]:
-        monkeypatch.delenv(name)
     user = tmp_path_factory.mktemp("h")
-    monkeypatch.setenv("HOME", str(user))
-    monkeypatch.setenv("RETINUE_HOME", str(user / "retinue"))
-    monkeypatch.setenv("HF_HUB_CACHE", MODEL_CACHE)
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.chdir(tmp_path)
+    use_scratch_home(monkeypatch, user, tmp_path)
     yield user / "retinue"
     stop_daemons(user)
 

@@ -7,8 +7,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from retinue.core.events import Interaction as Interaction
-    from retinue.core.events import Usage as Usage
+    from retinue.core.interactions import Interaction as Interaction
+    from retinue.core.outcomes import Usage as Usage
     from retinue.core.results import RunResult as RunResult
     from retinue.core.results import TurnFailed as TurnFailed
     from retinue.definitions.agents import Persona as Persona
@@ -39,7 +39,7 @@ _MODULES = {
     "DefinitionError": "errors",
     "Environment": "definitions.resources",
     "HttpTool": "definitions.resources",
-    "Interaction": "core.events",
+    "Interaction": "core.interactions",
     "Limits": "definitions.limits",
     "McpServer": "definitions.resources",
     "ModelDefinition": "definitions.models",
@@ -56,7 +56,7 @@ _MODULES = {
     "ToolContext": "tools.tool",
     "ToolError": "tools.tool",
     "TurnFailed": "core.results",
-    "Usage": "core.events",
+    "Usage": "core.outcomes",
     "Vault": "definitions.resources",
     "WorkflowContext": "engines.workflow.context",
     "tool": "tools.functions",

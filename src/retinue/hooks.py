@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from retinue.core import events
-from retinue.core.events import Outcome, Reply
+from retinue.core.events import Reply
+from retinue.core.outcomes import Outcome
 from retinue.errors import StoreError, suggestion
 from retinue.host import plugins
 from retinue.host.turn import Turn

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from retinue.core.events import Reply, Requested, Usage
+from retinue.core.events import Reply, Requested
+from retinue.core.outcomes import Usage
 from retinue.models.protocol import CallDraft, Draft, ModelError, Request
 
 __all__ = ["ModelError", "Request", "ScriptedModel", "call"]

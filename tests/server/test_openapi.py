@@ -34,7 +34,7 @@ def fuzz(server, tags, fixed, *more):
 
 def test_generated_definitions_break_nothing(server):
     team(server, "lead")
-    fuzz(server, ["Definitions", "Monitoring"], {}, "--exclude-path-regex=/verify$")
+    fuzz(server, ["Definitions", "Monitoring", "Tokens"], {}, "--exclude-path-regex=/verify$")
     ok(server.api.post("/config/import", content=server.api.get("/config/export").text))
 
 

@@ -21,13 +21,14 @@ from support.programs import eventually, spawn
 class Server:
     """It uses the home and database that the environment names when it starts."""
 
-    def __init__(self, *args):
+    def __init__(self, *args, admin_token=None):
+        self.admin_token = admin_token
         self.args, self.port, self.process, self._clients = args, 0, None, []
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        self.admin_token = self.token("admin")
+        self.admin_token = self.admin_token or self.token("admin")
         self.start()
         self.api = self.client(self.admin_token)
         """An admin's client, whose paths are under /api/v1."""

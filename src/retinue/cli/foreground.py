@@ -8,7 +8,7 @@ from retinue.cli.client import person
 from retinue.cli.keyboard import Keyboard
 from retinue.cli.output import report_turn, say
 from retinue.cli.progress import Progress
-from retinue.core.events import Answer, Interaction
+from retinue.core.interactions import Answer, Interaction
 from retinue.errors import StoreError
 from retinue.library.session import Session
 from retinue.settings import app

@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from retinue.cli.output import describe_interaction, say
-from retinue.core.events import Answer, Interaction, Question
+from retinue.core.interactions import Answer, Interaction, Question
 from retinue.errors import Refused
 from retinue.tree.interactions import valid_values
 

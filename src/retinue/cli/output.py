@@ -10,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from retinue.core.events import Interaction, Usage
+from retinue.core.interactions import Interaction
+from retinue.core.outcomes import Usage
 from retinue.core.results import RunResult
 from retinue.core.values import Value
 

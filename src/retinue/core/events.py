@@ -3,67 +3,14 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from retinue.core.attachments import Attachment, LargeText
+from retinue.core.interactions import Answer, Interaction
+from retinue.core.outcomes import Outcome, OutcomeKind, Usage
 from retinue.core.values import Value
 
-OutcomeKind = Literal[
-    "result",
-    "failed",
-    "api-error",
-    "failed-unreturned",
-    "abandoned",
-    "hangup",
-    "adopted",
-    "limit-reached",
-    "pending",
-]
-
-
 Level = Literal["debug", "info", "warning", "error"]
-
-
-class Usage(Value, omit_defaults=False):
-    """`input_tokens` includes the cached ones. `usd` is None when no price is known."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    requests: int = 0
-    usd: float | None = None
-
-    @property
-    def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    def __add__(self, other: "Usage") -> "Usage":
-        priced = self.usd is not None or other.usd is not None
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.requests + other.requests,
-            (self.usd or 0) + (other.usd or 0) if priced else None,
-        )
-
-
-class Outcome(Value):
-    """How a turn ended. Unless it is a result, `error` is the cause and `output` partial work."""
-
-    kind: OutcomeKind
-    output: str = ""
-    error: str | None = None
-    then: Literal["finish", "await"] | None = None
-    """An explicit return: `finish` stops live work, and `await` leaves it running."""
-    until_group: str | None = None
-    """With `await`: wake the session once, when every job of this group has ended."""
-    barrier_seconds: float | None = None
-    stopped: tuple[str, ...] = ()
-    """The children that were still live, and ended with this turn."""
-    changes: str = ""
-    """The branch and diff of its worktree, when `output` is typed and so cannot hold them."""
 
 
 class Call(Value):
@@ -76,56 +23,10 @@ class Call(Value):
     fault: str | None = None
 
 
-class Question(Value, omit_defaults=False):
-    id: str
-    label: str
-    type: Literal["text", "select", "multiselect"] = "text"
-    options: tuple[str, ...] = ()
-    required: bool = True
-
-
-class Interaction(Value):
-    """An approval or a form that waits for a person. `path` names the agents from the root."""
-
-    kind: Literal["approval", "form"]
-    prompt: str = ""
-    tool: str | None = None
-    arguments: dict[str, Any] | None = None
-    questions: tuple[Question, ...] = ()
-    call_id: str | None = None
-    id: str = ""
-    session_id: str = ""
-    root_id: str = ""
-    path: tuple[str, ...] = ()
-    created: float = 0
-    deadline: float | None = None
-
-
-class PendingInteraction(Interaction, omit_defaults=False):
-    """An interaction as a person is shown it."""
-
-    id: str = msgspec.field(default="", name="interaction_id")
-
-    @classmethod
-    def of(cls, interaction: Interaction) -> "PendingInteraction":
-        return cls(*structs.astuple(interaction))
-
-
-class Answer(Value):
-    approved: bool
-    """For a form, whether it was answered at all."""
-    comment: str = ""
-    values: dict[str, str | list[str]] = {}
-    by: str = ""
-
-
 class Event(Value, tag_field="type"):
     @property
     def type(self) -> str:
         return str(self.__struct_config__.tag)
-
-    def to_data(self) -> dict[str, Any]:
-        return {"type": self.type, **super().to_data()}
 
 
 class TurnQueued(Event, tag="turn_queued"):

@@ -4,6 +4,7 @@ from typing import get_args
 
 from retinue.core import events
 from retinue.core.events import Level
+from retinue.core.outcomes import Outcome
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 """From the lowest. The store keeps a level as its place here."""
@@ -41,7 +42,7 @@ def log_text(event: events.Event) -> str:
         case events.ToolResult():
             took = f" after {duration(event.seconds)}" if event.seconds else ""
             return f"{event.tool} returned{took}."
-        case events.TurnEnded(events.Outcome(kind="result")):
+        case events.TurnEnded(Outcome(kind="result")):
             return "The turn ended with a result."
         case events.TurnEnded(outcome):
             return f"The turn ended as {outcome.kind}: {outcome.error}"

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Outcome, Usage
+from retinue.core.outcomes import Outcome, Usage
 from retinue.core.values import Value
 
 PermissionMode = Literal["read-only", "ask", "accept-edits", "unrestricted"]

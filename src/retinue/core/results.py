@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from retinue.core.events import OutcomeKind, PendingInteraction, Usage
+from retinue.core.interactions import PendingInteraction
+from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.errors import RetinueError
 
 

@@ -10,7 +10,9 @@ class Value(Struct, omit_defaults=True):
     def to_data(self) -> dict[str, Any]:
         """Plain JSON values, with every field present."""
         fields = zip(self.__struct_encode_fields__, structs.astuple(self), strict=True)
-        return {name: _plain(value) for name, value in fields}
+        config = self.__struct_config__
+        tag = {config.tag_field: config.tag} if config.tag_field else {}
+        return tag | {name: _plain(value) for name, value in fields}
 
 
 def _plain(value: Any) -> Any:

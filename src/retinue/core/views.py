@@ -5,7 +5,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
-from retinue.core.events import Delta, Level, OutcomeKind, PendingInteraction, StoredEvent, Usage
+from retinue.core.events import Delta, Level, StoredEvent
+from retinue.core.interactions import PendingInteraction
+from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import Scope, State
 from retinue.core.values import Value
 

@@ -3,7 +3,8 @@
 import os
 import shlex
 
-from retinue.core.events import Log, Message, Outcome, TurnStarted, printed
+from retinue.core.events import Log, Message, TurnStarted, printed
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.bundle import Target

@@ -7,7 +7,9 @@ from asyncio.subprocess import STDOUT, Process
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from retinue.core.events import Interaction, Outcome, Printed, ProgramStarted
+from retinue.core.events import Printed, ProgramStarted
+from retinue.core.interactions import Interaction
+from retinue.core.outcomes import Outcome
 from retinue.errors import Refused
 from retinue.host.access import Access, session_access
 from retinue.host.slots import process_slot

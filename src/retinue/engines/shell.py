@@ -1,6 +1,7 @@
 """A shell job. Its task is a command line, and its result is all that the command prints."""
 
-from retinue.core.events import Outcome, printed
+from retinue.core.events import printed
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.engines import programs

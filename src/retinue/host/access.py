@@ -13,7 +13,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from retinue.core.events import Outcome, Returned
+from retinue.core.events import Returned
+from retinue.core.outcomes import Outcome
 from retinue.errors import Conflict
 from retinue.host.shared import Shared
 from retinue.host.turn import Turn

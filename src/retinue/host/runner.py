@@ -7,7 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from retinue.core.events import Outcome, TurnEnded, TurnStarted
+from retinue.core.events import TurnEnded, TurnStarted
+from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
 from retinue.errors import MissingCode, RetinueError, StoreError

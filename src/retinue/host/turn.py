@@ -9,22 +9,21 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import (
-    Answer,
     Charged,
     Compacted,
     Delta,
     Entry,
     Event,
-    Interaction,
     Log,
     Message,
-    Outcome,
     Reply,
     ToolResult,
     TurnEnded,
     TurnStarted,
     Waiting,
 )
+from retinue.core.interactions import Answer, Interaction
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Overrides, Scope, SessionRow, TurnRow
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target

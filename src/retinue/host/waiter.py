@@ -10,7 +10,8 @@ from typing import Any
 
 from msgspec import structs
 
-from retinue.core.events import Interaction, OutcomeKind, PendingInteraction, Usage
+from retinue.core.interactions import Interaction, PendingInteraction
+from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.results import RunResult
 from retinue.errors import Conflict, DefinitionError
@@ -37,6 +38,8 @@ class _Look:
     stuck_at: int | None = None
     """If only a person can move the tree, its last `seq`."""
     suspended: bool = False
+    runs_here: bool = False
+    """Then this process hears of every change, also of a suspension."""
 
 
 @dataclass
@@ -89,7 +92,7 @@ class Waiter:
                     return await self._result("it waits for a person.")
                 if why := await self._why_suspended(look.suspended):
                     return await self._result(why)
-                pause = None if root in host.trees and not look.suspended else LOOK_SECONDS
+                pause = None if look.runs_here else LOOK_SECONDS
                 handling = [task for task in self._handlers.values() if not task.done()]
                 await asyncio.wait(
                     [news, *handling],
@@ -115,8 +118,9 @@ class Waiter:
         is_untimed = look.pending and not any(each.deadline for each in look.pending)
         if is_untimed and not tx.sessions.can_move_by_itself(session.root):
             look.stuck_at = tx.history.last_seq(session.root)
-        if session.root not in self.host.trees:
-            look.suspended = is_suspended(tx, tx.session(session.root))
+        root = tx.session(session.root)
+        look.runs_here = root.owner == self.host.journal.owner
+        look.suspended = not look.runs_here and is_suspended(tx, root)
         return look
 
     def _stays_stuck(self, stuck_at: int | None) -> bool:

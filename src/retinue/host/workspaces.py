@@ -14,7 +14,8 @@ from msgspec import structs
 from msgspec.structs import replace
 
 from retinue import settings
-from retinue.core.events import Log, Outcome, WorkspaceChosen
+from retinue.core.events import Log, WorkspaceChosen
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.core.values import storable
 from retinue.definitions.agents import AgentDefinition

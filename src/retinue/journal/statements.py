@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, Spec, TurnRow
 
 SESSION_COLUMNS = ", ".join(SessionRow.__struct_fields__)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from retinue.core.events import Usage
+from retinue.core.outcomes import Usage
 from retinue.core.values import storable
 from retinue.core.views import Added, Passage, Source
 from retinue.definitions.bundle import Definitions

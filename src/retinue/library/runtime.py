@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 from retinue import settings
 from retinue.assembly import new_host
 from retinue.core.attachments import Attachment
-from retinue.core.events import Interaction, PendingInteraction
+from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow, State
 from retinue.core.results import RunResult, TurnFailed
 from retinue.core.views import ImportReport, SessionView

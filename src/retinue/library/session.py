@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from pydantic import TypeAdapter
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Interaction, PendingInteraction
+from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.core.results import RunResult
 from retinue.core.views import SessionStatus, SessionView, TurnRef

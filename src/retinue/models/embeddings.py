@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from retinue.core.events import Usage
+from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, install_command
 from retinue.models.failures import from_response

@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from retinue.core.events import Reply, Requested, Usage
+from retinue.core.events import Reply, Requested
+from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, install_command
 from retinue.models import local_prompt

@@ -8,7 +8,7 @@ import genai_prices.data  # noqa: F401  # loaded now, so that no running tree st
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
-from retinue.core.events import Usage
+from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelDefinition, Price
 
 

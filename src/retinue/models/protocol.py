@@ -7,7 +7,8 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from retinue.core.events import Call, Delta, Event, Item, Reply, Usage
+from retinue.core.events import Call, Delta, Event, Item, Reply
+from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelSettings
 from retinue.errors import RetinueError
 from retinue.models.prefix import Prefix

@@ -5,15 +5,8 @@ from typing import Any
 
 from msgspec import Raw
 
-from retinue.core.events import (
-    Answered,
-    Asked,
-    Entry,
-    Interaction,
-    PendingInteraction,
-    Reply,
-    ToolResult,
-)
+from retinue.core.events import Answered, Asked, Entry, Reply, ToolResult
+from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.server.narration import Ending, Frame, TextKind, reply_key
 from retinue.server.sse import frame

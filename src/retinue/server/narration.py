@@ -11,7 +11,8 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-from retinue.core.events import Answered, Asked, Delta, Entry, Outcome, Reply, TurnEnded
+from retinue.core.events import Answered, Asked, Delta, Entry, Reply, TurnEnded
+from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, TurnRow
 from retinue.errors import Refused
 from retinue.host.host import Host

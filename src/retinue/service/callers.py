@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 from urllib.parse import quote
 
-from retinue.core.events import Interaction
+from retinue.core.interactions import Interaction
 from retinue.core.records import SessionRow
 from retinue.core.values import storable
 from retinue.core.views import Token

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Overrides, SessionRow, TurnRow
 from retinue.core.views import SessionRef, TurnRef
 from retinue.definitions.bundle import SHELL_JOB

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 from msgspec import Meta, Struct
 
 from retinue.core import views
-from retinue.core.events import Level, PendingInteraction
+from retinue.core.events import Level
+from retinue.core.interactions import PendingInteraction
 from retinue.core.records import PermissionMode, State
 from retinue.core.results import RunResult
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from retinue.core.events import PendingInteraction
+from retinue.core.interactions import PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.core.values import storable
 from retinue.core.views import Responded

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from retinue.core.events import Call, Interaction, ToolResult, ToolStarted
+from retinue.core.events import Call, ToolResult, ToolStarted
+from retinue.core.interactions import Interaction
 from retinue.core.values import storable
 from retinue.errors import MissingCode, Refused, StoreError, suggestion
 from retinue.host.turn import Superseded, Turn

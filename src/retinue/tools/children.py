@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, TurnRow
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from retinue.core.events import Interaction, Question
+from retinue.core.interactions import Interaction, Question
 from retinue.core.values import to_json
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
 

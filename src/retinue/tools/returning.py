@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
 
 

@@ -15,7 +15,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Answer, Interaction, Outcome
+from retinue.core.interactions import Answer, Interaction
+from retinue.core.outcomes import Outcome
 from retinue.errors import RetinueError
 from retinue.host.turn import Turn
 

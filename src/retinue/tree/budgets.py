@@ -1,6 +1,6 @@
 """Spending. Each budget has a running total in the store, and a copy that is never behind."""
 
-from retinue.core.events import Usage
+from retinue.core.outcomes import Usage
 from retinue.core.records import Budget, TurnRow
 from retinue.errors import RetinueError
 from retinue.journal.queries.meters import Totals

@@ -4,7 +4,8 @@ An entry is made in the commit that causes it, and deleted in the commit that ad
 session's history. That is why each arrives exactly once.
 """
 
-from retinue.core.events import Mail, Message, Outcome
+from retinue.core.events import Mail, Message
+from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, TurnRow
 from retinue.journal.transaction import Transaction
 

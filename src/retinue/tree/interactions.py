@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retinue.core.events import Answer, Asked, Interaction, Question
+from retinue.core.events import Asked
+from retinue.core.interactions import Answer, Interaction, Question
 from retinue.core.records import SessionRow
 from retinue.errors import Conflict, Refused, suggestion
 from retinue.journal.transaction import Transaction

@@ -6,12 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from retinue.core.events import (
-    Answer,
     Answered,
     Closed,
     Mail,
     Message,
-    Outcome,
     Reply,
     ToolResult,
     ToolStarted,
@@ -19,6 +17,8 @@ from retinue.core.events import (
     TurnQueued,
     TurnStarted,
 )
+from retinue.core.interactions import Answer
+from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, Spec, State, TurnRow, turn_id
 from retinue.errors import Conflict, Refused
 from retinue.journal.snapshots import keep_saved_snapshot

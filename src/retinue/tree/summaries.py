@@ -2,7 +2,8 @@
 
 from typing import cast
 
-from retinue.core.events import Delta, Entry, StoredEvent, Usage
+from retinue.core.events import Delta, Entry, StoredEvent
+from retinue.core.outcomes import Usage
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.results import RunResult
 from retinue.core.views import EventView, SessionView

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from retinue.console.rendering import SECTIONS, address, go, page
 from retinue.console.submission import submitted
-from retinue.core.events import PendingInteraction
+from retinue.core.interactions import PendingInteraction
 from retinue.core.records import State
 from retinue.journal.transaction import Transaction
 from retinue.server.parameters import caller_of

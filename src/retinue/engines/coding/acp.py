@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Outcome, Usage, UsageReported
+from retinue.core.events import UsageReported
+from retinue.core.outcomes import Outcome, Usage
 from retinue.definitions.engine_options import AcpOptions
 from retinue.engines.coding import turns
 from retinue.engines.coding.approvals import Approvals, Effect, edit_effect

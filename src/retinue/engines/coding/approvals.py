@@ -10,7 +10,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from retinue.core.events import Answer, AnswerUsed, Interaction, Question
+from retinue.core.events import AnswerUsed
+from retinue.core.interactions import Answer, Interaction, Question
 from retinue.core.values import storable
 from retinue.engines.coding.mirrors import Mirror, new_id
 from retinue.engines.coding.wire import Data

@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Instructed, Log, Outcome, Usage
+from retinue.core.events import Instructed, Log
+from retinue.core.outcomes import Outcome, Usage
 from retinue.definitions.engine_options import ENGINE_OPTIONS
 from retinue.definitions.models import ModelDefinition
 from retinue.engines.coding.accounts import Window

@@ -7,17 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal
 
-from retinue.core.events import (
-    Call,
-    Charged,
-    Delta,
-    Event,
-    Outcome,
-    Reply,
-    ToolResult,
-    ToolStarted,
-    Usage,
-)
+from retinue.core.events import Call, Charged, Delta, Event, Reply, ToolResult, ToolStarted
+from retinue.core.outcomes import Outcome, Usage
 from retinue.core.values import storable
 from retinue.errors import Refused
 from retinue.host.turn import Turn

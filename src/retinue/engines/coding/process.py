@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from signal import SIGKILL
 
-from retinue.core.events import Message, Outcome
+from retinue.core.events import Message
+from retinue.core.outcomes import Outcome
 from retinue.engines.coding import team
 from retinue.engines.coding.client import Client
 from retinue.engines.coding.history import History

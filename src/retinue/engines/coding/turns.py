@@ -6,15 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from retinue.core.events import (
-    AccountChosen,
-    Call,
-    Log,
-    Message,
-    Outcome,
-    ProgramStarted,
-    ToolResult,
-)
+from retinue.core.events import AccountChosen, Call, Log, Message, ProgramStarted, ToolResult
+from retinue.core.outcomes import Outcome
 from retinue.engines.coding import accounts, mirrors, process, team
 from retinue.engines.coding.accounts import AUTO, Account
 from retinue.engines.coding.approvals import Approvals

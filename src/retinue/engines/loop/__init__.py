@@ -1,6 +1,7 @@
 """The built-in engine: ask the model, run its tool calls, and go round until it answers."""
 
-from retinue.core.events import Message, Outcome
+from retinue.core.events import Message
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.engines.loop.answers import answers_of

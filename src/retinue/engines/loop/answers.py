@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.definitions.agents import AgentDefinition
 from retinue.engines.json_text import extract_json
 from retinue.errors import DefinitionError

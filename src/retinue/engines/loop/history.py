@@ -13,12 +13,12 @@ from retinue.core.events import (
     Event,
     Item,
     Message,
-    Outcome,
     Reply,
     ToolResult,
     ToolStarted,
     TurnStarted,
 )
+from retinue.core.outcomes import Outcome
 from retinue.tools import paging
 
 Capped = TypeVar("Capped", Message, ToolResult)

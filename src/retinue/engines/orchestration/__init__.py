@@ -1,6 +1,6 @@
 """The orchestration engine: five strategies, run and replayed as any workflow is."""
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.orchestrations import OrchestrationDefinition

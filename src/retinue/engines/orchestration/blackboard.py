@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from retinue.core.events import CallEnded, Event, Handoff, Outcome
+from retinue.core.events import CallEnded, Event, Handoff
+from retinue.core.outcomes import Outcome
 from retinue.core.records import Overrides
 from retinue.definitions.orchestrations import COORDINATING_ROLES, OrchestrationDefinition
 from retinue.engines.workflow.replay import Replay, outcome_of

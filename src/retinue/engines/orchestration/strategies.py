@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.engines.orchestration.blackboard import Blackboard, Contribution, Member, handed_over
 from retinue.engines.orchestration.planning import Item, is_plan, plan_request, read_plan
 from retinue.engines.orchestration.routing import by_rule, read_choice

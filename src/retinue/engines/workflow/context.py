@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Outcome, Usage
+from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import TurnRow
 from retinue.core.results import RunResult, TurnFailed
 from retinue.definitions.checks import check

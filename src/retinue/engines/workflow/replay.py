@@ -15,7 +15,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from retinue.core.events import CallCancelled, CallEnded, Event, Outcome, StepEnded, TurnStarted
+from retinue.core.events import CallCancelled, CallEnded, Event, StepEnded, TurnStarted
+from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
 from retinue.engines.workflow.order import Order

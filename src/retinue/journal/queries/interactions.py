@@ -2,7 +2,7 @@
 
 import msgspec
 
-from retinue.core.events import Answer, Interaction, PendingInteraction
+from retinue.core.interactions import Answer, Interaction, PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.core.values import to_json
 from retinue.journal.queries.sessions import Visible, prefix_range

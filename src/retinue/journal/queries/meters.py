@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from retinue.core.events import Usage
+from retinue.core.outcomes import Usage
 from retinue.core.records import Budget
 from retinue.journal.statements import Queries
 

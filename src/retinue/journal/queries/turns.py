@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import astuple
 
-from retinue.core.events import Outcome, Usage
+from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.values import to_json
 from retinue.journal.queries.blobs import BlobQueries

@@ -6,7 +6,9 @@ from fastapi import APIRouter, Query, Request, Response
 from msgspec import structs
 from pydantic import BaseModel, Field, model_validator
 
-from retinue.core.events import OutcomeKind, PendingInteraction, TurnEnded, Usage
+from retinue.core.events import TurnEnded
+from retinue.core.interactions import PendingInteraction
+from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.views import SessionRef, TurnRef, View
 from retinue.errors import Refused

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
 
-from retinue.core.events import OutcomeKind, Usage
+from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import State
 from retinue.core.views import MessageView, SessionStatus, SessionView, View
 from retinue.errors import Conflict

@@ -10,7 +10,7 @@ from typing import Any
 from mcp import types
 from pydantic import TypeAdapter
 
-from retinue.core.events import Interaction, Question
+from retinue.core.interactions import Interaction, Question
 from retinue.tools.tool import ToolContext
 
 ATTEMPTS = 3

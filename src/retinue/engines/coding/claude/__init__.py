@@ -1,6 +1,6 @@
 """Claude Code as an agent: the program that `claude-agent-sdk` bundles, driven as the SDK does."""
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.engines.coding import turns
 from retinue.engines.coding.checks import check
 from retinue.engines.coding.claude.client import ClaudeCode

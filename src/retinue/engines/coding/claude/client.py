@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Outcome, Question, Usage
+from retinue.core.interactions import Question
+from retinue.core.outcomes import Outcome, Usage
 from retinue.definitions.engine_options import ClaudeOptions
 from retinue.engines.coding.approvals import Approvals
 from retinue.engines.coding.claude.arguments import HEADLESS, VARIABLES, arguments

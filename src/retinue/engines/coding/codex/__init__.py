@@ -1,6 +1,6 @@
 """Codex as an agent, through its app server."""
 
-from retinue.core.events import Outcome
+from retinue.core.outcomes import Outcome
 from retinue.engines.coding import turns
 from retinue.engines.coding.checks import check
 from retinue.engines.coding.codex.client import Codex

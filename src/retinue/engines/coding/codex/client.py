@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Outcome, Question, Usage
+from retinue.core.interactions import Question
+from retinue.core.outcomes import Outcome, Usage
 from retinue.engines.coding.approvals import Approvals, Effect, edit_effect
 from retinue.engines.coding.checks import check_plugins
 from retinue.engines.coding.client import Client, ConversationLost, UsageLimit

@@ -1,0 +1,58 @@
+"""How a turn ended, and what it used."""
+
+from typing import Literal
+
+from retinue.core.values import Value
+
+OutcomeKind = Literal[
+    "result",
+    "failed",
+    "api-error",
+    "failed-unreturned",
+    "abandoned",
+    "hangup",
+    "adopted",
+    "limit-reached",
+    "pending",
+]
+
+
+class Usage(Value, omit_defaults=False):
+    """`input_tokens` includes the cached ones. `usd` is None when no price is known."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    requests: int = 0
+    usd: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        priced = self.usd is not None or other.usd is not None
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.requests + other.requests,
+            (self.usd or 0) + (other.usd or 0) if priced else None,
+        )
+
+
+class Outcome(Value):
+    """How a turn ended. Unless it is a result, `error` is the cause and `output` partial work."""
+
+    kind: OutcomeKind
+    output: str = ""
+    error: str | None = None
+    then: Literal["finish", "await"] | None = None
+    """An explicit return: `finish` stops live work, and `await` leaves it running."""
+    until_group: str | None = None
+    """With `await`: wake the session once, when every job of this group has ended."""
+    barrier_seconds: float | None = None
+    stopped: tuple[str, ...] = ()
+    """The children that were still live, and ended with this turn."""
+    changes: str = ""
+    """The branch and diff of its worktree, when `output` is typed and so cannot hold them."""

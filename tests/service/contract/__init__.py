@@ -1,0 +1,1 @@
+"""The contract between the service and its interfaces. `test_contract.py` runs it."""
