@@ -148,7 +148,8 @@ class Host:
         root = tx.session(runner.root)
         if not root.busy or self.owned_elsewhere(tx, root):
             return False
-        running = tx.turns.running_in_tree(root.id)
+        is_alone = root.running and not root.children
+        running = [tx.running_turn(root)] if is_alone else tx.turns.running_in_tree(root.id)
         if root.owner != self.journal.owner:
             runner.await_replays(tx, running)
             tx.update(root, owner=self.journal.owner, served=int(self.served))

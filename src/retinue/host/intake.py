@@ -10,7 +10,6 @@ from msgspec import structs
 
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.values import to_json
-from retinue.definitions.checks import check
 from retinue.definitions.code import Code
 from retinue.definitions.program import Program
 from retinue.errors import DefinitionError, Refused
@@ -57,8 +56,8 @@ async def accept(
     async with host.holding(addressed.root) as runner:
         state, saved = runner.state, await shared.snapshots.saved(by.app)
         if program:
-            check(program.definitions, saved.definitions)
             own, code = shared.snapshots.of_program(program), program.code
+            shared.snapshots.check(own, saved)
             captured = _captured_by(program, shared.code)
         else:
             own = await shared.snapshots.get(addressed.last.spec.own if addressed.last else "")

@@ -5,6 +5,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from retinue.definitions.bundle import Definitions
+from retinue.definitions.checks import check
 from retinue.definitions.program import Program
 from retinue.journal.journal import Journal
 from retinue.journal.queries.definitions import definitions_lock
@@ -24,6 +25,7 @@ class Snapshots:
         self._journal = journal
         self._by_id: OrderedDict[str, Snapshot] = OrderedDict()
         self._merged: OrderedDict[tuple[str, str], Definitions] = OrderedDict()
+        self._checked: OrderedDict[tuple[str, str], bool] = OrderedDict()
 
     def of_program(self, program: Program) -> Snapshot:
         """It can be read from here before it is stored."""
@@ -51,6 +53,12 @@ class Snapshots:
     async def get(self, id: str) -> Snapshot:
         found = self._by_id.get(id) if id else NO_DEFINITIONS
         return self._keep(found or await self._journal.read(lambda tx: Snapshot.read(tx, id)))
+
+    def check(self, own: Snapshot, saved: Snapshot) -> None:
+        """Raise `DefinitionError` unless they fit together."""
+        if (own.id, saved.id) not in self._checked:
+            check(own.definitions, saved.definitions)
+            remember(self._checked, (own.id, saved.id), True, KEPT)
 
     def merged(self, own: Snapshot, saved: Snapshot) -> Definitions:
         if not own.id or not saved.id:
