@@ -279,3 +279,26 @@ def test_a_process_with_another_key_or_a_bad_setting_is_refused(workers, monkeyp
     assert "once for each" in retinue("worker", "--queue", "a,b", code=2).stderr
     monkeypatch.delenv("RETINUE_DATABASE_URL")
     assert "need PostgreSQL" in retinue("worker", code=2).stderr
+
+
+HOLD = '''
+import ctypes
+from retinue import tool
+
+@tool(idempotent=True)
+def hold() -> str:
+    """Keep the interpreter lock for a while."""
+    ctypes.PyDLL(None).sleep(4)
+    return "held"
+'''
+
+
+def test_a_tool_that_holds_the_interpreter_lock_finishes(workers, provider, tmp_path, monkeypatch):
+    monkeypatch.setenv("RETINUE_TAKEOVER_SECONDS", "1")
+    write(tmp_path, {"slow.py": HOLD})
+    workers.start("--import", "slow.py", count=2)
+    provider.script["lead"] = lambda seen: seen.results[0] if seen.results else call("hold")
+    with Server("--no-worker", "--import", "slow.py") as front:
+        team(front, "lead")
+        change(front, "lead", tools=["slow:hold"])
+        assert result(front, begin(front))["output"] == "held"

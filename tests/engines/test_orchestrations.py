@@ -21,7 +21,7 @@ DOWN = ModelError("down")
 def agent(name, script=None, usd=0, **fields):
     model = ScriptedModel(script or (lambda _: f"<{name}>"), usd=usd)
     made = Agent(name, model=model, **fields)
-    made.requests = model.requests
+    vars(made)["requests"] = model.requests
     return made
 
 
@@ -141,12 +141,13 @@ async def test_the_first_declared_rule_wins_and_no_route_fails(runtime):
     [
         ["**Tech Support**."],
         ['{"agent": "tech-support"}'],
-        ["This is not for billing, so tech_support should take it."],
-        ["billing could, but:\nAnswer: tech-support"],
+        ["This is not for billing, so tech_support should take it.", "`tech_support`"],
+        ["<think>billing could</think>\ntech-support"],
+        ["I would not choose\nbilling", "tech-support"],
         ["billing or tech-support", "nobody", "tech-support"],
     ],
 )
-async def test_a_routers_reply_is_read_as_a_person_would_or_asked_for_again(replies):
+async def test_a_routers_reply_is_one_name_alone_or_asked_for_again(replies):
     picker = agent("picker", replies)
     desks = agent("billing"), agent("support"), agent("tech-support", description="Fixes things.")
     assert (await of("router", *desks, router_agent=picker).run("Help")).output == "<tech-support>"
@@ -162,17 +163,18 @@ async def test_a_router_that_never_chooses_does_not_fall_back():
 @pytest.mark.parametrize(
     ("reply", "complaint"),
     [
-        (f"Sure [1]:\n```json\n{plan(('worker', 'x'))}\n```", None),
-        (f'Here: {{"plan": {plan(("Worker", "x"))}}} Good luck.', None),
+        (f"<think>[1]</think>\n```json\n{plan(('worker', 'x'))}\n```", None),
+        (f'{{"plan": {plan(("Worker", "x"))}}}', None),
+        ('[{"agent": "worker", "task": "x", "after": [2]}]', 'the key "after"'),
         ("I will do it myself.", "not JSON"),
         ("[]", "1 to 200 items"),
-        (plan(("worker", "x"), ("worker", "y"))[:-4], "not one complete JSON list"),
+        (plan(("worker", "x"), ("worker", "y"))[:-4], "not JSON alone"),
         (plan(("wroker", "x")), 'Did you mean "worker"'),
         (plan(("worker", "x", [7])), "not an item"),
         (plan(("worker", "x", [2]), ("worker", "y", [1])), "wait for each other"),
     ],
 )
-async def test_a_plan_is_extracted_or_sent_back_with_its_error(reply, complaint):
+async def test_a_plan_is_read_or_sent_back_with_its_error(reply, complaint):
     boss = agent("boss", [reply, *([plan(("worker", "x"))] if complaint else []), "done"])
     assert (await of("hierarchical", agent("worker"), manager=boss).run("go")).output == "done"
     assert (complaint or "<worker>") in boss.requests[1].items[-1].text

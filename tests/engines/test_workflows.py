@@ -87,7 +87,7 @@ async def test_a_resumed_workflow_brings_the_code_of_children_in_flight(database
 
         @workflow(limits=Limits(fanout=1))
         async def flow(ctx, task):
-            await ctx.step(effects.append, "step")
+            await ctx.step(effects.append, "step", key="first")
             queued = Agent("queued", model=ScriptedModel(echo))
             return await asyncio.gather(ctx.run(inner, task), ctx.run(queued, "later"))
 
@@ -124,8 +124,7 @@ async def test_outcomes_are_replayed_in_the_order_that_they_came(database):
     assert len(model.requests) == 3
 
 
-async def test_a_replay_repeats_errors_and_timeouts_and_bears_with_sleep(monkeypatch):
-    monkeypatch.setattr("retinue.engines.workflow.replay.PATIENCE_SECONDS", 0)
+async def test_a_replay_repeats_errors_and_timeouts_and_bears_with_sleep():
     gate, slow_gate, ran, naps = Gate(), Gate(), [], [0, 1]
     agent = Agent("agent", model=ScriptedModel([echo, gate, echo]))
     slow = Agent("slow", model=ScriptedModel([slow_gate]))
@@ -160,8 +159,7 @@ async def test_a_replay_repeats_errors_and_timeouts_and_bears_with_sleep(monkeyp
 
 
 @pytest.mark.parametrize("changed", [["other", "two"], ["one", "other"], ["one"]])
-async def test_changed_code_fails_clearly_and_a_retry_goes_on(changed, monkeypatch):
-    monkeypatch.setattr("retinue.engines.workflow.replay.PATIENCE_SECONDS", 0.3)
+async def test_changed_code_fails_clearly_and_a_retry_goes_on(changed):
     gate, tasks = Gate(), ["one", "two"]
     agent = Agent("agent", model=(model := ScriptedModel([echo, gate, echo, echo])))
 
@@ -269,7 +267,8 @@ async def test_a_crash_during_a_retry_does_not_try_a_failure_once_more():
     @workflow
     async def flow(ctx, task):
         await ctx.step(steps.append, 1)
-        await ctx.map(flaky, ["a"])
+        with pytest.raises(TurnFailed):
+            await ctx.map(flaky, ["a"])
         return await ctx.run(last, task)
 
     await failure(flow.run("go", id="run"))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 from retinue import Agent, Runtime, ToolContext, TurnFailed, tool, workflow
@@ -49,6 +50,21 @@ async def publish(ctx, task):
     return await ctx.run(echo, f"review {draft} with {len(ctx.images)} image")
 
 
+class Customer:
+    def __init__(self, name):
+        self.name = name
+
+    def bill(self):
+        Path(f"billed-{self.name}").touch(exist_ok=False)
+
+
+@workflow
+async def billing(ctx, task):
+    for name in ("bob", "cat") if Path("died").exists() else ("cat",):
+        await ctx.step(Customer(name).bill)
+    raise ValueError("bob could not be checked")
+
+
 DEFINITIONS = [desk, auditor, keeper, publish]
 
 
@@ -65,6 +81,8 @@ async def fill():
             await runtime.run(desk, "Refund me", id="waiting", user="ada")
         except TurnFailed as failure:
             assert failure.interactions
+        with suppress(TurnFailed):
+            await runtime.run(billing, "all", id="billing")
         await runtime.run(publish, "a page", id="half-done", images=[PICTURE])
 
 

@@ -13,7 +13,7 @@ from support.paths import ROOT
 from support.programs import eventually, need, retinue, retinue_json
 from support.server import Server, ok, refused
 
-from retinue import Runtime
+from retinue import Runtime, TurnFailed
 from retinue.testing import call
 
 RELEASE = "871659f"
@@ -138,6 +138,9 @@ async def test_a_programs_store_opens_whole_also_after_killed_migrations(old, pr
         assert sorted(seen.model for seen in provider.requests[asked:]) == ["clerk", "desk", "echo"]
         assert Path("done.log").read_text() == "saved the draft\nrefund for ada\n"
 
+        with pytest.raises(TurnFailed, match="an older Retinue stored it without all"):
+            await runtime.run(app.billing, "all", id="billing", retry=True)
+
         await runtime.run(app.echo, "Again", session="picture", user="ada")
         sent = json.dumps(provider.requests[-1].messages)
         assert app.PICTURE in sent and "https://example.com/a.png" in sent
@@ -161,7 +164,11 @@ def test_the_daemons_jobs_rooms_and_keys_go_on(old, provider):
     retinue("room", "post", "news", "Hello", env=old)
     (asked,) = eventually(lambda: retinue_json("pending", env=old))
 
-    assert "an older Retinue is still running" in retinue("token", "list", code=1).stderr
+    refusal = retinue("token", "list", code=1).stderr
+    assert (
+        f"process {retinue_json('daemon', 'status', env=old)['pid']}" in refusal
+        or "a process on" in refusal
+    )
     retinue("daemon", "stop", env=old)
 
     eventually(lambda: retinue("job", "result", done).stdout == "printed\n")
@@ -182,19 +189,22 @@ def test_a_servers_tokens_keep_their_own_sessions(old, provider, monkeypatch):
     scopes = ("--scope", "chat", "--scope", "approve")
     mine, theirs = (retinue("token", "create", *scopes, env=old).stdout.strip() for _ in "12")
     message = {"message": "Hi", "stream": False, "client_message_id": "one"}
+    new = dict(os.environ)
     with monkeypatch.context() as patch:
         patch.setenv("PYTHONPATH", old["PYTHONPATH"])
         with Server(admin_token=mine) as server:
             first = ok(server.api.post("/teams/team/chat", json=message))
             transcript = ok(server.api.get(f"/sessions/{first['session_id']}/messages"))
+            assert "an older Retinue is" in retinue("list", code=1, env=new).stderr
             remote = old | {"RETINUE_URL": server.url, "RETINUE_TOKEN": mine}
-            waiting = retinue_json("request", "gated", "Go", env=remote, code=124)
+            waiting = retinue_json("request", "gated", "Go", "--id", "job", env=remote, code=124)
 
     with Server(admin_token=mine) as server:
         path = f"/sessions/{first['session_id']}"
         assert_kept(transcript, ok(server.api.get(f"{path}/messages")))
         refused(server.client(theirs).get(path), 404)
-        assert ok(server.api.post("/teams/team/chat", json=message)) == first
+        assert_kept(first, ok(server.api.post("/teams/team/chat", json=message)))
         remote = os.environ | {"RETINUE_URL": server.url, "RETINUE_TOKEN": mine}
         retinue("approve", waiting["interactions"][0]["interaction_id"], env=remote)
-        assert retinue_json("wait", waiting["session_id"], env=remote)["outcome"] == "result"
+        again = retinue_json("request", "gated", "Go", "--id", "job", env=remote)
+        assert (again["session_id"], again["outcome"]) == (waiting["session_id"], "result")

@@ -136,7 +136,7 @@ async def test_output_type_is_validated_and_asked_for_again():
     class Verdict(BaseModel):
         score: int
 
-    model = ScriptedModel(['{"score": "high"}', 'Here:\n```json\n{"score": 4}\n```'])
+    model = ScriptedModel(['{"score": "high"}', '```json\n{"score": 4}\n```'])
     assert (await Agent("judge", model=model, output_type=Verdict).run("go")).output == Verdict(
         score=4
     )

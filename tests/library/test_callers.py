@@ -230,3 +230,30 @@ async def test_each_writer_of_a_batch_gets_its_result_when_a_callback_raises(run
     writes = [journal.write("a", faulty), journal.write("b", lambda tx: "second")]
     assert await asyncio.gather(*writes) == ["first", "second"]
     assert "ZeroDivisionError" in caplog.text
+
+
+async def test_an_approval_in_the_same_process_keeps_the_requests_own_deps_and_context(database):
+    agent = Agent("clerk", model=calls_each_turn("gated"), tools=[gated])
+    async with Runtime(definitions=[agent], deps=lambda: "default") as runtime:
+        tenant.set("acme")
+        with pytest.raises(TurnFailed) as waiting:
+            await agent.run("Go", id="run", user="ada", deps="acme")
+        tenant.set("other")
+        (asked,) = waiting.value.interactions
+        assert await runtime.interactions(user="bob") == []
+        with pytest.raises(NotFound):
+            await runtime.respond(asked, True, user="bob")
+        with pytest.raises(NotFound):
+            await runtime.session(asked.root_id, user="bob").wait()
+        await runtime.respond(asked, True, user="ada")
+        assert (await runtime.session(asked.root_id, user="ada").wait()).output == "ada acme acme"
+
+
+async def test_a_finished_turn_is_not_pending_because_a_later_one_waits(runtime):
+    gate = Gate("First.")
+    agent = Agent("clerk", model=ScriptedModel([gate, call("gated")]), tools=[gated])
+    first = asyncio.create_task(agent.run("One", id="chat"))
+    await gate.reached.wait()
+    second = await runtime.start(agent, "Two", session="chat")
+    gate.open.set()
+    assert (await first).output == "First." and (await second.wait()).outcome == "pending"

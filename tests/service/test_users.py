@@ -16,9 +16,10 @@ agents:
   - {name: clerk, model: "openai-chat:clerk", tools: [manage_tasks], confirm_before: [manage_tasks]}
   - {name: keeper, model: "openai-chat:keeper", capabilities: [memory]}
   - {name: secretary, model: "openai-chat:keeper"}
+  - {name: secret-helper, model: "openai-chat:keeper"}
 teams:
   - {name: notes, entry_agent: keeper}
-  - {name: secret-team, entry_agent: secretary, chat_enabled: false}
+  - {name: secret-team, entry_agent: secretary, chat_enabled: false, relations: [{from: secretary, to: secret-helper}]}
 """
 
 
@@ -60,7 +61,8 @@ def test_a_chat_token_runs_only_saved_targets_and_only_lowers_their_limits(serve
     for words, why in [
         (("looper", "--limit", "steps=120"), "raising it needs"),
         (("looper", "--model", "openai:dear"), "choosing a model"),
-        (("openai:dear",), "no agent, team or orchestration"),
+        (("openai:dear",), "needs the scope sessions:write"),
+        (("secret-helper",), "no agent, team or orchestration"),
         (("secret-team",), "takes no chat"),
         (("secretary",), "takes no chat"),
     ]:
@@ -110,6 +112,12 @@ def test_a_backend_makes_tokens_with_no_more_than_it_has(server):
     assert ok(backend.get(f"/sessions/{id}"))["user"] == "ada"
     assert [each["id"] for each in ok(backend.get("/tokens"))] == [made["id"]]
     assert made["token"] not in json.dumps(ok(server.api.get("/tokens")))
+
+    refused(backend.post("/tokens", json=wanted | {"scopes": ["users"]}), 403)
+    refused(backend.post("/tokens", json=wanted | {"user": "token:console"}), 403)
+    refused(backend.get(f"/sessions/{ok(chat(server.api, 'tea'))['session_id']}"), 404)
+    ok(backend.delete(f"/tokens/{backend.headers['authorization'].split()[1]}"))
+    refused(ada.get("/sessions"), 401)
 
     brief = server.client(retinue("token", "create", "chat", "--expires", "0.5s").stdout.strip())
     eventually(lambda: brief.get("/sessions").status_code == 401)

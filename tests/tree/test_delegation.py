@@ -184,14 +184,14 @@ async def test_a_parent_lists_follows_up_reads_and_forwards(runtime):
         manage("list"),
     ]
     script += [
-        manage("read", id="worker", offset=1),
+        manage("read", id="worker.1", offset=1),
         manage("read", id="nobody"),
         manage("forward", id="worker"),
     ]
     model = ScriptedModel(script)
     result = await runtime.run(Agent("lead", model=model, delegates=[echoing()]), "go")
     one, two, listing, read, mistake = results(model.requests[-1])
-    assert (one, two, read, result.output) == ("<one>", "<two>", "two>", "<two>")
+    assert (one, two, result.output) == ("<one>", "<two>", "<two>") and read.endswith(".1]\none>")
     assert "worker (result): one" in listing and "not the id" in mistake
     model.assert_finished()
 

@@ -7,6 +7,7 @@ from support.provider import never
 from support.trees import Gate, assert_sound, relay, results, said, seen, steps
 
 from retinue import Agent, Limits, Refused, TurnFailed
+from retinue.engines.loop.compaction import REQUEST
 from retinue.testing import ScriptedModel, call
 
 
@@ -170,7 +171,7 @@ async def test_oversized_results_are_capped_and_stay_readable_in_pages():
     pages = []
 
     def reply(request):
-        if not request.tools:
+        if not request.tools or request.items[-1].text == REQUEST:
             return "A summary."
         if not steps(request) and not pages:
             return [call("spawn_worker", task=str(i)) for i in range(7)]
@@ -191,7 +192,7 @@ async def test_oversized_results_are_capped_and_stay_readable_in_pages():
 
 def long_job(calls):
     def reply(seen):
-        if not seen.tools:
+        if not seen.tools or seen.said[-1] == REQUEST:
             return "What happened so far."
         calls.append(seen)
         return [call("fetch", size=700)] * 2 if len(calls) < 30 else "Finished."

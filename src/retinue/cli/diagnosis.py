@@ -13,6 +13,7 @@ from retinue.errors import RetinueError, install_command
 from retinue.library.runtime import Runtime
 from retinue.models.pool import model_definition
 from retinue.models.providers import PROVIDERS
+from retinue.service.upkeep import unreadable_secrets
 
 _EXTRAS = {
     "local": ("mistralrs", "the embedded model"),
@@ -55,6 +56,8 @@ async def _store(runtime: Runtime) -> AsyncIterator[Finding]:
     yield Finding(
         "ok", "store", f'{place}; the app "{settings.app()}" has {saved} saved definitions.'
     )
+    for cause, holders in (await unreadable_secrets(runtime.caller())).items():
+        yield Finding("problem", "key", f"{', '.join(dict.fromkeys(holders))}: {cause}")
     if waiting := len(await runtime.interactions()):
         yield Finding("ok", "approvals", f"{waiting} waiting. See: retinue pending")
 

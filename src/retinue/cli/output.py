@@ -74,7 +74,10 @@ def out_table(rows: Sequence[Sequence[str]]) -> None:
 
 def cost(usage: Usage) -> str:
     usd = usage.usd
-    return "-" if usd is None else f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
+    if usd is None:
+        return "-"
+    amount = f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
+    return f"at least {amount}" if usage.usd_is_partial else amount
 
 
 def tokens(usage: Usage) -> str:
@@ -123,6 +126,9 @@ def report_turn(result: RunResult, as_json: bool) -> int:
         out_json(result)
     elif result.outcome == "result":
         out(result.output)
+        if result.failed_calls:
+            again = f"retinue resume {result.session_id}"
+            say(f"{result.failed_calls} of its calls failed. To try those again: {again}")
     else:
         say(f"{result.outcome}: {result.error} (session {result.session_id})")
         if result.output:

@@ -6,6 +6,7 @@ from typing import Any
 
 from retinue.cli.output import cost, duration, one_line, tokens
 from retinue.core import events
+from retinue.core.logs import log_text
 from retinue.core.views import SessionView
 
 HEADINGS = ("SESSION", "ID", "STATE", "TIME", "TOKENS", "COST", "TASK")
@@ -57,7 +58,10 @@ def event_line(agent: str, depth: int, event: events.Event) -> str | None:
         case events.Compacted():
             text = "compacted its context"
         case events.Log() if event.level != "debug":
-            text = f"{event.level}: {event.text}"
+            first_line, _, _ = event.text.partition("\nTraceback")
+            text = f"{event.level}: {first_line}"
+        case events.Delayed() | events.SetAside():
+            text = f"warning: {log_text(event)}"
         case _:
             return None
     return f"{'  ' * depth}[{agent}] {one_line(text, 200)}"

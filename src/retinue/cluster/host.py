@@ -86,7 +86,7 @@ class ClusterHost(Host):
 
     def claim(self, tx: Transaction, runner: TreeRunner) -> bool:
         root = tx.session(runner.root)
-        if root.busy and not self.owned_elsewhere(tx, root):
+        if root.busy and not root.restored and not self.owned_elsewhere(tx, root):
             tx.update(root, owner=None, served=1, placed=1)
             for turn in tx.turns.running_in_tree(root.id):
                 if turn.started != tx.now:
@@ -230,7 +230,7 @@ class ClusterHost(Host):
             workers = tx.workers.live()
             stuck = tx.queue.fetched_by(self._member.id, besides=held)
             if self._member.may_judge:  # asked here, since this read may have outlasted an outage
-                stuck += tx.queue.stalled(settings.takeover_seconds())
+                stuck += placement.lost_jobs(tx, settings.takeover_seconds())
                 stuck += tx.queue.stranded(list(workers), PARKED_SECONDS)
             overdue = tx.sessions.overdue_barriers()
             overdue = [each for each in overdue if placement.is_placed(tx, each.root)]
@@ -240,9 +240,9 @@ class ClusterHost(Host):
             lifecycle.expire_barrier(tx, tx.session(session))
 
         self._workers, waiting, stuck, overdue = await self.journal.read(look)
-        write, release = self.journal.write, placement.release
+        write = self.journal.write
         await asyncio.gather(
-            *(write(j.offer.root, partial(release, job=j, ran=j.status == "doing")) for j in stuck),
+            *(write(job.offer.root, partial(placement.recover, job=job)) for job in stuck),
             *(write(session.root, partial(expire, session.id)) for session in overdue),
         )
         return waiting

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from retinue import settings
-from retinue.errors import StoreError
+from retinue.errors import DefinitionError, StoreError
 from retinue.journal.heartbeats import Heartbeat, heartbeat
 from retinue.journal.journal import Journal
 from retinue.journal.queries.workers import WorkerRow
@@ -60,7 +60,7 @@ class Member:
         if probe := tx.workers.probe_of_any(list(tx.workers.live())):
             try:
                 unseal(probe)
-            except StoreError:
+            except DefinitionError:
                 raise StoreError(
                     "the other servers and workers of this database have another encryption key. "
                     "Set RETINUE_ENCRYPTION_KEY to the same value for all."

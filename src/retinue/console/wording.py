@@ -9,6 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from retinue.core.logs import duration
+from retinue.core.outcomes import Usage
 from retinue.core.views import SessionView
 
 STATES = {
@@ -67,14 +68,14 @@ def count(number: int) -> str:
     return f"{number / 1000:.1f}k" if number < 999_950 else f"{number / 1e6:.2f}M"
 
 
-def money(usd: float | None) -> str:
+def money(usage: Usage) -> str:
+    usd = usage.usd
     if usd is None:
         return "–"
-    return (
-        "<$0.0001"
-        if 0 < usd < 0.0001
-        else f"${usd:,.{4 if 0 < usd < 0.01 else 3 if 0 < usd < 1 else 2}f}"
-    )
+    amount = f"${usd:,.{4 if 0 < usd < 0.01 else 3 if 0 < usd < 1 else 2}f}"
+    if usage.usd_is_partial:
+        return f"at least {amount}"
+    return "<$0.0001" if 0 < usd < 0.0001 else amount
 
 
 def sentence(text: str) -> str:

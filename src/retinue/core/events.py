@@ -110,6 +110,27 @@ class Compacted(Event, tag="compacted"):
     seconds: float = 0
     was_cut: bool = False
     """Whether some result had been cut short, so that the model can still page through it."""
+    attachments: tuple[Attachment, ...] = ()
+    """Those of the current task."""
+
+
+class SetAside(Event, tag="set_aside"):
+    """From here on, the model sees a note in place of some items, or of their attachments.
+
+    Each item is counted back from the end of the history, where the last is 1.
+    """
+
+    reason: str
+    attachments_of: tuple[int, ...] = ()
+    whole: tuple[int, ...] = ()
+
+
+class Delayed(Event, tag="delayed"):
+    """No model answers. The turn tries again at `until`, and gives up at `deadline`."""
+
+    reason: str
+    until: float
+    deadline: float
 
 
 class Charged(Event, tag="charged"):
@@ -220,6 +241,8 @@ class CallEnded(Event, tag="call_ended"):
     turn: str | None = None
     outcome: OutcomeKind | None = None
     error: Raised | None = None
+    position: int = 0
+    """Its number among what the function asks for itself, or 0 if one of its tasks asked."""
 
 
 class CallCancelled(Event, tag="call_cancelled"):
@@ -237,6 +260,13 @@ class StepEnded(Event, tag="step_ended"):
     value: str = "null"
     value_type: str | None = None
     error: Raised | None = None
+    position: int = 0
+    inputs: dict[str, str] | None = None
+    """A digest of each thing that it depends on. None if it was not recorded, or it has a key."""
+    changed: dict[str, str] = {}
+    """The new digest of each of those that changed while it ran."""
+    sealed: str | None = None
+    """If a secret was removed from `value` or the error's message, that text as it was."""
 
 
 class AccountChosen(Event, tag="account_chosen"):
@@ -302,6 +332,8 @@ StoredEvent = (
     | ToolStarted
     | ToolResult
     | Compacted
+    | SetAside
+    | Delayed
     | Charged
     | Mail
     | Asked

@@ -17,6 +17,8 @@ _ROUTINE: dict[type[events.Event], Level] = {
     events.Answered: "info",
     events.Handoff: "info",
     events.Printed: "info",
+    events.SetAside: "warning",
+    events.Delayed: "warning",
 }
 
 
@@ -35,6 +37,11 @@ def log_text(event: events.Event) -> str:
     match event:
         case events.Log() | events.Printed():
             return event.text
+        case events.SetAside():
+            return f"{'Input' if event.whole else 'An attachment'} was set aside: {event.reason}"
+        case events.Delayed():
+            left = duration(event.deadline - event.until)
+            return f"Waiting for the provider, for up to {left} more. {event.reason}"
         case events.ToolStarted():
             return f"Calls {event.tool}."
         case events.ToolResult(error=True):

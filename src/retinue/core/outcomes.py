@@ -25,6 +25,8 @@ class Usage(Value, omit_defaults=False):
     cached_tokens: int = 0
     requests: int = 0
     usd: float | None = None
+    usd_is_partial: bool = False
+    """Some of the tokens have no known price, so the cost is at least `usd`."""
 
     @property
     def tokens(self) -> int:
@@ -38,7 +40,12 @@ class Usage(Value, omit_defaults=False):
             self.cached_tokens + other.cached_tokens,
             self.requests + other.requests,
             (self.usd or 0) + (other.usd or 0) if priced else None,
+            priced and (self._has_unpriced_tokens or other._has_unpriced_tokens),
         )
+
+    @property
+    def _has_unpriced_tokens(self) -> bool:
+        return self.usd_is_partial or (self.usd is None and self.tokens > 0)
 
 
 class Outcome(Value):
@@ -56,3 +63,5 @@ class Outcome(Value):
     """The children that were still live, and ended with this turn."""
     changes: str = ""
     """The branch and diff of its worktree, when `output` is typed and so cannot hold them."""
+    failed_calls: int = 0
+    """How many of a workflow's or orchestration's calls, at any depth, gave no result."""

@@ -96,6 +96,8 @@ class Spec(Value):
     stoppable: bool = True
     """False for a subagent that its program cannot stop by itself."""
     interactive: bool = False
+    position: int = 0
+    """Of a workflow's call: its number among those that the function makes itself."""
     captured: dict[str, str] = {}
     """On an outside input: by path, a digest of the values that each function had closed over."""
 
@@ -139,14 +141,14 @@ class SessionRow(Struct):
     """How many children are busy."""
     asks: int = 0
     """Pending interactions in the subtree."""
-    size: int = 0
-    """On a root: the sessions that count toward the cap."""
     owner: str | None = None
     """On a root: the process that runs the tree."""
     served: int = 0
     """On a root: whether a server started it, and so may resume it."""
     placed: int = 0
     """On a root: whether workers run its turns one by one, so that it has no owner."""
+    restored: int = 0
+    """On a root: it was live when its backup was made, so it waits for a person to resume it."""
     barrier: str | None = None
     barrier_deadline: float | None = None
     history_start: int = 0
@@ -190,6 +192,9 @@ class TurnRow(Struct, kw_only=True):
     state: Literal["queued", "running", "done"] = "queued"
     epoch: int = 0
     """Rises whenever the turn changes owner. Writes under an older epoch are refused."""
+    crashes: int = 0
+    """How often its process was lost while `crashed_at` was the `seq` of its last progress."""
+    crashed_at: int = 0
     created: float = 0
     started: float | None = None
     ended: float | None = None
@@ -198,15 +203,15 @@ class TurnRow(Struct, kw_only=True):
     cached_tokens: int = 0
     requests: int = 0
     usd: float | None = None
+    usd_is_partial: int = 0
     spec: Spec
     outcome: Outcome | None = None
 
     @property
     def usage(self) -> Usage:
         """Of this turn alone, without its children."""
-        return Usage(
-            self.input_tokens, self.output_tokens, self.cached_tokens, self.requests, self.usd
-        )
+        counts = (self.input_tokens, self.output_tokens, self.cached_tokens, self.requests)
+        return Usage(*counts, self.usd, bool(self.usd_is_partial))
 
 
 class JobGroup(Struct):

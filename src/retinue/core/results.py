@@ -19,6 +19,8 @@ class RunResult(Struct, omit_defaults=True):
     error: str | None
     usage: Usage
     interactions: list[PendingInteraction] = []
+    failed_calls: int = 0
+    """Of a workflow or orchestration that went on without them. A retry continues those."""
 
 
 class TurnFailed(RetinueError):

@@ -62,6 +62,8 @@ class SessionStatus(SessionView):
     """It has work, and no process runs its tree."""
     no_worker: str | None
     """Why no worker can take its turn."""
+    outage: str | None
+    """Why it, or a session below it, is waiting for its provider."""
 
 
 class EventView(View):
@@ -79,7 +81,8 @@ class EventView(View):
         """The form in which events are shown: the place and the event's fields, side by side."""
         data = super().to_data()
         data |= data.pop("event")
-        data.pop("opaque", None)
+        for name in ("opaque", "sealed"):
+            data.pop(name, None)
         return data
 
 
@@ -179,9 +182,22 @@ class Responded(View):
     """A command dispatched the tree, so the daemon goes on with it."""
 
 
-class PrunedTree(SessionRef):
+class ErasedTree(SessionRef):
     target: str
     title: str
+
+
+class Forgotten(View):
+    user: str
+    trees: list[ErasedTree]
+    memories: int
+
+
+class BackedUp(View):
+    folder: str
+    trees: int
+    live: int
+    """How many of them wait, in the copy, for a person to resume them."""
 
 
 class Job(View):
@@ -204,6 +220,7 @@ class JobReport(Job):
     error: str | None
     usage: Usage
     interactions: list[PendingInteraction]
+    failed_calls: int
 
 
 class JobsStopped(View):
@@ -240,6 +257,7 @@ class RunSummary(View):
     ended_at: float | None
     duration_ms: int
     usage: Usage
+    failed_calls: int
 
 
 class HandoffView(View):

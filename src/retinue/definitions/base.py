@@ -84,6 +84,11 @@ class Definition(Fields):
     name: Name
     description: str = ""
 
+    def secret_values(self) -> list[str]:
+        values = (getattr(self, name) for name in self.secret_fields)
+        listed = (each.values() if isinstance(each, dict) else [each] for each in values if each)
+        return [text for texts in listed for text in texts]
+
     def with_secrets(self, change: Callable[[str], str]) -> Self:
         changed: dict[str, Any] = {}
         for field in self.secret_fields:

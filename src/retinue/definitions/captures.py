@@ -14,12 +14,16 @@ import os
 import sys
 import sysconfig
 import weakref
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from types import MethodType, ModuleType
+from numbers import Number
+from pathlib import Path
+from types import BuiltinFunctionType, CodeType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, get_origin
 
+from msgspec import Struct, structs
 from pydantic import BaseModel
 
 from retinue.definitions.code import Code, path_of
@@ -29,7 +33,8 @@ MAX_DEPTH = 8
 MAX_VALUES = 10_000
 """What lies beyond these is treated like an object that cannot be looked into."""
 
-_PLAIN_MODULES = ("datetime", "decimal", "fractions", "pathlib", "uuid")
+_PLAIN_MODULES = ("datetime", "decimal", "fractions", "pathlib", "re", "uuid")
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _THIS_PROCESS = os.urandom(8).hex()
 
 
@@ -67,6 +72,43 @@ def fingerprints(code: Code) -> dict[str, Fingerprint]:
     }
 
 
+def digest_of(value: object, name_of: Callable[[object], str | None]) -> tuple[str, str | None]:
+    """Of all that a value holds now, and the class of any part that cannot be looked into.
+
+    An object for which `name_of` gives a name counts by that name.
+    """
+    walk = _Walk(name_of, depth=100, values=sys.maxsize)
+    walk.add(value, 0)
+    return _digest(walk.words), next(iter(walk.opaque), None)
+
+
+def attributes_of(value: Any) -> dict[str, Any] | None:
+    """Of a record, or of an instance of one of the application's classes."""
+    kind = type(value)
+    if _word(value) is not None or isinstance(value, _CONTAINERS) or hasattr(kind, "declare"):
+        return None
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if isinstance(value, Struct):
+        return structs.asdict(value)
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    if not (isinstance(value, SimpleNamespace | BaseException) or _is_applications(kind)):
+        return None
+    slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
+    found = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    found |= {"args": value.args} if isinstance(value, BaseException) else {}
+    return found | getattr(value, "__dict__", {})
+
+
+def is_importable(function: Any) -> bool:
+    """Whether its name leads to it, so that the name is all there is to know."""
+    found: Any = sys.modules.get(getattr(function, "__module__", None) or "")
+    for name in getattr(function, "__qualname__", "<").split("."):
+        found = getattr(found, name, None)
+    return getattr(found, "__func__", found) is function
+
+
 def require_same_captures(stored: Mapping[str, str], code: Code) -> None:
     for path, digest in stored.items():
         if path in code and digest not in fingerprint(code[path]):
@@ -88,8 +130,15 @@ def _digest(words: list[str]) -> str:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        name_of: Callable[[object], str | None] = lambda _: None,
+        depth: int = MAX_DEPTH,
+        values: int = MAX_VALUES,
+    ) -> None:
+        self._name_of, self._most_depth, self._most_values = name_of, depth, values
         self.words: list[str] = []
+        self.opaque: list[str] = []
         self.identities: list[str] = []
         self._inside: set[int] = set()
 
@@ -97,12 +146,16 @@ class _Walk:
         if (word := _word(value)) is not None:
             self.words.append(word)
             return
-        self.words.append(path_of(value if inspect.isfunction(value) else type(value)))
+        if not isinstance(value, _CONTAINERS) and (name := self._name_of(value)):
+            self.words.append(name)
+            return
+        self.words.append(stable_path(value if inspect.isfunction(value) else type(value)))
         if id(value) in self._inside:
             return
-        within_bounds = depth < MAX_DEPTH and len(self.words) < MAX_VALUES
+        within_bounds = depth < self._most_depth and len(self.words) < self._most_values
         parts = _parts(value) if within_bounds else None
-        if parts is None or len(parts) > MAX_VALUES:
+        if parts is None or len(parts) > self._most_values:
+            self.opaque.append(type(value).__name__)
             self.identities.append(f"{_THIS_PROCESS} {id(value)}")
             return
         self._inside.add(id(value))
@@ -112,15 +165,25 @@ class _Walk:
         self._inside.remove(id(value))
 
 
+def stable_path(thing: Any) -> str:
+    """The same whether its file was run as a script or imported."""
+    module, _, name = path_of(thing).partition(":")
+    if module == "__main__":
+        main = sys.modules[module]
+        spec, file = getattr(main, "__spec__", None), getattr(main, "__file__", module)
+        module = spec.name if spec else Path(file).stem
+    return f"{module}:{name}"
+
+
 def _word(value: object) -> str | None:
     """Text that stands for a value that has no parts, the same in every process."""
     if isinstance(value, ModuleType):
         return value.__name__
-    if isinstance(value, type):
-        return path_of(value)
+    if isinstance(value, type) or (callable(value) and is_importable(value)):
+        return stable_path(value)
     if isinstance(value, logging.Logger):
         return value.name
-    if value is None or isinstance(value, str | bytes | int | float | enum.Enum):
+    if value is None or isinstance(value, str | bytes | bytearray | Number | range | enum.Enum):
         return repr(value)
     return repr(value) if type(value).__module__.partition(".")[0] in _PLAIN_MODULES else None
 
@@ -129,25 +192,26 @@ def _parts(value: Any) -> Sequence[object] | None:
     """None for an object of another library, whose insides differ from one process to the next."""
     if inspect.isfunction(value):
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        return [*map(_content, value.__closure__ or ()), *defaults]
+        code = [value.__code__] if value.__name__ == "<lambda>" else []
+        return [*map(_content, value.__closure__ or ()), *defaults, *code]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, BuiltinFunctionType):
+        return [value.__name__, value.__self__]
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, dict):
-        return list(itertools.islice(itertools.chain(*value.items()), MAX_VALUES + 1))
-    if isinstance(value, list | tuple):
-        return value
+        return list(itertools.chain.from_iterable(value.items()))
+    if isinstance(value, list | tuple | deque):
+        return list(value)
     if isinstance(value, set | frozenset):
-        return sorted(value, key=lambda member: _word(member) or "")
+        return sorted(value, key=lambda member: digest_of(member, lambda _: None)[0])
     if hasattr(type(value), "declare"):  # an agent, orchestration or workflow
         return [value.name, *(each.by_type for each in value.program.fingerprints.values())]
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, each.name, None) for each in dataclasses.fields(value)]
-    if isinstance(value, BaseModel) or _is_applications(type(value)):
-        slots = [getattr(value, name, None) for name in getattr(value, "__slots__", ())]
-        return [getattr(value, "__dict__", None), *([] if isinstance(value, BaseModel) else slots)]
-    return None
+    attributes = attributes_of(value)
+    return None if attributes is None else [attributes]
 
 
 def _content(cell: Any) -> object:

@@ -90,6 +90,6 @@ class ModelDefinition(Definition):
     cache_control: bool = Field(True, description="Ask the provider to cache prompts.")
     settings: ModelSettings = Field(default_factory=ModelSettings)
     max_concurrency: Positive = Field(200, description="Requests in flight to this endpoint.")
-    retries: Count = 5
+    retries: Count | None = None
     idle_seconds: Seconds = Field(300, description="Give up a request that sends no bytes.")
     stall_seconds: Seconds = Field(480, description="Give up one that sends only keep-alives.")

@@ -20,6 +20,13 @@ class Program:
     source: tuple[str, str] | None = None
     """The MODULE:OBJECT that a command imported it as, and the folder that this was named in."""
 
+    def is_like(self, other: "Program") -> bool:
+        """Whether both declare the same, with functions that were made around the same values."""
+        captured = [[each.by_type for each in p.fingerprints.values()] for p in (self, other)]
+        return (
+            self.definitions.to_data() == other.definitions.to_data() and captured[0] == captured[1]
+        )
+
     def over(self, other: "Program") -> "Program":
         """This, and whatever `other` has under other names."""
         definitions = self.definitions.over(other.definitions)

@@ -24,12 +24,15 @@ from retinue.host.tree_state import TreeState
 from retinue.host.turn import Engine, Observer
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
+from retinue.tree.crashes import take_over
 from retinue.tree.dispatch import session_target
 from retinue.tree.summaries import is_suspended
 
 logger = logging.getLogger("retinue")
 
 REMEMBERED_TREES = 1000
+RELEASE_AGAIN_SECONDS = 0.5
+"""While the store cannot be written, a tree still seems to be this process's."""
 _ACTED_ON = frozenset(
     {"turn_started", "turn_ended", "mail", "asked", "answered", "closed", "resync"}
 )
@@ -86,6 +89,7 @@ class Host:
     async def suspend_all(self) -> None:
         """From now on it takes no work."""
         self.closing = True
+        self.journal.database.stop_waiting()
         await asyncio.gather(*map(self.suspend, list(self.trees)))
 
     async def resume(self, root: str, callers: Sequence[CallerValues] = ()) -> bool:
@@ -97,7 +101,7 @@ class Host:
 
         def look(tx: Transaction) -> tuple[SessionRow, list[tuple[TurnRow, SessionRow]]] | None:
             session = tx.session(root)
-            if not session.busy or self.owned_elsewhere(tx, session):
+            if not session.busy or session.restored or self.owned_elsewhere(tx, session):
                 return None
             turns = map(tx.turn, tx.turns.live_origins(root))
             return session, [(turn, tx.session(turn.session)) for turn in turns]
@@ -122,7 +126,9 @@ class Host:
 
         def is_wanted(tx: Transaction) -> bool:
             session = tx.find_session(root)
-            return session is not None and is_suspended(tx, session) and self.takes_up(tx, session)
+            if session is None or session.restored:
+                return False
+            return is_suspended(tx, session) and self.takes_up(tx, session)
 
         return not self.closing and await self.journal.read(is_wanted) and await self.resume(root)
 
@@ -146,16 +152,17 @@ class Host:
     def claim(self, tx: Transaction, runner: TreeRunner) -> bool:
         """See that a tree's work is run. Returns whether this process now owns it."""
         root = tx.session(runner.root)
-        if not root.busy or self.owned_elsewhere(tx, root):
+        if not root.busy or root.restored or self.owned_elsewhere(tx, root):
             return False
         is_alone = root.running and not root.children
         running = [tx.running_turn(root)] if is_alone else tx.turns.running_in_tree(root.id)
         if root.owner != self.journal.owner:
             runner.await_replays(tx, running)
+            crashed = root.owner is not None  # a process that suspends a tree gives it up
             tx.update(root, owner=self.journal.owner, served=int(self.served))
             for turn in running:
                 if turn.started != tx.now:
-                    tx.update(turn, epoch=turn.epoch + 1)
+                    take_over(tx, turn, crashed=crashed)
         barriers = tx.sessions.timed_barriers(root.id) if root.children else []
 
         def start() -> None:
@@ -197,15 +204,32 @@ class Host:
             if session and session.owner == self.journal.owner and self.trees.get(root) is runner:
                 tx.update(session, owner=None)
 
+        async def released() -> bool:
+            with suppress(StoreError):
+                await self.journal.write(root, release)
+                return True
+            may_return.set()  # whoever suspends it need not wait for the store to come back
+            return False
+
         async def wind_down() -> None:
             await runner.halt()
-            with suppress(StoreError):  # the claim also lapses when this process ends
-                await self.journal.write(root, release)
+            while not await released() and not self.closing:  # then the claim lapses anyway
+                await asyncio.sleep(RELEASE_AGAIN_SECONDS)
             await self._let_go(runner)
             self.shared.news.tell(root)
 
         runner.state.suspended = True
-        await asyncio.shield(self.shared.in_background(wind_down()))
+        may_return = asyncio.Event()
+        winding = self.shared.in_background(wind_down())
+        winding.add_done_callback(lambda _: may_return.set())
+        await may_return.wait()
+
+    async def release_idle_deps(self, root: str) -> None:
+        """While a tree waits for people, let go of what the runtime's factory made for it."""
+        runner = self.trees.get(root)
+        if runner and all(turn.session.engine != "workflow" for turn in runner.turns.values()):
+            for values in list(runner.state.callers.values()):
+                await values.release()
 
     def fail(self, runner: TreeRunner, turn_id: str, error: BaseException) -> None:
         """Suspend a tree that cannot go on here, and tell those who wait for it why."""

@@ -1,13 +1,17 @@
 """The definitions, code and keys that a turn runs with."""
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from retinue.definitions.code import Code, import_object
 from retinue.definitions.models import OBJECT_PREFIX
+from retinue.errors import RetinueError
+from retinue.journal.secrets import reveal
 from retinue.models.pool import ModelPool, model_definition
 from retinue.models.protocol import Model
+from retinue.models.providers import PROVIDERS
 from retinue.tree.requests import TurnDefinitions
 
 if TYPE_CHECKING:
@@ -36,6 +40,20 @@ class Plan(TurnDefinitions):
         if path in self.code:
             return self.code[path]
         return self.once(("object", path, folder), lambda: import_object(path, folder))
+
+    def redact(self, text: str) -> str:
+        """Remove every key and secret that the turn could reach, also those it has not used."""
+        self.once("secrets", self._guard_secrets)
+        return self.pool.redact(text)
+
+    def _guard_secrets(self) -> None:
+        keys = (name for provider in PROVIDERS.values() for name in provider.key_variables)
+        self.pool.guard(*(self.environ.get(name, "") for name in keys))
+        stored = [text for vault in self.definitions.vaults for text in vault.secret_values()]
+        for text in (*stored, *(model.api_key or "" for model in self.definitions.models)):
+            with suppress(RetinueError):  # one that cannot be read cannot leak
+                value = reveal(text, self.environ, "")
+                self.pool.guard(value, value.rpartition(" ")[2])
 
     def keyring(self, vaults: tuple[str, ...] | None) -> "Keyring":
         """The secrets of these vaults, which are usually a scope's."""

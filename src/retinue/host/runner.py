@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from retinue.core.events import TurnEnded, TurnStarted
+from retinue.core.failures import summary_of
 from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
@@ -18,6 +19,7 @@ from retinue.journal.transaction import Transaction
 from retinue.models.protocol import ModelError
 from retinue.tree import lifecycle
 from retinue.tree.budgets import LimitReached
+from retinue.tree.crashes import Hangup
 from retinue.tree.scope import needs_workspace
 
 logger = logging.getLogger("retinue")
@@ -186,8 +188,8 @@ class TreeRunner:
 
     async def _outcome(self, turn: Turn) -> Outcome:
         outcome = await _attempt(turn, self._run_engine)
-        outcome.output = turn.plan.pool.redact(outcome.output)
-        outcome.error = outcome.error and turn.plan.pool.redact(outcome.error)
+        outcome.output = turn.plan.redact(outcome.output)
+        outcome.error = outcome.error and turn.plan.redact(outcome.error)
         return outcome
 
     async def _run_engine(self, turn: Turn) -> Outcome:
@@ -211,10 +213,12 @@ async def _attempt(turn: Turn, run: Callable[[Turn], Awaitable[Outcome]]) -> Out
         raise
     except LimitReached as error:
         return Outcome("limit-reached", error=str(error))
+    except Hangup as error:
+        return Outcome("hangup", error=str(error))
     except ModelError as error:
         return Outcome("api-error", error=storable(str(error)))
     except RetinueError as error:
         return Outcome("failed", error=storable(str(error)))
     except Exception as error:
         logger.exception("the turn %s failed", turn.row.id)
-        return Outcome("failed", error=storable(f"{type(error).__name__}: {error}"))
+        return Outcome("failed", error=summary_of(error))

@@ -36,7 +36,7 @@ from retinue.host.plan import Plan
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
 from retinue.journal.transaction import Transaction
-from retinue.tree import budgets, inbox, interactions, lifecycle
+from retinue.tree import budgets, crashes, inbox, interactions, lifecycle
 from retinue.tree.dispatch import dispatch, session_target
 from retinue.tree.requests import Dispatch, Mirror, Start
 from retinue.tree.scope import DEFAULT_STEP_SECONDS, scope_for
@@ -170,13 +170,15 @@ class Turn:
 
     def keep_prompt(self, hash: str, content: bytes) -> None:
         """Store a prompt that a reply is about to name, unless the tree has it."""
+
+        def keep(tx: Transaction) -> None:
+            if tx.find_session(self.row.root):  # which may have been erased meanwhile
+                tx.blobs.keep(self.row.root, hash, content)
+
         if hash not in self.tree.kept_prompts:
             self.tree.kept_prompts.add(hash)
             # Not fenced, since the tree's other turns now count on it.
-            keeping = self.journal.write(
-                self.row.root, lambda tx: tx.blobs.keep(self.row.root, hash, content)
-            )
-            keeping.add_done_callback(self._recorded)
+            self.journal.write(self.row.root, keep).add_done_callback(self._recorded)
 
     def shorten_history(self, turns_back: int) -> None:
         """From now on, load the session from the start of the turn that many before this one."""
@@ -186,6 +188,11 @@ class Turn:
             tx.update(tx.session(self.session.id), history_start=start)
 
         self._write(mark, self._recorded)
+
+    async def before_repeating(self, work: str) -> None:
+        """Call it before running again what may have been under way when a process was lost."""
+        lost = await self.read(lambda tx: crashes.in_a_row(tx, self.row))
+        await asyncio.sleep(crashes.pause_before_repeating(lost, work))
 
     def seconds_for_step(self) -> float:
         if not (limit := self.scope.turn_seconds):
@@ -243,7 +250,7 @@ class Turn:
             self.announce(event)
 
     def log(self, line: Log) -> None:
-        text = self.plan.pool.redact(storable(line.text))
+        text = self.plan.redact(storable(line.text))
         logger.debug("%s %s: %s", self.session.id, line.level, text)
         self.record(Log(line.level, text))
 

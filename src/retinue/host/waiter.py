@@ -112,7 +112,7 @@ class Waiter:
         ended = session.running != self.number and tx.turns.is_done(
             turn_id(session.id, self.number)
         )
-        if ended and not (self.quiet and session.busy):
+        if ended and not self._has_left_work(tx, session):
             return _Look(self._read_result(tx, ""))
         look = _Look(pending=tx.interactions.pending_under(session))
         is_untimed = look.pending and not any(each.deadline for each in look.pending)
@@ -122,6 +122,13 @@ class Waiter:
         look.runs_here = root.owner == self.host.journal.owner
         look.suspended = not look.runs_here and is_suspended(tx, root)
         return look
+
+    def _has_left_work(self, tx: Transaction, session: SessionRow) -> bool:
+        """Whether there is more to wait for. What later inputs caused is theirs."""
+        if not (self.quiet and session.busy):
+            return False
+        origin = tx.turn(turn_id(session.id, self.number)).origin
+        return bool(session.barrier) or origin in tx.turns.live_origins(session.root)
 
     def _stays_stuck(self, stuck_at: int | None) -> bool:
         if stuck_at is None or stuck_at != self._stuck[0]:
@@ -142,7 +149,9 @@ class Waiter:
             cause = f" It cannot go on here: {error}"
         self._suspended_since = self._suspended_since or time.monotonic()
         is_certain = time.monotonic() - self._suspended_since >= LOOK_SECONDS
-        return how_to_resume(root) + cause if is_certain else None
+        if not is_certain:
+            return None
+        return await self.host.journal.read(lambda tx: how_to_resume(tx.session(root))) + cause
 
     async def _result(self, why_pending: str) -> RunResult:
         return await self.host.journal.read(lambda tx: self._read_result(tx, why_pending))
@@ -154,7 +163,7 @@ class Waiter:
         turn = tx.turn(turn_id(session.id, self.number))
         if self.quiet and session.turns > turn.number:
             turn = tx.turns.last_of_chain(turn)
-        if self.quiet and session.busy and why_pending:
+        if why_pending and self._has_left_work(tx, session):
             turn = structs.replace(turn, outcome=None)
         return result_of(tx, turn, why_pending)
 

@@ -70,6 +70,16 @@ class Link:
         sql = "SELECT pg_try_advisory_xact_lock_shared(?)"
         return not self.execute(sql, (lock_id(f"owner {owner}"),)).fetchone()[0]
 
+    def other_users(self) -> list[str]:
+        sql = (
+            "SELECT DISTINCT substr(application_name, 9), "
+            "coalesce(host(client_addr), 'this machine') "
+            "FROM pg_stat_activity WHERE datname = current_database() "
+            "AND application_name LIKE 'retinue %'"
+        )
+        found = self.execute(sql, ()).fetchall()
+        return [f"a process on {place}" for owner, place in found if self.is_alive(owner)]
+
     def roll_back(self) -> None:
         """psycopg then drops every prepared statement."""
         self.prepared = {}
@@ -107,7 +117,7 @@ class Bundler:
     _numbers = itertools.count()
 
     def __init__(self, link: Link) -> None:
-        self._link, self.is_alive = link, link.is_alive
+        self._link, self.is_alive, self.other_users = link, link.is_alive, link.other_users
         self._unsent: list[tuple[str, Sequence[Any]]] = []
         self._literal = Transformer(link.raw).as_literal
         self.failed = False

@@ -9,15 +9,10 @@ import psycopg
 from psycopg.sql import SQL, Identifier
 
 from retinue.errors import NotFound, Refused, StoreError
+from retinue.journal.backups import TABLES, columns_of
 from retinue.journal.connections import connect
 from retinue.journal.journal import Journal
 from retinue.journal.transaction import Transaction
-
-_TABLES = (
-    "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' "
-    "AND name NOT LIKE 'sqlite_%' AND name != 'format' ORDER BY name"
-)
-"""Full-text indexes have the types virtual and shadow. PostgreSQL builds its own."""
 
 
 async def copy_store(path: Path, url: str) -> dict[str, int]:
@@ -56,7 +51,7 @@ def _copy(path: Path, url: str) -> dict[str, int]:
         target.transaction(),
     ):
         source.execute("BEGIN")
-        tables = [name for (name,) in source.execute(_TABLES).fetchall()]
+        tables = [name for (name,) in source.execute(TABLES).fetchall()]
         target.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
         target.execute(SQL("LOCK {}").format(SQL(", ").join(map(Identifier, tables))))
         for table in tables:
@@ -74,8 +69,7 @@ def _copy(path: Path, url: str) -> dict[str, int]:
 
 
 def _copy_table(source: sqlite3.Connection, target: psycopg.Connection, table: str) -> int:
-    """`pragma_table_info` leaves generated columns out."""
-    names = [name for (name,) in source.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+    names = columns_of(source, table)
     columns, count = SQL(", ").join(map(Identifier, names)), 0
     rows = source.execute(SQL("SELECT {} FROM {}").format(columns, Identifier(table)).as_string())
     statement = SQL("COPY {} ({}) FROM STDIN").format(Identifier(table), columns)

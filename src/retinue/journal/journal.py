@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from retinue.core.events import Entry
 from retinue.errors import StoreError, install_command
 from retinue.journal.batch import Change, resolve_futures
-from retinue.journal.sqlite import SqliteDatabase
+from retinue.journal.sqlite import SqliteDatabase, file_of
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
 
@@ -36,6 +36,12 @@ class Database(Protocol):
     async def read(self, function: Callable[[Transaction], T]) -> T: ...
     async def commit(self, changes: list[Change]) -> Transaction: ...
 
+    async def scrub(self) -> None:
+        """Rid the files of what was deleted, and give back the space."""
+
+    def stop_waiting(self) -> None:
+        """From now on, fail rather than wait for another process to let go of the store."""
+
     def mark_alive(self) -> None:
         """Make this process count as alive, before it claims a tree."""
 
@@ -55,10 +61,9 @@ class Journal:
         self._closed = True
 
     def _database(self, url: str) -> Database:
-        scheme, _, rest = url.partition("://")
-        if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
-            return SqliteDatabase(rest[1:], self.owner, self._notify)
-        if scheme.partition("+")[0] not in ("postgres", "postgresql"):
+        if file := file_of(url):
+            return SqliteDatabase(file, self.owner, self._notify)
+        if url.partition("://")[0].partition("+")[0] not in ("postgres", "postgresql"):
             raise StoreError("the database URL must be sqlite:///FILE or postgresql://HOST/NAME.")
         try:
             from retinue.journal.postgres import PostgresDatabase
@@ -73,7 +78,11 @@ class Journal:
         await self.database.open()
         self._closed = False
 
+    async def scrub(self) -> None:
+        await self.database.scrub()
+
     async def close(self) -> None:
+        self.database.stop_waiting()
         while self._writing:
             await asyncio.shield(self._writing)
         self._closed = True

@@ -18,15 +18,13 @@ from psycopg.pq import TransactionStatus
 from retinue.errors import StoreError
 from retinue.journal import schema
 from retinue.journal.batch import Change, apply, resolve_futures
-from retinue.journal.connections import SESSION_SETTINGS, Bundler, Link, conninfo, lock_id
+from retinue.journal.connections import SESSION_SETTINGS, Bundler, Link, connect, conninfo, lock_id
 from retinue.journal.deltas import DeltaExchange, Following, Piece
-from retinue.journal.statements import Notice
+from retinue.journal.statements import RESYNC, Notice
 from retinue.journal.transaction import Transaction
 
 T = TypeVar("T")
 
-RESYNC = Notice("", "", 0, "resync")
-"""Says that notices may have been missed."""
 PAYLOAD_BYTES = 7900
 MAX_READS = 50
 """How many reads may share one snapshot."""
@@ -76,6 +74,9 @@ class PostgresDatabase:
             self._writer.execute("SELECT pg_advisory_xact_lock(?)", (lock_id("schema"),))
             schema.migrate(self._writer)
         self._reader = Link(self._url, self._owner)
+
+    def stop_waiting(self) -> None:
+        """Its waits for locks are short, and those for an outage end when it is closed."""
 
     def mark_alive(self) -> None:
         """The listening connection already holds this owner's lock."""
@@ -129,6 +130,18 @@ class PostgresDatabase:
             except Exception as error:
                 read.error = error
         reader.raw.commit()  # a rollback would drop the prepared statements
+
+    async def scrub(self) -> None:
+        """The server's files, and its logs of changes, are its administrator's to erase."""
+
+        def vacuum() -> None:
+            with connect(self._url, self._owner) as connection:
+                connection.execute("VACUUM (SKIP_LOCKED) events, turns, blobs, sessions, passages")
+
+        try:
+            await asyncio.to_thread(vacuum)
+        except psycopg.Error as error:
+            raise StoreError(f"it is deleted, but its space is not free yet: {error}") from error
 
     async def commit(self, changes: list[Change]) -> Transaction:
         return await self._writer.run(partial(self._commit, changes, self._deltas.take(), []))

@@ -55,11 +55,9 @@ def _run_statements(connection: Connection, file: Path) -> None:
 
 def _require_unused(connection: Connection) -> None:
     """An older process could not store what its running turns do, so their work would be lost."""
-    sql = "SELECT owner FROM sessions WHERE parent IS NULL AND busy = 1 AND owner IS NOT NULL"
-    if connection.dialect == "postgres":
-        sql += " UNION SELECT owner FROM workers"
-    if any(connection.is_alive(owner) for (owner,) in connection.execute(sql, ()).fetchall()):
+    if users := connection.other_users():
         raise StoreError(
-            "an older Retinue is still running on this store, so it cannot be upgraded yet. Stop "
-            "that server, worker, daemon or program. Its unfinished trees go on after the upgrade."
+            f"an older Retinue is still running on this store ({', '.join(users[:5])}), so it "
+            "cannot be upgraded yet. End that server, worker, daemon or program with SIGTERM. Its "
+            "unfinished trees go on after the upgrade."
         )

@@ -6,13 +6,17 @@ Running them on the thread too would make each one wait for the interpreter lock
 
 import asyncio
 import fcntl
+import itertools
+import logging
 import os
+import re
 import sqlite3
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from retinue.errors import StoreError
 from retinue.journal import schema
@@ -24,10 +28,29 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.04
 """How often a process that waits looks for other processes' commits."""
-LOCK_SECONDS = 60
+LOCK_SECONDS = 5
+"""After this long without the write lock, a process says that it waits."""
 
 
-class _Connection(sqlite3.Connection):
+def file_of(url: str) -> Path | None:
+    scheme, _, rest = url.partition("://")
+    is_file = scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:")
+    return Path(rest[1:]).expanduser().resolve() if is_file else None
+
+
+class _StartOver(Exception):
+    """A change failed halfway, so the rest of its batch needs a new transaction."""
+
+
+def _start_over() -> NoReturn:
+    raise _StartOver
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+
+
+class SqliteConnection(sqlite3.Connection):
     dialect = "sqlite"
     owners: Path
 
@@ -43,8 +66,21 @@ class _Connection(sqlite3.Connection):
         (self.owners / owner).unlink(missing_ok=True)
         return False
 
+    def other_users(self) -> list[str]:
+        files = (file for file in self.owners.glob("[!.]*") if self.is_alive(file.name))
+        return list(map(_holder_of, files))
 
-def _read(connection: _Connection, function: Callable[[Transaction], T]) -> T:
+
+def _holder_of(file: Path) -> str:
+    """Linux lists who holds each lock."""
+    with suppress(OSError):
+        locks = Path("/proc/locks").read_text()
+        if holder := re.search(rf"WRITE (\d+) \w+:\w+:{file.stat().st_ino} ", locks):
+            return f"process {holder[1]}"
+    return "a process on this machine"
+
+
+def _read(connection: SqliteConnection, function: Callable[[Transaction], T]) -> T:
     connection.execute("BEGIN")
     try:
         return function(Transaction(connection))
@@ -55,14 +91,16 @@ def _read(connection: _Connection, function: Callable[[Transaction], T]) -> T:
 class SqliteDatabase:
     shared = False
 
-    def __init__(self, path: str, owner: str, notify: Callable[[list[Notice]], None]) -> None:
-        self._path = Path(path).expanduser().resolve()
+    def __init__(self, path: Path, owner: str, notify: Callable[[list[Notice]], None]) -> None:
+        self._path = path
         self._notify = notify
         self._lock_file = self._path.with_name(self._path.name + "-owners") / owner
         self._lock: int | None = None
         self._thread = ThreadPoolExecutor(1, "retinue-commit")
         self._writing = False
-        self._watching = False
+        self._turn_to_write = asyncio.Lock()
+        """Held by a commit or a scrub."""
+        self._unscrubbed = self._impatient = self._watching = False
         self._timer: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
@@ -77,31 +115,45 @@ class SqliteDatabase:
     def _open(self) -> None:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock_file.parent.mkdir(mode=0o700, exist_ok=True)
-        # Processes open the store one at a time, since SQLite does not wait to switch to WAL.
-        with open(self._lock_file.parent / ".opening", "w") as gate:
-            fcntl.flock(gate, fcntl.LOCK_EX)
-            if not self._path.exists():
-                self._path.touch(0o600)
-            self._writer = self._connect()
-            self._writer.execute("PRAGMA cache_size = -16000")
-            self._writer.execute("PRAGMA journal_mode = WAL")
-            self._writer.execute("PRAGMA synchronous = FULL")
-            self._writer.execute("PRAGMA temp_store = MEMORY")
-            with self._writer:
-                self._writer.execute("BEGIN IMMEDIATE")
-                schema.migrate(self._writer)
+        if not self._path.exists():
+            self._path.touch(0o600)
+        self._writer = self._connect()
+        if not self._is_ready():
+            self._prepare()
+        self._writer.execute("PRAGMA cache_size = -16000")
+        self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.execute("PRAGMA temp_store = MEMORY")
         self._writer.execute("PRAGMA busy_timeout = 0")
         self._reader = self._connect()
         self._version = self._writer.execute("PRAGMA data_version").fetchone()
         self._cursor = self._last_seq()
 
-    def _connect(self) -> _Connection:
+    def _is_ready(self) -> bool:
+        """Finding out takes no lock, so a reader gets in while a writer is frozen."""
+        with suppress(sqlite3.OperationalError):
+            (version,) = self._writer.execute("SELECT max(version) FROM format").fetchone()
+            (mode,) = self._writer.execute("PRAGMA journal_mode").fetchone()
+            return bool(version == schema.VERSION and mode == "wal")
+        return False
+
+    def _prepare(self) -> None:
+        """Processes do this one at a time, since SQLite does not wait to switch to WAL."""
+        with open(self._lock_file.parent / ".opening", "w") as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            if self._is_ready():
+                return
+            self._writer.execute("PRAGMA journal_mode = WAL")
+            with self._writer:
+                self._when_free("BEGIN IMMEDIATE")
+                schema.migrate(self._writer)
+
+    def _connect(self) -> SqliteConnection:
         connection = sqlite3.connect(
             self._path,
-            timeout=LOCK_SECONDS,
+            timeout=60,
             isolation_level=None,
             check_same_thread=False,
-            factory=_Connection,
+            factory=SqliteConnection,
             cached_statements=512,
         )
         connection.owners = self._lock_file.parent
@@ -114,7 +166,8 @@ class SqliteDatabase:
 
     async def close(self) -> None:
         self.watch(False)
-        self._thread.shutdown()
+        async with self._turn_to_write:
+            self._thread.shutdown()
         self._reader.close()
         self._writer.close()
         if self._lock is not None:
@@ -131,38 +184,90 @@ class SqliteDatabase:
             raise StoreError(f"cannot read the store {self._path}: {error}.") from error
 
     async def commit(self, changes: list[Change]) -> Transaction:
+        async with self._writer_alone():
+            while True:
+                with suppress(_StartOver):
+                    return await self._commit(changes)
+                self._writer.rollback()
+
+    async def _commit(self, changes: list[Change]) -> Transaction:
         writer, loop = self._writer, asyncio.get_running_loop()
-        self._writing = True
         try:
-            try:
-                writer.execute("BEGIN IMMEDIATE")
-            except sqlite3.OperationalError:  # another process is writing
-                await loop.run_in_executor(self._thread, self._wait_for_lock)
-            self._catch_up()
-            tx = apply(writer, changes, self._restart, sqlite3.OperationalError)
-            cursor = self._last_seq()
-            if tx.writes:
-                await loop.run_in_executor(self._thread, writer.commit)
-            self._cursor = max(self._cursor, cursor)
-            return tx
-        except sqlite3.Error as error:
-            raise StoreError(f"cannot write to the store {self._path}: {error}.") from error
-        finally:
-            with suppress(sqlite3.Error):
-                writer.rollback()
-            self._writing = False
-
-    def _restart(self) -> None:
-        self._writer.rollback()
-        self._wait_for_lock()
+            writer.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:  # another process is writing
+            await loop.run_in_executor(self._thread, self._when_free, "BEGIN IMMEDIATE")
         self._catch_up()
+        tx = apply(writer, changes, _start_over, sqlite3.OperationalError)
+        cursor = self._last_seq()
+        if tx.writes:
+            await loop.run_in_executor(self._thread, writer.commit)
+        self._cursor = max(self._cursor, cursor)
+        return tx
 
-    def _wait_for_lock(self) -> None:
+    async def scrub(self) -> None:
+        """It rewrites the whole file. `secure_delete` would leave copies of rows that have moved.
+
+        Those who ask during one scrub share the next.
+        """
+
+        async def in_turn() -> None:
+            async with self._writer_alone():
+                if self._unscrubbed:
+                    await asyncio.get_running_loop().run_in_executor(self._thread, self._rewrite)
+                    self._unscrubbed = False
+
+        self._unscrubbed = True
+        await asyncio.shield(in_turn())
+
+    def _rewrite(self) -> None:
+        self._writer.execute("PRAGMA temp_store = FILE")  # the copy may not fit in memory
+        try:
+            self._when_free("VACUUM")
+        finally:
+            self._writer.execute("PRAGMA temp_store = MEMORY")
+        self._when_free("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @asynccontextmanager
+    async def _writer_alone(self) -> AsyncIterator[None]:
+        async with self._turn_to_write:
+            self._writing = True
+            try:
+                yield
+            except sqlite3.Error as error:
+                raise StoreError(f"cannot write to the store {self._path}: {error}.") from error
+            finally:
+                with suppress(sqlite3.Error):
+                    self._writer.rollback()
+                self._writing = False
+
+    def stop_waiting(self) -> None:
+        self._impatient = True
+
+    def _when_free(self, statement: str) -> None:
+        """Wait for other processes for as long as it takes: giving up would lose work."""
+        why = "another process holds its lock. If that one was stopped, as by Ctrl-Z, let it go on"
         self._writer.execute(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000}")
         try:
-            self._writer.execute("BEGIN IMMEDIATE")
+            for attempt in itertools.count():
+                if self._has_run(statement):
+                    return
+                if self._impatient:
+                    raise StoreError(f"cannot write to the store {self._path}: {why}.")
+                if not attempt:
+                    logging.getLogger("retinue").warning("waiting for the store: %s.", why)
         finally:
             self._writer.execute("PRAGMA busy_timeout = 0")
+
+    def _has_run(self, statement: str) -> bool:
+        try:
+            row = self._writer.execute(statement).fetchone()
+        except sqlite3.OperationalError as error:
+            if not _is_busy(error):
+                raise
+            return False
+        if is_blocked := bool(row and row[0]):  # as a checkpoint says it, perhaps without waiting
+            time.sleep(0.05)
+        return not is_blocked
 
     def watch(self, wanted: bool) -> None:
         self._watching = wanted

@@ -26,6 +26,9 @@ class Connection(Protocol):
     def is_alive(self, owner: str) -> bool:
         """Whether the process that called itself `owner` still has the store open."""
 
+    def other_users(self) -> list[str]:
+        """Describes each other process that is known to work on the store."""
+
 
 class Notice(NamedTuple):
     """Says that an event was committed, by this process or another."""
@@ -34,6 +37,10 @@ class Notice(NamedTuple):
     session: str
     turn: int
     type: str
+
+
+RESYNC = Notice("", "", 0, "resync")
+"""Says that notices may have been missed."""
 
 
 class Statements:

@@ -39,6 +39,14 @@ class Memories:
             ids = tx.passages.latest_ids(self._collection, count)
         return [Memory(each.source, each.place, each.text) for each in tx.passages.with_ids(ids)]
 
+    def move_to(self, tx: Transaction, other: "Memories") -> int:
+        sources = {source.name: source for source in tx.passages.sources(self._collection)}
+        for memory in reversed(self.recall(tx, "", len(sources))):
+            self.forget(tx, memory.id)
+            passages = keywords.indexed([(memory.stored, memory.text)])
+            tx.passages.put(other._collection, sources[memory.id], passages)
+        return len(sources)
+
     def ids(self, tx: Transaction) -> list[str]:
         return [source.name for source in tx.passages.sources(self._collection)]
 

@@ -48,7 +48,8 @@ class Agent(Runnable):
         dedupe_tools: bool = False,
         **fields: Any,
     ) -> None:
-        self.name, self.output_type, self.delegates = name, output_type, as_list(delegates)
+        self.name, self.output_type = name, output_type
+        self.delegates = tuple(as_list(delegates))
         self._engine = fields.get("engine", "loop")
         self._code: Code = {}
         self._uses: list[Definition] = []

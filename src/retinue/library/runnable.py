@@ -20,6 +20,12 @@ class Runnable(ABC):
 
     name: str
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if "program" in vars(self) and not name.startswith("_"):
+            kind = type(self).__name__
+            raise AttributeError(f"{self!r} cannot be changed. Make a new {kind} with that {name}.")
+        super().__setattr__(name, value)
+
     @abstractmethod
     def declare(self, declaration: Declaration) -> None: ...
 

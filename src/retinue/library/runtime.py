@@ -3,9 +3,11 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import aclosing, asynccontextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
@@ -15,7 +17,7 @@ from retinue.core.attachments import Attachment
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow, State
 from retinue.core.results import RunResult, TurnFailed
-from retinue.core.views import ImportReport, SessionView
+from retinue.core.views import BackedUp, ErasedTree, Forgotten, ImportReport, SessionView
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import TARGET_KINDS, Definitions
 from retinue.definitions.checks import check, check_imports
@@ -30,7 +32,7 @@ from retinue.library.options import RunOptions, StartOptions, check_options, cho
 from retinue.library.results import RunEvent
 from retinue.library.session import Session, answer_interaction
 from retinue.service import browsing, dispatching, operations, people
-from retinue.service.callers import Caller
+from retinue.service.callers import Caller, UserCaller
 from retinue.service.dispatching import Local
 
 if TYPE_CHECKING:
@@ -71,6 +73,8 @@ class Runtime:
         """Set while it is open."""
         self._known = program_of(definitions)
         self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
+        self._attended = Counter[str]()
+        """By session: how many calls of `run` or `stream` wait for it."""
         self.host = new_host(database_url or settings.database_url())
         self.host.shared.deps_factory = deps
         self.host.shared.code.update(self._known.code)
@@ -100,8 +104,10 @@ class Runtime:
         host.shared.code.update(self.host.shared.code)
         return host
 
-    def caller(self, name: str = "the caller") -> Caller:
-        return Caller(self.host, self.app, name)
+    def caller(self, name: str = "the caller", user: object = None) -> Caller:
+        if user is None:
+            return Caller(self.host, self.app, name)
+        return UserCaller(self.host, self.app, name, str(user))
 
     def load(self, path: str | Path) -> "Loading":
         """Read a file's or a folder's definitions, so that this runtime can run them by name.
@@ -161,8 +167,9 @@ class Runtime:
         own = self._known.definitions
         return await open_collection(self.caller(), collection, embedding_model, own)
 
-    def session(self, id: str) -> Session:
-        return Session(self.caller, id)
+    def session(self, id: str, *, user: str | None = None) -> Session:
+        """With a `user`, another user's session does not seem to exist."""
+        return Session(partial(self.caller, user=user), id)
 
     async def sessions(
         self, *, limit: int = 50, state: State | None = None, user: str | None = None
@@ -171,15 +178,42 @@ class Runtime:
         request = operations.ListSessions(limit, state=state, user=_user(user))
         return (await browsing.list_sessions(self.caller(), request)).items
 
-    async def interactions(self) -> list[PendingInteraction]:
-        """All that waits for a person in this app."""
-        return await people.list_pending(self.caller(), operations.ListPending())
+    async def interactions(self, *, user: str | None = None) -> list[PendingInteraction]:
+        """All that waits for a person in this app, or in one user's sessions."""
+        return await people.list_pending(self.caller(user=user), operations.ListPending())
 
     async def respond(
-        self, interaction: Interaction | str, answer: Any, *, by: str = "python"
+        self,
+        interaction: Interaction | str,
+        answer: Any,
+        *,
+        by: str | None = None,
+        user: str | None = None,
     ) -> PendingInteraction:
-        """Answer with True or False, or with a form's values by question id."""
-        return await answer_interaction(self.caller(by), interaction, answer, None)
+        """Answer with True or False, or with a form's values by question id.
+
+        With a `user`, only in that user's sessions. `by` is recorded, and by default is the user.
+        """
+        caller = self.caller(by or _user(user) or "python", user)
+        return await answer_interaction(caller, interaction, answer, None)
+
+    async def forget(self, *, user: str) -> Forgotten:
+        """Erase all of one user's trees, memories and room posts for good."""
+        from retinue.service import erasing
+
+        return await erasing.forget(self.caller(), operations.Forget(_user(user) or ""))
+
+    async def prune(self, days: float = 30) -> list[ErasedTree]:
+        """Erase the trees that have ended, and the chats, that have been still for that long."""
+        from retinue.service import erasing
+
+        return await erasing.prune(self.caller(), operations.Prune(days))
+
+    async def backup(self, folder: str | Path) -> BackedUp:
+        """Copy the store, its key and the home's files to a folder that works as a home."""
+        from retinue.service import backups
+
+        return await backups.back_up(self.caller(), operations.Backup(str(folder)))
 
     async def start(
         self, target: Declarable | str, task: str, **options: Unpack[StartOptions]
@@ -255,23 +289,33 @@ class Runtime:
                 raise TurnFailed(result)
             return result
 
-        waiting, suspend = None, True
+        session, waiting, suspend = None, None, True
         try:
             session = await asyncio.shield(starting)
+            self._attended[session.id] += 1
             waiting = asyncio.create_task(wait())
             yield session, waiting
             suspend = False
         except TurnFailed as failure:
-            # A tree that waits for people lets go of its request's deps if they can be made again.
-            renewable = failure.interactions and self.host.shared.deps_factory and self._resumed
-            suspend = failure.result.outcome == "pending" and bool(renewable or not self.lasts)
+            suspend = failure.result.outcome == "pending" and not self.lasts
+            if failure.interactions:
+                await self.host.release_idle_deps(failure.interactions[0].root_id)
             raise
         finally:
             if waiting:
                 waiting.cancel()
+            if session:
+                self._attended[session.id] -= 1
+                if not self._attended[session.id]:
+                    del self._attended[session.id]
             if suspend:
-                with suppress(RetinueError, TypeError):
-                    await self.host.suspend((await (await starting).row()).root)
+                await self._suspend_unless_attended(starting)
+
+    async def _suspend_unless_attended(self, starting: Awaitable[Session]) -> None:
+        with suppress(RetinueError, TypeError):
+            row = await (await starting).row()
+            if not self._attended[row.id] and not self._attended[row.root]:
+                await self.host.suspend(row.root)
 
     def program_for(self, target: Declarable | str) -> Program | None:
         known = self._known

@@ -112,7 +112,7 @@ class Session:
         move it, unless `attended` or `on_interaction` says that one will. It never ends the turn.
         """
         request = operations.Wait(self.id, turn or self.turn, timeout, attended, quiet)
-        resume = self.resume if self._takes_over else None
+        resume = self._take_over if self._takes_over else None
         return self._typed(await collecting.wait(self._caller, request, on_interaction, resume))
 
     async def resume(self) -> bool:
@@ -150,6 +150,12 @@ class Session:
         """Stop the subtree and make it final."""
         await steering.close(self._caller, operations.Close(self.id), reason)
 
+    async def delete(self) -> None:
+        """Stop this root's tree, and erase it for good."""
+        from retinue.service import erasing
+
+        await erasing.delete(self._caller, operations.Delete(self.id))
+
     async def events(
         self, after: int = 0, *, live: bool = True, until: "asyncio.Future[Any] | None" = None
     ) -> AsyncGenerator[RunEvent, None]:
@@ -164,6 +170,9 @@ class Session:
         async with aclosing(views):
             async for view in views:
                 yield RunEvent.of(view)
+
+    async def _take_over(self) -> bool:
+        return await dispatching.take_over(self._caller, self.id, self._brought)
 
     async def _send(
         self, request: operations.SendMessage, attachments: tuple[Attachment, ...] = ()

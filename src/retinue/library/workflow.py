@@ -41,6 +41,7 @@ class Workflow(Runnable):
                 "limits": limits,
             }
         )
+        self.program  # noqa: B018  # from here on, it cannot be changed
 
     def __repr__(self) -> str:
         return f"Workflow({self.name!r})"

@@ -9,6 +9,7 @@ class Endpoint:
     def __init__(self, limit: int) -> None:
         self._slots = asyncio.Semaphore(limit)
         self._rest_until = 0.0
+        self.has_answered = False
 
     def rest(self, seconds: float) -> None:
         self._rest_until = max(self._rest_until, time.monotonic() + seconds)

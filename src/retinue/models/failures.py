@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from retinue.models.protocol import ContextOverflow, ModelError
+from retinue.models.protocol import ContextOverflow, ModelError, Rejected
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size)|prompt is too long|input is too long|request_too_large"
@@ -44,6 +44,8 @@ def from_error(error: Any, status: int | None = None, wait: float | None = None)
         return ContextOverflow(message)
     if "insufficient_quota" in labels:
         return ModelError(message)
+    if status in (400, 422):
+        return Rejected(message)
     transient = (
         status in (408, 409, 429) or status >= 500 if status else not _PERMANENT.search(labels)
     )

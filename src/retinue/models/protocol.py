@@ -32,6 +32,21 @@ class ContextOverflow(ModelError):
     """The request was too long for the model."""
 
 
+class Rejected(ModelError):
+    """The provider will not take this request, perhaps for one thing in its history."""
+
+
+class Malformed(ModelError):
+    """The provider answered, and may have charged for it, but the reply cannot be read."""
+
+
+class Outage(ModelError):
+    """The quick retries are used up, and the provider may yet come back."""
+
+    has_answered = False
+    """Whether that address has ever given this process a reply."""
+
+
 class ToolSpec(Protocol):
     name: str
     description: str
@@ -54,6 +69,8 @@ class Request:
     emit: Callable[[Event], None] | None = None
     prefix: Prefix = field(default_factory=Prefix)
     """Give the same one to each request of a conversation."""
+    retries: int | None = None
+    """In place of the default number of quick retries."""
 
 
 class Model(Protocol):

@@ -16,7 +16,7 @@ from retinue.models import anthropic_messages, openai_chat, openai_responses
 from retinue.models.endpoint import Endpoint
 from retinue.models.failures import from_response
 from retinue.models.prices import Tariff
-from retinue.models.protocol import MAX_REPLY_BYTES, Draft, ModelError, Request
+from retinue.models.protocol import MAX_REPLY_BYTES, Draft, Malformed, ModelError, Request
 from retinue.models.providers import Connection
 from retinue.models.retries import with_retries
 
@@ -58,7 +58,7 @@ class RemoteModel:
         request.settings = request.settings.over(self._definition.settings)
         attempt = partial(self._attempt, request)
         return await with_retries(
-            self._connection, self._endpoint, attempt, request.admit, request.emit
+            self._connection, self._endpoint, attempt, request.admit, request.emit, request.retries
         )
 
     async def _attempt(self, request: Request) -> Reply:
@@ -116,7 +116,7 @@ class RemoteModel:
             AttributeError,
             RecursionError,
         ) as error:
-            raise ModelError(f"the reply is malformed: {error!r}", transient=True) from None
+            raise Malformed(f"the reply is malformed: {error!r}", transient=True) from None
         finally:
             watch.stop()
 

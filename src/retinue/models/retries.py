@@ -7,13 +7,14 @@ from typing import TypeVar
 
 from retinue.core.events import Event, Log
 from retinue.models.endpoint import Endpoint
-from retinue.models.protocol import ModelError
+from retinue.models.protocol import Malformed, ModelError, Outage
 from retinue.models.providers import Connection
 
 T = TypeVar("T")
 
+QUICK_RETRIES = 5
 LONGEST_WAIT = 300
-"""A provider that asks for a longer pause than this has failed."""
+"""A longer pause that a provider asks for is no quick retry."""
 
 
 async def with_retries(
@@ -22,27 +23,43 @@ async def with_retries(
     attempt: Callable[[], Awaitable[T]],
     admit: Callable[[], Awaitable[None]] | None = None,
     emit: Callable[[Event], None] | None = None,
+    retries: int | None = None,
 ) -> T:
+    """Unless the model's definition sets `retries`, a failure that lasts raises `Outage`."""
+    chosen = connection.definition.retries
+    allowed = next(count for count in (chosen, retries, QUICK_RETRIES) if count is not None)
     failures = 0
     while True:
         async with endpoint:
             if admit:
                 await admit()
             try:
-                return await attempt()
+                answer = await attempt()
             except ModelError as error:
                 failure = _named(connection, error)
-            if failures >= connection.definition.retries or not failure.transient:
+            else:
+                endpoint.has_answered = True
+                return answer
+            if not failure.transient:
                 raise failure
             pause = failure.wait or min(30, 0.5 * 2**failures) * random.uniform(0.5, 1)
             if pause > LONGEST_WAIT:
-                raise ModelError(f"{failure} It asks to wait {pause:.0f} s.")
+                failure.args = (f"{failure} It asks to wait {pause:.0f} s.",)
+            if failures >= allowed or pause > LONGEST_WAIT:
+                is_final = chosen is not None or isinstance(failure, Malformed)
+                raise failure if is_final else _outage(failure, endpoint)
             if failure.wait is not None:
                 endpoint.rest(pause)
         if emit:
             emit(Log("warning", f"{failure} Trying again in {pause:.1f} s."))
         await asyncio.sleep(pause)
         failures += 1
+
+
+def _outage(failure: ModelError, endpoint: Endpoint) -> Outage:
+    outage = Outage(str(failure), transient=True, wait=failure.wait)
+    outage.has_answered = endpoint.has_answered
+    return outage
 
 
 def _named(connection: Connection, error: ModelError) -> ModelError:

@@ -4,6 +4,7 @@ import msgspec
 from msgspec import structs
 
 from retinue.core.events import AccountChosen, Entry, Event, Message, Reply, ToolResult
+from retinue.core.logs import log_text
 from retinue.core.records import SessionRow
 from retinue.core.views import (
     AssistantMessage,
@@ -111,11 +112,14 @@ def status_of_session(
     tx: Transaction, session: SessionRow, view: SessionView | None = None
 ) -> SessionStatus:
     """`view` saves summing the session up again."""
+    suspended = session.has_work and summaries.is_suspended(tx, tx.session(session.root))
+    delay = tx.history.delay_under(session) if session.busy and not suspended else None
     return SessionStatus(
         **structs.asdict(view or summaries.summary(tx, session)),
         pending_interactions=tx.interactions.pending_under(session),
-        suspended=session.has_work and summaries.is_suspended(tx, tx.session(session.root)),
+        suspended=suspended,
         no_worker=placement.no_worker(tx, session),
+        outage=log_text(delay) if delay else None,
     )
 
 

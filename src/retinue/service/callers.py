@@ -14,7 +14,7 @@ from retinue.definitions.bundle import Definitions
 from retinue.errors import Forbidden, NotFound, Refused
 from retinue.host.access import Access
 from retinue.host.host import Host
-from retinue.journal.queries.sessions import Visible, prefix_range
+from retinue.journal.queries.sessions import OWN_USER, Visible, prefix_range
 from retinue.journal.transaction import Transaction
 from retinue.service.scopes import READ, WRITE, grants
 from retinue.tree.repeats import root_id
@@ -60,6 +60,8 @@ class Caller:
             self.require_person("name a user")
             if not self.has("users"):
                 raise Forbidden("a token acts as one user. Naming another needs the scope users.")
+            if named.startswith(OWN_USER) and not self.has("admin"):
+                raise Forbidden("acting as another token needs the scope admin.")
         if not named or len(named) > 1000 or named != storable(named) or "\0" in named:
             raise Refused("a user is 1 to 1,000 characters of text, with no NUL.")
         return named
@@ -145,6 +147,17 @@ class Caller:
         return f' in the app "{self.app}". "retinue list" shows the ids.'
 
 
+class UserCaller(Caller):
+    """A program on this machine that acts for one of its users, and reaches only their sessions."""
+
+    def __init__(self, host: Host, app: str, name: str, user: str) -> None:
+        super().__init__(host, app, name)
+        self.user = self.acting_user(user)
+
+    def visible(self, *, write: bool = False) -> Visible:
+        return Visible(self.app, self.user)
+
+
 class TokenCaller(Caller):
     """It acts as one user: the one that its token was made for, or else the token itself."""
 
@@ -155,7 +168,7 @@ class TokenCaller(Caller):
     def __init__(self, host: Host, app: str, token: Token) -> None:
         name = f"{token.name} (token {token.id})" if token.name else f"token {token.id}"
         super().__init__(host, app, name)
-        self.token, self.user = token, token.user or f"token:{token.id}"
+        self.token, self.user = token, token.user or OWN_USER + token.id
 
     def has(self, *any_of: str) -> bool:
         return any(grants(self.token.scopes, scope) for scope in any_of)
@@ -163,9 +176,7 @@ class TokenCaller(Caller):
     def visible(self, *, write: bool = False) -> Visible:
         if self.has("sessions:write" if write else "sessions:read"):
             return Visible(self.app)
-        return (
-            Visible(self.app, any_user=True) if self.has("users") else Visible(self.app, self.user)
-        )
+        return Visible(self.app, self.user, named_users=self.has("users"))
 
     def reviewed(self) -> Visible:
         """A token that is no user's and cannot chat is a reviewer for the whole app."""
@@ -173,9 +184,12 @@ class TokenCaller(Caller):
         return Visible(self.app) if is_reviewer else self.visible()
 
     def run_keys(self, id: str, user: str | None) -> list[str]:
-        """Each user has ids of their own. They also meet a run that was begun for them locally."""
-        owner = quote((user or self.user).removeprefix("token:"), safe="")
-        return [id, f"{owner}/{id}"]
+        """Each user has ids of their own. They also meet a run that was begun for them locally.
+
+        In format 1, an id was its token's, whichever user it named.
+        """
+        owner = quote((user or self.user).removeprefix(OWN_USER), safe="")
+        return [id, f"{self.token.id}/{id}", f"{self.token.id}\0{id}", f"{owner}/{id}"]
 
 
 class SessionCaller(Caller):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from retinue.core.attachments import Attachment
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Overrides, SessionRow, TurnRow
+from retinue.core.values import storable
 from retinue.core.views import SessionRef, TurnRef
 from retinue.definitions.bundle import SHELL_JOB
 from retinue.definitions.limits import Limits
@@ -93,8 +94,21 @@ async def resume(
     caller: Caller, request: operations.Resume, callers: Sequence[CallerValues] = ()
 ) -> bool:
     """`callers` are the values of those who began its turns in this process."""
-    caller.require_local("resume a tree")
+    caller.require_person("resume a tree")
+    caller.require("sessions:write")
     root = await caller.read_session(request.id, lambda tx, session: tx.session(session.root))
+    if root.restored:
+        await caller.host.journal.write(
+            root.id, lambda tx: tx.update(tx.session(root.id), restored=0)
+        )
+    if not caller.is_local:
+        return await caller.host.take_up(root.id)
+    return await take_over(caller, root.id, callers)
+
+
+async def take_over(caller: Caller, id: str, callers: Sequence[CallerValues]) -> bool:
+    """As `resume`, for a waiter that does it unasked, and so leaves a restored tree alone."""
+    root = await caller.read_session(id, lambda tx, session: tx.session(session.root))
     if root.busy:
         _import_source(caller, root)
     return await caller.host.resume(root.id, callers)
@@ -157,6 +171,8 @@ W = TypeVar("W", bound=Work)
 
 
 def _fill(work: W, given: operations.Task[Any], local: Local) -> W:
+    if given.id and (given.id != storable(given.id) or "\0" in given.id):
+        raise Refused("an id is text with no NUL and no lone surrogate.")
     work.key, work.retry, work.program = given.id, given.retry, local.program
     work.attachments = (*map(Attachment.from_url, given.images), *local.attachments)
     limits = Limits.parse(given.limits).given() if given.limits else {}

@@ -36,6 +36,13 @@ async def forget_memories(caller: Caller, request: operations.ForgetMemories) ->
     return await caller.host.journal.write(memories.lock, erase)
 
 
+async def move_memories(caller: Caller, request: operations.MoveMemories) -> int:
+    caller.require("admin")
+    source = Memories(caller.app, request.agent, request.user)
+    target = _memories(caller, request.agent, request.to)
+    return await caller.host.journal.write(target.lock, lambda tx: source.move_to(tx, target))
+
+
 async def open_collection(
     caller: Caller, name: str, embedding_model: str | None, own: Definitions | None = None
 ) -> Collection:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.base import VARIABLE, Definition
-from retinue.errors import DefinitionError, StoreError
+from retinue.errors import DefinitionError
 from retinue.journal.secrets import MASK, SEALED, protect, seal, unseal
 
 D = TypeVar("D", bound=Definition)
@@ -67,6 +67,8 @@ def received(new: D, old: Definition | None, warnings: list[str], *, trusted: bo
 def _same(text: str, before: str, trusted: bool) -> bool:
     if not before.startswith(SEALED):
         return text == before
-    with suppress(StoreError):  # sealed under a key that was lost, so any new value replaces it
+    with suppress(
+        DefinitionError
+    ):  # sealed under a key that was lost, so any new value replaces it
         return not (trusted and VARIABLE.search(text)) and unseal(before) == text
     return False

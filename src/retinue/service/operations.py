@@ -90,7 +90,7 @@ class OpenChat(Operation[views.SessionRef]):
 
 
 class Resume(Operation[bool]):
-    """Run a suspended tree in this process. It answers whether this process now runs it."""
+    """Run a suspended or restored tree here. It answers whether this process now runs it."""
 
     id: Id
 
@@ -219,13 +219,6 @@ class Adopt(Operation[views.SessionRef]):
     id: Id
 
 
-class Prune(Operation[list[views.PrunedTree]]):
-    """Remove the trees that have ended, and have been still for that many days."""
-
-    days: Annotated[float, Meta(ge=0, le=10**6)] = 30
-    dry_run: bool = False
-
-
 class ListPending(Operation[list[PendingInteraction]]):
     """What waits for a person, oldest first."""
 
@@ -238,6 +231,34 @@ class Respond(Operation[views.Responded]):
     answer: Any
     session: Id | None = None
     """A session that it must be in or below."""
+
+
+# Keeping and erasing
+
+
+class Backup(Operation[views.BackedUp]):
+    folder: Annotated[Folder, Meta(min_length=1)]
+    """A new or empty one, on the machine that has the store open."""
+
+
+class Delete(Operation[views.ErasedTree]):
+    """Stop a tree and erase it."""
+
+    id: Id
+
+
+class Forget(Operation[views.Forgotten]):
+    """Erase all of one user's trees, memories and room posts."""
+
+    user: Id
+    dry_run: bool = False
+
+
+class Prune(Operation[list[views.ErasedTree]]):
+    """Erase the trees that have ended, and the chats, that have been still for that many days."""
+
+    days: Annotated[float, Meta(ge=0, le=10**6)] = 30
+    dry_run: bool = False
 
 
 # Jobs and rooms
@@ -457,6 +478,14 @@ class ForgetMemories(Operation[int]):
     agent: Id
     ids: list[Id] | None
     """Null forgets all."""
+    user: Id | None = None
+
+
+class MoveMemories(Operation[int]):
+    """Give a user what an agent remembers of another, or of runs that had none."""
+
+    agent: Id
+    to: Id
     user: Id | None = None
 
 

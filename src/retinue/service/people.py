@@ -37,7 +37,7 @@ async def respond(caller: Caller, request: operations.Respond) -> Responded:
 
     def report(tx: Transaction) -> Responded:
         root = tx.session(asked.root_id)
-        suspended = obstacle or (how_to_resume(root.id) if is_suspended(tx, root) else None)
+        suspended = obstacle or (how_to_resume(root) if is_suspended(tx, root) else None)
         return Responded(asked, suspended, obstacle is not None, is_daemons(tx, root))
 
     return await caller.read(report)

@@ -98,6 +98,7 @@ class _Runs:
             ended_at=turn.ended,
             duration_ms=max(0, round(((turn.ended or self._tx.now) - turn.created) * 1000)),
             usage=self._tx.turns.usage_caused_by(turn),
+            failed_calls=outcome.failed_calls if outcome else 0,
         )
 
     def details(self, session: SessionRow) -> RunDetails:

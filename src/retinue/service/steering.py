@@ -1,13 +1,10 @@
-"""Ending sessions, and removing old trees."""
+"""Ending sessions' work."""
 
-import asyncio
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 from retinue.core.records import SessionRow, turn_id
-from retinue.core.views import PrunedTree, SessionRef, Stopped
+from retinue.core.views import SessionRef, Stopped
 from retinue.errors import Refused
 from retinue.journal.transaction import Transaction
 from retinue.service import operations
@@ -53,28 +50,6 @@ async def adopt(caller: Caller, request: operations.Adopt) -> SessionRef:
         raise Refused("a shell job has no conversation to take over. Stop it instead.")
     await end_work(caller, found, lambda tx, session: lifecycle.adopt(tx, session, caller.name))
     return SessionRef(found.id)
-
-
-async def prune(caller: Caller, request: operations.Prune) -> list[PrunedTree]:
-    caller.require("admin")
-    before, journal = time.time() - request.days * 86400, caller.host.journal
-
-    def remove(root: SessionRow, tx: Transaction) -> bool:
-        has_ended = tx.removal.has_ended(root, before)
-        if has_ended:
-            tx.removal.remove_tree(root.id)
-        return has_ended
-
-    found = await caller.read(lambda tx: tx.removal.ended_roots(caller.app, before))
-    if not request.dry_run:
-        writes = [journal.write(root.id, partial(remove, root)) for root in found]
-        found = [root for root, removed in zip(found, writes, strict=True) if await removed]
-        await journal.write(
-            f"rooms of {caller.app}", lambda tx: tx.rooms.delete_posts(caller.app, before)
-        )
-        while not await journal.write("blobs", lambda tx: tx.blobs.drop_unheld()):
-            await asyncio.sleep(0.01)
-    return [PrunedTree(root.id, root.target, root.title) for root in found]
 
 
 async def end_work(

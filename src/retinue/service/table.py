@@ -8,10 +8,12 @@ import msgspec
 
 from retinue.errors import NotFound, Refused, suggestion
 from retinue.service import (
+    backups,
     browsing,
     collecting,
     configuration,
     dispatching,
+    erasing,
     jobs,
     knowledge,
     people,
@@ -30,7 +32,7 @@ R = TypeVar("R")
 
 _MODULES = (
     *(browsing, collecting, configuration, dispatching, jobs, knowledge, people, rooms, runs),
-    *(steering, tokens, transfer, verification, watching),
+    *(backups, erasing, steering, tokens, transfer, verification, watching),
 )
 
 

@@ -38,6 +38,8 @@ def usable_target(
         if name.startswith(_ON_HOST) or (target.engine != "loop" and not is_saved_profile):
             caller.require("admin")
         return target
+    if found is None and not kind and ":" in name:
+        raise Forbidden("running a model by its name needs the scope sessions:write.")
     if found is None or (kind and KIND_OF[type(found)] != kind):
         raise _not_found(caller, saved, name, kind)
     try:
@@ -48,6 +50,8 @@ def usable_target(
         raise _not_found(caller, saved, name, kind) from None
     if chat or not runs_anything:
         _require_chat(target)
+    if not runs_anything and _is_internal(saved, name):
+        raise _not_found(caller, saved, name, kind)
     return target
 
 
@@ -112,6 +116,12 @@ def _takes_chat(target: Target) -> bool:
     return not target.team or target.team.chat_enabled
 
 
+def _is_internal(saved: Definitions, name: str) -> bool:
+    """Whether it is delegated to, and only by teams that take no chat."""
+    teams = [team for team in saved.teams if any(each.target == name for each in team.relations)]
+    return bool(teams) and not any(team.chat_enabled for team in teams)
+
+
 def _require_chat(target: Target) -> None:
     if not _takes_chat(target):
         message = f'"{target.name}" takes no chat. Its team needs chat_enabled.'
@@ -126,7 +136,8 @@ def _not_found(caller: Caller, saved: Definitions, name: str, kind: str | None) 
             target = saved.target(candidate)
         except Refused:
             return False
-        return _takes_chat(target) and (target.agent is None or target.agent.enabled)
+        is_enabled = target.agent is None or target.agent.enabled
+        return is_enabled and _takes_chat(target) and not _is_internal(saved, candidate)
 
     names = saved.names(kind) if kind else saved.names(*TARGET_KINDS)
     if not caller.has("sessions:write"):

@@ -46,8 +46,10 @@ async def create_token(caller: Caller, request: operations.CreateToken) -> NewTo
     user = None if request.user is None else caller.acting_user(request.user)
     now = time.time()
     expires = None if request.expires is None else now + _seconds(request.expires)
-    maker = caller.token
-    if maker and not caller.has("admin"):
+    maker = None if caller.has("admin") else caller.token
+    if maker:
+        if "users" in scopes:
+            raise Forbidden("granting the scope users needs the scope admin.")
         if user is None:
             raise Forbidden("a token that is for no user needs the scope admin. Name its user.")
         if maker.expires:

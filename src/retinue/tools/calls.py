@@ -7,12 +7,14 @@ from typing import Any
 
 import msgspec
 
-from retinue.core.events import Call, ToolResult, ToolStarted
+from retinue.core.events import Call, Log, ToolResult, ToolStarted
+from retinue.core.failures import summary_of, traceback_of
 from retinue.core.interactions import Interaction
 from retinue.core.values import storable
 from retinue.errors import MissingCode, Refused, StoreError, suggestion
 from retinue.host.turn import Superseded, Turn
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
+from retinue.tree.crashes import Hangup
 
 _GATED_EFFECTS = {"ask": ("edit", "shell"), "accept-edits": ("shell",)}
 _UNKNOWN = (
@@ -61,13 +63,14 @@ class Step:
                 output = await self._invoke(tool, call, arguments)
             finally:
                 seconds = 0 if tool.waits else round(time.monotonic() - started, 4)
-        except (Superseded, StoreError, MissingCode):
+        except (Superseded, StoreError, MissingCode, Hangup):
             raise
         except (ToolError, Refused) as error:
             output = Output(str(error), error=True)
         except (Exception, SystemExit) as error:
-            output = Output(f"{type(error).__name__}: {error}", error=True)
-        text = self._turn.plan.pool.redact(storable(output.text))
+            self._turn.log(Log("error", f"{call.name} raised.\n{traceback_of(error)}"))
+            output = Output(summary_of(error), error=True)
+        text = self._turn.plan.redact(storable(output.text))
         result = ToolResult(
             call.id,
             call.name,
@@ -87,6 +90,8 @@ class Step:
         tool, mode = self._tools.get(call.name), self._turn.scope.permission_mode
         if call.id in self._begun and not (tool and tool.idempotent):
             raise ToolError(_UNKNOWN)
+        if call.id in self._begun and tool and not tool.waits:
+            await self._turn.before_repeating(f'the tool "{call.name}"')
         if not tool:
             raise ToolError(f'You have no tool "{call.name}".{suggestion(call.name, self._tools)}')
         if call.fault:

@@ -22,7 +22,7 @@ class _Arguments(Arguments):
     through one's result. forward: give one's result as your own final answer."""
 
     action: Literal["list", "wait", "message", "follow_up", "stop", "read", "forward"]
-    id: str = Field("", description="A child's id, or its name for the latest.")
+    id: str = Field("", description="A child's id, or its name if only one has it.")
     text: str = Field("", description="For message and follow_up.")
     offset: int = Field(0, ge=0, description="For read.")
 
@@ -50,16 +50,24 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
             reason = f"its parent, {turn.session.agent}, stopped it."
             stopped = await turn.write(lambda tx: lifecycle.stop(tx, tx.session(child.id), reason))
             return Output(f"Stopped {child.id}." if stopped else f"{child.id} had already ended.")
-        case "read" if last.outcome:
-            text = inbox.describe(last.outcome, child.id)
-            return Output(page(turn, text, arguments.offset), data={"child": child.id})
         case "read":
-            raise ToolError(f"{child.id} is still working. Wait for it first.")
+            return _read(turn, child, last, arguments)
     outcome = await turn.collect(last)
     if outcome.kind != "result":
         raise ToolError(f"{child.id} has no result to forward ({outcome.kind}): {outcome.error}")
     text = f"The result of {child.id} is now your answer."
     return Output(text, consumes=(last.id,), ends=Outcome("result", outcome.output))
+
+
+def _read(turn: Turn, child: SessionRow, chosen: TurnRow, arguments: _Arguments) -> Output:
+    """Pages of one result must not turn into pages of the next."""
+    if arguments.offset and child.turns > 1 and arguments.id != chosen.id:
+        results = f"{child.id}.1 to {child.id}.{child.turns}"
+        raise ToolError(f"{child.id} has several results. Give the id of one: {results}.")
+    if not chosen.outcome:
+        raise ToolError(f"{child.id} is still working. Wait for it first.")
+    text = page(turn, inbox.describe(chosen.outcome, child.id), arguments.offset)
+    return Output(f"[{chosen.id}]\n{text}" if child.turns > 1 else text, data={"child": child.id})
 
 
 async def _send(ctx: ToolContext, child: SessionRow, text: str, *, blocking: bool) -> Output:
@@ -85,12 +93,14 @@ def _listing(tx: Transaction, turn: Turn) -> str:
 
 
 def _find(tx: Transaction, turn: Turn, id: str) -> tuple[SessionRow, TurnRow]:
+    """With its latest turn, or the one whose number follows the id."""
+    id, _, number = id.partition(".")
     children = _children(tx, turn)
     named = [child for child in children if child.target == id]
-    found = named[-1:] or [child for child in children if id and child.id.startswith(id)]
+    found = named or [child for child in children if id and child.id.startswith(id)]
     if len(found) != 1:
         raise ToolError(f'"{id}" is not the id of one of your children:\n{_listing(tx, turn)}')
-    return found[0], tx.last_turn(found[0])
+    return found[0], tx.turn(f"{found[0].id}.{number}") if number else tx.last_turn(found[0])
 
 
 async def _wait(turn: Turn, only: str | None) -> Output:

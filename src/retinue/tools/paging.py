@@ -5,6 +5,7 @@ from functools import cache
 
 from pydantic import Field
 
+from retinue.core.attachments import content_hash
 from retinue.core.events import Event, Message, ToolResult
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
@@ -49,7 +50,10 @@ def page(turn: Turn, text: str, offset: int) -> str:
 
 
 def reference(item: Message | ToolResult) -> str:
-    return item.call_id if isinstance(item, ToolResult) else item.sender or ""
+    """A child may report many times, so a report is named by its text as well."""
+    if isinstance(item, ToolResult):
+        return item.call_id
+    return f"{item.sender}-{content_hash(item.text.encode())[:8]}"
 
 
 def length(item: Message | ToolResult) -> int:

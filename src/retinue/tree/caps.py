@@ -23,10 +23,10 @@ def has_room(tx: Transaction, session: SessionRow, parent_turn: str | None) -> b
 
 
 def check_new_session(tx: Transaction, session: SessionRow, scope: Scope, counted: bool) -> None:
-    """`scope` is the dispatcher's."""
+    """`scope` is the dispatcher's. Sessions count toward the outside input that caused them."""
     if session.depth > scope.depth:
         raise _past(tx, f"depth cap of {scope.depth}", session)
-    if counted and tx.session(session.root).size + 1 >= scope.sessions:
+    if counted and tx.meters.sessions(scope.budgets[0].meter) + 1 >= scope.sessions:
         raise _past(tx, f"sessions cap of {scope.sessions}", session)
 
 

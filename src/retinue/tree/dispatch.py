@@ -155,13 +155,22 @@ def _retry(
     known: TurnDefinitions,
     by: Dispatcher,
 ) -> TurnRow:
-    """The new turn takes the earlier one's task, key and place in its parent's inbox."""
+    """The new turn takes the earlier one's task, key and place in its parent's inbox.
+
+    The children that ended with the earlier one go on too, and report to the new one.
+    """
     session, key = tx.session(earlier.session), earlier.key
     target = _open_target(known.definitions, session, request.target)
     tx.update(earlier, key=None)
     if session.parent:
         tx.inbox.consume(session.parent, earlier.id)
-    return _add_turn(tx, session, target, request, known, by, key, retried=earlier)
+    children = repeats.children_to_continue(tx, session, earlier)
+    for child in children:
+        tx.inbox.consume(session.id, child.id)
+    turn = _add_turn(tx, session, target, request, known, by, key, retried=earlier)
+    for child in children:
+        _retry(tx, child, Continue(task="", session=child.session), known, turn)
+    return turn
 
 
 def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
@@ -184,7 +193,7 @@ def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
             created=tx.now,
             updated=tx.now,
         )
-        _insert_session(tx, session, counted=False)
+        _insert_session(tx, session)
     above = caller.spec
     spec = Spec(storable(request.task), above.scope, above.own, above.saved)
     spec.blocking, spec.stoppable = True, request.stoppable
@@ -218,7 +227,7 @@ def _add_turn(
     counted = caller is not None and not is_workflows_call
     if is_new and above:
         caps.check_new_session(tx, session, above, counted)
-    if caller and not request.blocking and not group:
+    if caller and not request.blocking and not group and not retried:
         caps.check_fanout(tx, session, caller)
     caps.check_ancestors(tx, session)
 
@@ -235,13 +244,19 @@ def _add_turn(
     spec = Spec(storable(request.task), scope, known.own, known.saved, overrides)
     spec.attachments, spec.blocking = request.attachments, request.blocking and is_own_child
     spec.interactive = isinstance(request, Start) and request.interactive
+    spec.position = request.position if isinstance(request, Start) else 0
     spec.captured = by.captured if isinstance(by, Outsider) else {}
     if retried and retried.outcome:
         spec.task, spec.attachments = retried.spec.task, retried.spec.attachments
         if retried.started or retried.spec.retry_of:  # or else the session never got its task
             spec.retry_of = retried.outcome.error or retried.outcome.kind
+            if going_on := repeats.children_to_continue(tx, session, retried):
+                ids = ", ".join(child.session for child in going_on)
+                spec.retry_of += f" Your children {ids} are at work again, and will report."
     if is_new:
-        _insert_session(tx, session, counted)
+        _insert_session(tx, session)
+        if above and counted:
+            tx.meters.count_session(above.budgets[0].meter, session.root)
     return lifecycle.add_turn(
         tx, session, spec, cause=caller, chain=chain, parent_turn=parent_turn, key=key, group=group
     )
@@ -327,11 +342,8 @@ def _new_session(
     return session
 
 
-def _insert_session(tx: Transaction, session: SessionRow, counted: bool) -> None:
+def _insert_session(tx: Transaction, session: SessionRow) -> None:
     tx.sessions.insert(session)
     if session.parent:
         parent = tx.session(session.parent)
         tx.update(parent, children=parent.children + 1)
-    if session.parent and counted:
-        root = tx.session(session.root)
-        tx.update(root, size=root.size + 1)

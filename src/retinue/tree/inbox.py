@@ -33,7 +33,10 @@ def describe(outcome: Outcome, child: str) -> str:
     stopped = f"\n\n(Stopped, unfinished: {', '.join(outcome.stopped)})" if outcome.stopped else ""
     output = f"{outcome.output}\n\n{outcome.changes}" if outcome.changes else outcome.output
     if outcome.kind == "result":
-        return output + stopped
+        failed = (
+            f"\n\n({outcome.failed_calls} of its calls failed.)" if outcome.failed_calls else ""
+        )
+        return output + stopped + failed
     partial = f"\n\nPartial work:\n{output}" if output else ""
     return f"Child {child} ended without a result ({outcome.kind}): {outcome.error}{partial}"
 

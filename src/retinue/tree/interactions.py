@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from retinue.core.events import Asked
 from retinue.core.interactions import Answer, Interaction, Question
 from retinue.core.records import SessionRow
+from retinue.core.values import storable
 from retinue.errors import Conflict, Refused, suggestion
 from retinue.journal.transaction import Transaction
 from retinue.tree import lifecycle
@@ -64,21 +65,37 @@ def withdraw(tx: Transaction, interaction: Interaction, reason: str) -> Answer:
 
 def to_answer(interaction: Interaction, given: Any, by: str) -> Answer:
     """Read `True`, `False`, a form's values, or either shape that the HTTP API takes."""
-    if isinstance(given, Answer):
-        return replace(given, by=given.by or by)
-    if isinstance(given, bool):
-        return Answer(given, by=by)
+    answer = _read_answer(interaction, given)
+    if len(answer.comment) > MAX_ANSWER_CHARACTERS:
+        raise _invalid("a comment has at most 100,000 characters.")
+    return replace(answer, comment=storable(answer.comment), by=storable(answer.by or by))
+
+
+def _read_answer(interaction: Interaction, given: Any) -> Answer:
+    if isinstance(given, Answer | bool):
+        return given if isinstance(given, Answer) else Answer(given)
     if isinstance(given, Mapping):
         own_keys = {question.id for question in interaction.questions}
         if "decision" not in own_keys and given.get("decision") in ("approve", "reject"):
-            return Answer(given["decision"] == "approve", str(given.get("comment") or ""), by=by)
+            for key in given.keys() - {"decision", "comment"}:
+                raise _invalid(f'a decision takes only a comment, so "{key}" would have no effect.')
+            return Answer(given["decision"] == "approve", str(given.get("comment") or ""))
         if interaction.kind == "form":
-            listed = given.get("answers")
-            if isinstance(listed, list) and all(isinstance(item, Mapping) for item in listed):
-                given = {item.get("question_id"): item.get("value") for item in listed}
-            return Answer(True, values=dict(given), by=by)
+            return Answer(True, values=_form_values(given))
     wanted = "values by question id" if interaction.kind == "form" else "approve or reject"
     raise _invalid(f"this {interaction.kind} takes {wanted}.")
+
+
+def _form_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    listed = given.get("answers")
+    if len(given) > 1 or not isinstance(listed, list):
+        return dict(given)
+    if not all(isinstance(item, Mapping) for item in listed):
+        return dict(given)
+    values = {str(item.get("question_id")): item.get("value") for item in listed}
+    if len(values) < len(listed):
+        raise _invalid("a question is answered twice.")
+    return values
 
 
 def valid_values(questions: tuple[Question, ...], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +118,7 @@ def valid_values(questions: tuple[Question, ...], values: Mapping[str, Any]) -> 
             if question.type != "text" and choice not in question.options:
                 options = ", ".join(question.options)
                 raise _invalid(f'"{choice}" is not an option of "{question.id}": {options}.')
-        valid[question.id] = list(dict.fromkeys(choices)) if many else value
+        valid[question.id] = list(dict.fromkeys(choices)) if many else storable(choices[0])
     return valid
 
 

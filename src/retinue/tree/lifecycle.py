@@ -34,7 +34,7 @@ def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
     busy = int(bool(session.running or session.live or session.barrier))
     tree_is_quiet = not busy and not session.parent
     if tree_is_quiet:
-        changes["owner"] = None
+        changes |= {"owner": None, "restored": 0}
     tx.update(session, **changes, busy=busy, state=_state(session), updated=tx.now)
     if tree_is_quiet:
         tx.keys.forget_unneeded(session.id)
@@ -258,7 +258,10 @@ def _wrap_up(tx: Transaction, session: SessionRow, turn: TurnRow, outcome: Outco
     ]
     if (scope := turn.spec.scope).git_folder:
         texts.append(f"Any changes are kept in the worktree {scope.workspace}")
-    return replace(outcome, output="\n".join(text[:2000] for text in texts[-8:]))
+    shown = [text if len(text) <= 2000 else f"{text[:2000]} [cut]" for text in texts[-8:]]
+    if len(texts) > len(shown):
+        shown.insert(0, f"[{len(texts) - len(shown)} earlier steps are in the transcript.]")
+    return replace(outcome, output="\n".join(shown))
 
 
 def resolve(tx: Transaction, session: SessionRow, interaction_id: str, answer: Answer) -> None:

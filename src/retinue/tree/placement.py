@@ -12,8 +12,10 @@ from msgspec import structs
 from retinue.core.records import SessionRow, TurnRow
 from retinue.journal.queries.queue import PARKED, Offer, QueuedJob, own_queue, shared_queue
 from retinue.journal.transaction import Transaction
+from retinue.tree import crashes
 
 DEFAULT_QUEUE = "default"
+PATIENCE_GROWTH = 6
 
 
 def is_placed(tx: Transaction, root: str) -> bool:
@@ -32,7 +34,12 @@ def offer(tx: Transaction, turn: TurnRow) -> None:
 
 
 def release(
-    tx: Transaction, job: QueuedJob, *, ran: bool, declined: tuple[int, str] | None = None
+    tx: Transaction,
+    job: QueuedJob,
+    *,
+    ran: bool,
+    crashed: bool = False,
+    declined: tuple[int, str] | None = None,
 ) -> None:
     """End a job. If its turn is not over, offer that again, to a worker that has not declined.
 
@@ -43,7 +50,7 @@ def release(
         return
     turn = tx.turn(job.offer.turn)
     if ran:
-        tx.update(turn, epoch=turn.epoch + 1)
+        crashes.take_over(tx, turn, crashed=crashed)
     if not declined:
         offer(tx, turn)
         return
@@ -55,6 +62,28 @@ def release(
     ]
     again = structs.replace(job.offer, epoch=turn.epoch, declined=tried, reason=declined[1])
     tx.queue.defer(again, own_queue(random.choice(others)) if others else PARKED)
+
+
+def recover(tx: Transaction, job: QueuedJob) -> None:
+    """Release a job that no live worker has or will fetch."""
+    release(tx, job, ran=job.status == "doing", crashed=True)
+
+
+def lost_jobs(tx: Transaction, seconds: float) -> list[QueuedJob]:
+    """Those of workers that have been silent for this long.
+
+    A tool that holds the interpreter lock silences its worker too. So each time that a turn is
+    taken from a worker that still lives, the next one gets longer to finish the same step.
+    """
+    lost = []
+    for job in tx.queue.stalled(seconds):
+        is_running = tx.turns.epoch(job.offer.turn) is not None
+        if is_running and (before := crashes.in_a_row(tx, tx.turn(job.offer.turn))):
+            owner, silent_for = tx.workers.holder_of(job.id)
+            if tx.is_alive(owner) and silent_for < seconds * PATIENCE_GROWTH**before:
+                continue
+        lost.append(job)
+    return lost
 
 
 def no_worker(tx: Transaction, session: SessionRow) -> str | None:

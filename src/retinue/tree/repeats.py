@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from retinue.core.records import TurnRow
+from retinue.core.records import SessionRow, TurnRow
 from retinue.core.values import storable, to_json
 from retinue.errors import Conflict
 from retinue.journal.transaction import Transaction
@@ -66,10 +66,29 @@ def earlier_turn(tx: Transaction, request: Start | Continue, key: str | None) ->
 
 def is_retried(tx: Transaction, turn: TurnRow, request: Work, caller: TurnRow | None) -> bool:
     kind = turn.outcome.kind if turn.outcome else None
+    is_unfinished = kind in RETRYABLE or bool(turn.outcome and turn.outcome.failed_calls)
     continues = isinstance(request, Start) and request.replayed == "continue"
     if continues and caller and turn.parent_turn != caller.id:
-        return kind in (*RETRYABLE, "abandoned") and not tx.session(turn.session).closed
-    return request.retry and kind in RETRYABLE
+        return (is_unfinished or kind == "abandoned") and not tx.session(turn.session).closed
+    return request.retry and is_unfinished
+
+
+def children_to_continue(tx: Transaction, session: SessionRow, turn: TurnRow) -> list[TurnRow]:
+    """Those that were stopped only because this turn ended.
+
+    A workflow calls its own again, and a program may not be safe to start over.
+    """
+    if not turn.outcome or session.engine in ("workflow", "orchestration"):
+        return []
+    children = (tx.session(id) for id in turn.outcome.stopped)
+    last_turns = (
+        tx.last_turn(child)
+        for child in children
+        if not child.closed
+        and child.kind != "subagent"
+        and child.engine not in ("shell", "command")
+    )
+    return [last for last in last_turns if last.outcome and last.outcome.kind == "abandoned"]
 
 
 def _digest(text: str) -> str:

@@ -37,6 +37,8 @@ class Start(Work):
     replayed: Literal["keep", "continue"] | None = None
     """A workflow's call, which its key alone identifies. It says what becomes of the call if an
     earlier attempt of the workflow left it without a result."""
+    position: int = 0
+    """Of such a call: its number among those that the function makes itself."""
     approved: bool = False
     """It comes from a delegation tool, so a person has approved it if that is needed."""
     group: str | None = None

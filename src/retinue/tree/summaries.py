@@ -3,7 +3,7 @@
 from typing import cast
 
 from retinue.core.events import Delta, Entry, StoredEvent
-from retinue.core.outcomes import Usage
+from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.results import RunResult
 from retinue.core.views import EventView, SessionView
@@ -47,11 +47,14 @@ def result_of(
 ) -> RunResult:
     usage, outcome = tx.turns.usage_caused_by(turn), turn.outcome
     if outcome:
-        return RunResult(
-            turn.session, turn.number, outcome.kind, outcome.output, outcome.error, usage
-        )
+        return ended_result(turn, outcome, usage)
     waiting = tx.interactions.pending_under(tx.session(turn.session))
     return RunResult(turn.session, turn.number, "pending", "", why_pending, usage, waiting)
+
+
+def ended_result(turn: TurnRow, outcome: Outcome, usage: Usage) -> RunResult:
+    fields = (outcome.kind, outcome.output, outcome.error, usage)
+    return RunResult(turn.session, turn.number, *fields, failed_calls=outcome.failed_calls)
 
 
 def is_suspended(tx: Transaction, root: SessionRow) -> bool:
@@ -59,8 +62,14 @@ def is_suspended(tx: Transaction, root: SessionRow) -> bool:
     return bool(root.busy) and not root.placed and not tx.is_alive(root.owner)
 
 
-def how_to_resume(root: str) -> str:
-    return f"no process is running its tree. To go on: retinue resume {root}"
+def how_to_resume(root: SessionRow) -> str:
+    cause = "no process is running its tree."
+    if root.restored:
+        cause = (
+            "its tree was live when this backup was made, so what it does next may have been done "
+            "already. Check that, or stop it."
+        )
+    return f"{cause} To go on: retinue resume {root.id}"
 
 
 def event_view(tx: Transaction, entry: Entry) -> EventView:

@@ -6,6 +6,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from contract import world as make
 from contract.wires import operate
@@ -174,7 +175,8 @@ WORK = {
     "resume": Row(
         ID,
         make.finished,
-        "person",
+        "person admin operator",
+        "outsider",
         shows="false",
         python=lambda runtime, made: runtime.session(made["id"]).resume(),
     ),
@@ -296,12 +298,42 @@ STEERING = {
         hidden="outsider",
         cli="adopt $id",
     ),
+    "delete": Row(
+        ID,
+        make.root,
+        WRITERS,
+        "bob outsider",
+        effect=is_gone,
+        python=lambda runtime, made: runtime.session(made["id"]).delete(),
+        cli="delete $id",
+        rest="DELETE /sessions/$id?erase=true",
+        console="POST /sessions/$id/delete",
+    ),
+    "forget": Row(
+        {"user": "cy"},
+        make.cys_session,
+        "person admin backend",
+        apart="outsider",
+        effect=is_gone,
+        python=lambda runtime, made: runtime.forget(user="cy"),
+        cli="forget --user cy --yes",
+        rest="DELETE /users/cy",
+    ),
+    "backup": Row(
+        {"folder": "$folder/$word"},
+        make.nothing,
+        "person admin outsider",
+        effect=lambda world, made: Path(world.folder, made["word"], "retinue.db").exists(),
+        python=lambda runtime, made: runtime.backup(made["word"]),
+        cli="backup $folder/$word",
+    ),
     "prune": Row(
         {"days": 0},
         make.closed,
         "person admin",
         apart="outsider",
         effect=is_gone,
+        python=lambda runtime, made: runtime.prune(0),
         cli="prune --older-than 0",
     ),
     "respond": Row(
@@ -534,6 +566,14 @@ KNOWLEDGE = {
         apart="outsider",
         effect=is_forgotten,
         cli="memory forget keeper --all --user ada",
+    ),
+    "move-memories": Row(
+        {"agent": "keeper", "to": "dee", "user": "ada"},
+        make.memory,
+        "person admin",
+        apart="outsider",
+        effect=is_forgotten,
+        cli="memory move keeper --user ada --to dee",
     ),
     "add-documents": Row(
         {"collection": "$word", "paths": ["$path.txt"]},

@@ -143,6 +143,10 @@ def root(world, target="echo"):
     return {"id": id, "word": word}
 
 
+def cys_session(world):
+    return {"id": world.do("open-chat", agent="echo", user="cy")["session_id"]}
+
+
 def run(world):
     return root(world, "line")
 

@@ -6,6 +6,7 @@ from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
 from retinue.cli.output import cost, how_to_answer, out, out_json, plain, tokens
 from retinue.core import events
+from retinue.core.logs import log_text
 from retinue.core.views import EventView, SessionDetails
 from retinue.service import operations
 
@@ -28,7 +29,7 @@ def _lines(session: SessionDetails) -> Iterator[str]:
         "title": session.title,
         "user": session.user,
         "state": session.state + (" (suspended)" if session.suspended else ""),
-        "waiting": session.no_worker,
+        "waiting": session.no_worker or session.outage,
         "outcome": " ".join(filter(None, (session.outcome, session.error))),
         "turns": session.turns,
         "model": scope and scope.model,
@@ -63,3 +64,5 @@ def _event_lines(view: EventView) -> Iterator[str]:
             yield f"{view.agent}: {event.outcome.output}"
         case events.Log():
             yield f"  {event.level}: {event.text}"
+        case events.Delayed() | events.SetAside():
+            yield f"  warning: {log_text(event)}"

@@ -35,3 +35,12 @@ def forget(agent: str, ids: tuple[str, ...], everything: bool, user: str | None)
     if everything == bool(ids):
         raise click.UsageError("give either ids or --all.")
     say(f"Forgot {call_store(operations.ForgetMemories(agent, list(ids) or None, user))}.")
+
+
+@command.command()
+@click.argument("agent")
+@click.option("--to", required=True, metavar="USER", help="Who gets them.")
+@_user_option
+def move(agent: str, to: str, user: str | None) -> None:
+    """Give one user's memories to another."""
+    say(f"Moved {call_store(operations.MoveMemories(agent, to, user))}.")

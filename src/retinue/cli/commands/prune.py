@@ -19,7 +19,7 @@ from retinue.service import operations
 @click.option("--dry-run", is_flag=True, help="List them, and delete nothing.")
 @json_option
 def command(days: float, dry_run: bool, as_json: bool) -> None:
-    """Delete old trees that have ended, and old room posts. Live and awaiting ones are kept."""
+    """Erase old trees that have ended, idle chats and old room posts, and give back the disk."""
     trees = call_directly(operations.Prune(days, dry_run))
     if as_json:
         return out_json(trees)

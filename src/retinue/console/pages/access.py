@@ -20,7 +20,7 @@ router = APIRouter()
 COOKIE_SECONDS = 30 * 86400
 FROM_LINK = "console sign-in"
 """The name of the token that the link makes for a browser. Signing out revokes it."""
-LINK_USER = "console"
+LINK_USER = "token:console"
 """Whom that token acts as, so that agents' memories outlast a sign-in."""
 
 

@@ -20,7 +20,7 @@ from retinue.errors import NotFound
 from retinue.journal.transaction import Transaction
 from retinue.server.parameters import caller_of
 from retinue.server.sse import EventStream
-from retinue.service import browsing, dispatching, operations, people, steering
+from retinue.service import browsing, dispatching, erasing, operations, people, steering
 from retinue.tree import summaries
 
 router = APIRouter(prefix="/sessions/{id}")
@@ -171,6 +171,12 @@ async def stop(request: Request, id: str) -> Response:
 async def close(request: Request, id: str) -> Response:
     await steering.close(caller_of(request), operations.Close(id))
     return _back(request, id)
+
+
+@router.post("/delete")
+async def delete(request: Request, id: str) -> Response:
+    await erasing.delete(caller_of(request), operations.Delete(id))
+    return go(request, "/console/sessions")
 
 
 @router.post("/interactions/{interaction}")

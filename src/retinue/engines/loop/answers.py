@@ -8,7 +8,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from retinue.core.outcomes import Outcome
 from retinue.definitions.agents import AgentDefinition
-from retinue.engines.json_text import extract_json
+from retinue.engines.final_value import final_json
 from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.tools.tool import CompactSchema, explain
@@ -33,12 +33,33 @@ class Answers:
             return answer, "The reply was empty. Give your final answer, or call a tool."
         if not self._adapter:
             return answer, None
-        text = extract_json(answer.output)
         try:
-            self._adapter.validate_json(text)
+            text, data = final_json(answer.output)
+            _validate(self._adapter, text, data)
         except ValidationError as error:
             return answer, f"The answer does not fit the schema. {explain(error)} Send only JSON."
+        except ValueError as error:
+            return answer, f"The answer cannot be used: {error}"
         return replace(answer, output=text), None
+
+
+def _validate(adapter: TypeAdapter[Any], text: str, data: Any) -> None:
+    """No key may be dropped, or a union would turn a faulty member into its emptiest one."""
+    value = adapter.validate_json(text)
+    kept = adapter.dump_python(value, by_alias=True, warnings=False)
+    if _drops_keys(data, kept) and adapter.validate_json(text, extra="forbid") != value:
+        raise ValueError("it fits more than one member of the schema.")
+
+
+def _drops_keys(given: Any, kept: Any) -> bool:
+    if isinstance(given, dict):
+        if not isinstance(kept, dict) or not given.keys() <= kept.keys():
+            return True
+        return any(_drops_keys(value, kept[key]) for key, value in given.items())
+    if isinstance(given, list):
+        is_parallel = isinstance(kept, list | tuple) and len(kept) == len(given)
+        return not is_parallel or any(map(_drops_keys, given, kept))
+    return False
 
 
 def answers_of(plan: Plan, agent: AgentDefinition) -> Answers:

@@ -1,25 +1,30 @@
-"""One agent's requests to its model: the prompt, fallback models, and staying in the window."""
+"""One agent's requests to its model: the prompt, and a history that the model takes."""
 
 import itertools
+import time
+from contextlib import suppress
 
 import msgspec
 
 from retinue.core.attachments import content_hash
-from retinue.core.events import Compacted, Item, Log, Message, Reply
+from retinue.core.events import Charged, Compacted, Event, Item, Log, Message, Reply, SetAside
 from retinue.core.values import to_json
 from retinue.definitions.agents import Persona
-from retinue.engines.loop import compaction
+from retinue.engines.loop import compaction, set_aside
 from retinue.engines.loop.answers import answers_of
-from retinue.engines.loop.history import History, attachments_of, tokens_of
+from retinue.engines.loop.fallbacks import Fallbacks
+from retinue.engines.loop.history import History, attachments_of, tokens_of, without
 from retinue.host.turn import Turn
 from retinue.models.prefix import Prefix
-from retinue.models.protocol import ContextOverflow, ModelError, Request
+from retinue.models.protocol import ContextOverflow, Rejected, Request
 from retinue.tools.paging import read_result
 from retinue.tools.selection import select_tools
 from retinue.tools.tool import Tool
 from retinue.tree.budgets import LimitReached
 
 COMPACT_AT = 0.8
+EXTEND_UP_TO = 0.92
+"""Up to this much of the window, there is room to ask for the summary in the conversation."""
 OVERFLOW_ATTEMPTS = 3
 
 
@@ -34,8 +39,8 @@ class Conversation:
         assert turn.target.agent
         self.turn, self.agent, self._tools = turn, turn.target.agent, tools
         names = (turn.scope.model, *self.agent.fallback_models)
-        self._models = [turn.plan.model(name, turn.scope.vaults) for name in names]
-        windows = filter(None, (turn.scope.context_tokens, self._models[0].context_tokens))
+        self._models = Fallbacks(turn, [turn.plan.model(name, turn.scope.vaults) for name in names])
+        windows = filter(None, (turn.scope.context_tokens, self._models.model.context_tokens))
         turn.window = self._window = min(windows, default=None)
         self._prefix = Prefix()
         self._prompts: dict[bool, str] = {}
@@ -65,30 +70,21 @@ class Conversation:
 
     async def ask(self, seconds: float, *, may_call: bool = True) -> Reply:
         """The next reply. It compacts first if need be, and again if the provider says so."""
+        await self._fit(must=False)
         overflows = 0
         while True:
             try:
-                await self._fit(must=overflows > 0)
-                items = self.history.items()
-                if self.history.has_attachments:
-                    await self.turn.load(itertools.chain(*map(attachments_of, items)))
-                request = self._request(self._system, [*self._preset, *items], seconds)
-                request.tools, request.may_call = list(self.tools.values()), may_call
-                request.output_schema, request.prefix = self.answers.schema, self._prefix
-                reply = await self._reply(request)
+                reply = await self._accepted_reply(seconds, may_call)
+                break
             except ContextOverflow:
-                size = self.history.tokens(self._overhead)
+                size, overflows = self.history.tokens(self._overhead), overflows + 1
                 self._window = int(min(self._window or size, size) * 0.7)
-                overflows += 1
-                if overflows > OVERFLOW_ATTEMPTS or not compaction.split(
-                    self.history.items(), self._window
-                ):
+                if overflows > OVERFLOW_ATTEMPTS or not await self._fit(must=True):
                     raise
-            else:
-                reply.prompt, reply.history = self._stored_prompt(), self.history.digest()
-                if reply.calls and not may_call:
-                    reply.calls, reply.opaque = (), None
-                return reply
+        reply.prompt, reply.history = self._stored_prompt(), self.history.digest()
+        if reply.calls and not may_call:
+            reply.calls, reply.opaque = (), None
+        return reply
 
     def _stored_prompt(self) -> str:
         """The hash of all that a request holds besides its history."""
@@ -108,43 +104,155 @@ class Conversation:
             self.turn.keep_prompt(self._prompts[was_cut], content)
         return self._prompts[was_cut]
 
-    def _request(self, system: str, items: list[Item], seconds: float) -> Request:
+    async def _accepted_reply(self, seconds: float, may_call: bool) -> Reply:
+        """If the provider rejects the history, find what it takes it without, and note that."""
+        items = self.history.items()
+        try:
+            return await self._reply_to(items, seconds, may_call, self._prefix)
+        except Rejected as error:
+            rejection = error
+        cause = self.turn.plan.redact(str(rejection))
+        for suspect in set_aside.suspects(items, self._instructions(), cause):
+            with suppress(Rejected):
+                reply = await self._reply_to(without(items, suspect), seconds, may_call, Prefix())
+                self._change_history(suspect)
+                return reply
+        if not await self._summarize_rejected(items):
+            raise rejection
+        return await self._reply_to(self.history.items(), seconds, may_call, self._prefix)
+
+    async def _summarize_rejected(self, items: list[Item]) -> bool:
+        """The last resort, for something far back. First see that the rest is accepted."""
+        asked = [item for item in items if any(item is each for each in self._instructions())]
+        if not any(isinstance(item, Reply) for item in items):
+            return False
+        try:
+            probe = await self._reply_to(
+                [*asked, Message("Reply with OK, and do nothing yet.", source="runtime")],
+                *(self.turn.step_seconds, True, Prefix()),
+                quiet=True,
+            )
+            self._charge(probe)
+            await self._compact(len(items), self._window or 100_000, extends=False)
+        except Rejected:
+            return False
+        return True
+
+    async def _reply_to(
+        self, items: list[Item], seconds: float, may_call: bool, prefix: Prefix, quiet: bool = False
+    ) -> Reply:
+        if self.history.has_attachments:
+            await self.turn.load(itertools.chain(*map(attachments_of, items)))
+        request = self._request(self._system, [*self._preset, *items], seconds, quiet)
+        request.tools, request.may_call = list(self.tools.values()), may_call
+        request.output_schema, request.prefix = self.answers.schema, prefix
+        return await self._models.reply(request)
+
+    def _request(self, system: str, items: list[Item], seconds: float, quiet: bool) -> Request:
+        """The text of a `quiet` one is not streamed."""
         turn, settings = self.turn, self.agent.model_settings
+        emit = self._emit_logs if quiet else turn.emit
         return Request(
-            system, items, (), settings, seconds=seconds, admit=turn.check_budget, emit=turn.emit
+            system, items, (), settings, seconds=seconds, admit=turn.check_budget, emit=emit
         )
 
-    async def _reply(self, request: Request) -> Reply:
-        """A model that has failed is left out for the rest of the turn."""
-        settings = request.settings
-        while True:
-            try:
-                return await self._models[0].reply(request)
-            except ModelError as error:
-                if isinstance(error, ContextOverflow) or len(self._models) == 1:
-                    raise
-                del self._models[0]
-                request.settings = settings
-                self.turn.log(Log("warning", f"{error} Falling back to {self._models[0].name}."))
+    def _emit_logs(self, event: Event) -> None:
+        if isinstance(event, Log):
+            self.turn.log(event)
 
-    async def _fit(self, *, must: bool) -> None:
-        window, items = self._window, self.history.items()
-        if not window or (not must and self.history.tokens(self._overhead) < window * COMPACT_AT):
-            return
-        if cut := compaction.split(items, window):
-            text = compaction.transcript(items[:cut], window)
-            request = self._request(
-                compaction.INSTRUCTIONS, [Message(text)], self.turn.step_seconds
+    def _instructions(self) -> list[Message]:
+        """What this turn was told by its user or parent."""
+        turn = self.turn
+        told = [
+            event
+            for event in turn.events[turn.start :]
+            if isinstance(event, Message) and event.source in ("user", "parent")
+        ]
+        if turn.row.spec.retry_of and turn.task:  # which came in an earlier turn
+            same = (
+                e for e in reversed(turn.events) if isinstance(e, Message) and e.text == turn.task
             )
-            request.emit = None
-            reply = await self._reply(request)
-            task = self.turn.task if not any(i.text == self.turn.task for i in items[cut:]) else ""
-            summary = compaction.opening(reply.text or text, task, window)
-            kept, was_cut = len(items) - cut, self.history.was_cut
-            await self.turn.record(Compacted(summary, kept, reply.usage, reply.seconds, was_cut))
-            self.turn.shorten_history(compaction.turns_back(self.turn.events, kept))
-        limit, size = self.turn.scope.context_tokens, self.history.tokens(self._overhead)
+            told.insert(0, next(same, Message(turn.task, turn.row.spec.attachments)))
+        return told
+
+    def _change_history(self, event: SetAside | Compacted) -> None:
+        self.turn.record(event)
+        self._prefix = Prefix()
+
+    def _charge(self, reply: Reply) -> None:
+        if reply.usage:
+            self.turn.record(Charged(reply.usage))
+
+    async def _fit(self, *, must: bool) -> bool:
+        """Shorten the history if need be. Returns whether it did."""
+        history, window = self.history, self._window
+        items = history.items()
+        if history.has_attachments and (old := set_aside.old_attachments(items)):
+            self._change_history(old)
+        size = history.tokens(self._overhead)
+        if not window or (not must and size < window * COMPACT_AT):
+            return False
+        if too_long := set_aside.too_long(history.items(), self._instructions(), window):
+            self._change_history(too_long)
+            return True
+        cut = compaction.split(history.items(), self._instructions(), window)
+        is_worth_it = cut > 0 and (must or size > window or self._gain(cut) > window // 10)
+        if is_worth_it:
+            extends = not must and size < window * EXTEND_UP_TO and not self.answers.schema
+            await self._compact(cut, window, extends=extends)
+        limit, size = self.turn.scope.context_tokens, history.tokens(self._overhead)
         if limit and size > limit:
             raise LimitReached(
                 f"a request of about {size:,} tokens passes the context_tokens limit of {limit:,}."
             )
+        return is_worth_it
+
+    def _gain(self, cut: int) -> int:
+        """The most that a summary could save. A long task would otherwise cause one each step."""
+        replaced = sum(map(tokens_of, self.history.items()[:cut]))
+        return replaced - sum(map(tokens_of, self._replaced_instructions(cut)))
+
+    def _replaced_instructions(self, cut: int) -> list[Message]:
+        kept = {item.text for item in self.history.items()[cut:] if isinstance(item, Message)}
+        return [each for each in self._instructions() if each.text not in kept]
+
+    async def _compact(self, cut: int, window: int, *, extends: bool) -> None:
+        turn, items, began = self.turn, self.history.items(), time.monotonic()
+        summary = await self._summary_in_conversation(items) if extends else None
+        summary = summary or await compaction.summarize_in_parts(
+            items[:cut], window, self._summarize_part
+        )
+        task = self._replaced_instructions(cut)
+        kept = len(items) - cut
+        self._change_history(
+            Compacted(
+                compaction.opening(summary, task, has_skills="use_skill" in self._tools),
+                kept,
+                seconds=round(time.monotonic() - began, 4),
+                was_cut=self.history.was_cut,
+                attachments=tuple(each for message in task for each in message.attachments),
+            )
+        )
+        turn.shorten_history(compaction.turns_back(turn.events, kept))
+
+    async def _summary_in_conversation(self, items: list[Item]) -> str | None:
+        """Tools stay callable, since forbidding them would void the provider's cache."""
+        asked = [*items, Message(compaction.REQUEST, source="runtime")]
+        try:
+            reply = await self._reply_to(asked, self.turn.step_seconds, True, Prefix(), quiet=True)
+        except (ContextOverflow, Rejected):
+            return None
+        self._charge(reply)
+        return reply.text if compaction.is_summary(reply) else None
+
+    async def _summarize_part(self, part: Message) -> Reply:
+        await self.turn.load(part.attachments)
+        request = self._request(compaction.INSTRUCTIONS, [part], self.turn.step_seconds, True)
+        try:
+            reply = await self._models.reply(request)
+        except Rejected:
+            if not part.attachments:
+                raise
+            return await self._summarize_part(Message(part.text))
+        self._charge(reply)
+        return reply

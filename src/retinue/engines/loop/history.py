@@ -14,19 +14,21 @@ from retinue.core.events import (
     Item,
     Message,
     Reply,
+    SetAside,
     ToolResult,
     ToolStarted,
     TurnStarted,
 )
 from retinue.core.outcomes import Outcome
 from retinue.tools import paging
+from retinue.tools.tool import valid_name
 
 Capped = TypeVar("Capped", Message, ToolResult)
 IMAGE_TOKENS = 1000
 
 
 class History:
-    """Follows a list of events that grows. What it has shown once, it never changes."""
+    """Follows a list of events that grows. Only an event that says so changes what it has shown."""
 
     def __init__(self, events: list[Event], window: int | None) -> None:
         self._events, self._seen, self._room = events, 0, paging.batch_bytes(window)
@@ -118,7 +120,12 @@ class History:
                 self._digested, self._undigested = "", []
                 self.was_cut = self.was_cut or event.was_cut
                 self._items, self._estimated, self._reported = [], 0, 0
-                self._show(Message(event.summary, source="runtime"), *kept)
+                self._show(Message(event.summary, event.attachments, source="runtime"), *kept)
+            case SetAside():
+                items = without(self._items, event)
+                self._digested, self._undigested = "", []
+                self._items, self._estimated, self._reported = [], 0, 0
+                self._show(*items)
             case TurnStarted():
                 self.steps, self.reminders, self.closing, self._answer = 0, 0, None, None
 
@@ -150,6 +157,22 @@ class History:
 
 def attachments_of(item: Item) -> tuple[Attachment, ...]:
     return () if isinstance(item, Reply) else item.attachments
+
+
+def without(items: list[Item], left_out: SetAside) -> list[Item]:
+    items = list(items)
+    for back in left_out.attachments_of:
+        item = items[-back]
+        text = f"{item.text}\n[What was attached here is not shown: {left_out.reason}]"
+        items[-back] = replace(item, text=text.lstrip(), attachments=())
+    for back in left_out.whole:
+        item, note = items[-back], f"[This is not shown: {left_out.reason}]"
+        if isinstance(item, Reply):
+            calls = tuple(Call(call.id, valid_name(call.name)) for call in item.calls)
+            items[-back] = Reply(item.id, note, calls)
+        else:
+            items[-back] = replace(item, text=note, attachments=())
+    return items
 
 
 def _meaning(item: Item) -> tuple[object, ...]:

@@ -121,6 +121,7 @@ class Blackboard:
             replayed="keep" if key in self._built_upon else "continue",
         )
         events = [Handoff(source, member.name, payload, key) for source, payload in handoffs]
+        self._replay.expect(dispatch)
         try:
             child = await self._replay.call(dispatch, () if key in self._handed else events)
         except Refused as error:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from retinue.engines.json_text import extract_json
+from retinue.engines.final_value import final_json
 from retinue.errors import suggestion
 
 MAX_ITEMS = 200
+_KEYS = {"id", "agent", "task", "depends_on", "dependencies"}
 
 
 @dataclass(eq=False)
@@ -37,6 +38,8 @@ def read_plan(reply: str, workers: Sequence[str]) -> list[Item]:
         agent, task = (data.get("agent"), data.get("task")) if isinstance(data, dict) else (0, 0)
         if not isinstance(agent, str) or not isinstance(task, str) or not task.strip():
             raise ValueError(f'item {number} needs "agent" and "task", both as text.')
+        for key in data.keys() - _KEYS:
+            raise ValueError(f'item {number} has the key "{key[:80]}".{suggestion(key, _KEYS)}')
         if (name := agent.strip().lower()) not in workers:
             hint = suggestion(name, workers)
             raise ValueError(f'item {number} names "{agent[:80]}", which is not a worker.{hint}')
@@ -60,29 +63,24 @@ def read_plan(reply: str, workers: Sequence[str]) -> list[Item]:
 
 
 def is_plan(reply: str, workers: Sequence[str]) -> bool:
-    """Whether the reply is a plan and little else."""
     try:
-        return bool(read_plan(reply, workers)) and len(extract_json(reply)) > len(reply) / 2
+        return bool(read_plan(reply, workers))
     except ValueError:
         return False
 
 
 def _listed(reply: str) -> list[Any]:
-    try:
-        data = json.loads(extract_json(reply))
-    except (ValueError, RecursionError):
-        raise ValueError("it is not JSON.") from None
+    _, data = final_json(reply)
     if isinstance(data, dict):
-        lists = [value for value in data.values() if isinstance(value, list)]
-        if "agent" in data and reply.count('"agent"') > 1:
-            raise ValueError("it is not one complete JSON list.")
-        data = [data] if "agent" in data else lists[0] if len(lists) == 1 else None
+        is_wrapper = len(data) == 1
+        data = next(iter(data.values())) if is_wrapper else [data]
     if not isinstance(data, list) or not 0 < len(data) <= MAX_ITEMS:
         raise ValueError(f"it must be a JSON list of 1 to {MAX_ITEMS} items.")
     return data
 
 
 def _references(data: dict[str, Any]) -> list[str]:
-    given = next((data[key] for key in ("depends_on", "dependencies") if key in data), None)
-    listed = given if isinstance(given, list) else [] if given in (None, "") else [given]
-    return [str(each) for each in listed]
+    references: list[Any] = []
+    for given in (data.get("depends_on"), data.get("dependencies")):
+        references += given if isinstance(given, list) else [] if given in (None, "") else [given]
+    return [str(each) for each in references]

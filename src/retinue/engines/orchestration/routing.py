@@ -3,7 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
+
+from retinue.engines.final_value import final_json, final_text
 
 _UNSPACED = (
     "\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Burmese, Khmer
@@ -12,7 +15,8 @@ _UNSPACED = (
 )
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0981-\u0df3"  # accents and Indic vowels, which \w leaves out
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])"
-_NEGATED = r"(?:\bnot|n't|\bnever|\bno|\bthan|\binstead of)\W+(?:(?:a|an|the|for|to)\W+)*"
+_DRESSING = " \t*_`\"'.!"
+_CHOICE_KEYS = {"agent", "agent_name", "name", "participant", "choice", "route"}
 
 
 def by_rule(rules: Mapping[str, str], text: str) -> str | None:
@@ -22,19 +26,21 @@ def by_rule(rules: Mapping[str, str], text: str) -> str | None:
 
 
 def read_choice(reply: str, names: Sequence[str]) -> str:
-    """The one name that a reply gives, however it is dressed. Raises `ValueError` if unclear."""
-    text = re.sub(r"[_-]", " ", _folded(reply))
-    spelt = {name.replace("_", " ").replace("-", " "): name for name in names}
-    options = "|".join(map(re.escape, sorted(spelt, key=len, reverse=True)))
-    name = rf"(?<!{_LETTER})({options})(?!{_LETTER})"
-    text = re.sub(_NEGATED + name, " ", text)
-    lines = text.strip().splitlines() or [""]
-    alone = (re.fullmatch(rf"\W*(?:[\w ]+:\W*)?{name}\W*", line) for line in lines)
-    chosen = {match[1] for match in alone if match} or set(re.findall(name, text))
-    if len(chosen) != 1:
-        problem = "more than one participant" if chosen else "no participant"
-        raise ValueError(f"it names {problem}. The valid names are: {', '.join(names)}.")
-    return spelt[chosen.pop()]
+    """The name that is the whole reply, as text or as the one value of a JSON object."""
+    text = final_text(reply)
+    with suppress(ValueError):
+        _, data = final_json(reply)
+        if isinstance(data, dict) and data.keys() & _CHOICE_KEYS:
+            (text,) = map(str, data.values())
+    said = _folded(text).strip(_DRESSING)
+    alike = {name for name in names if _spaced(name) == _spaced(said)}
+    if said in names or len(alike) == 1:
+        return said if said in names else alike.pop()
+    raise ValueError(f"it is not one name alone. The valid names are: {', '.join(names)}.")
+
+
+def _spaced(name: str) -> str:
+    return re.sub("[_-]", " ", name)
 
 
 def _folded(text: str) -> str:

@@ -23,8 +23,13 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
 async def run(turn: Turn) -> Outcome:
     function, replay = _function(turn.plan, turn.target), Replay(turn)
     await turn.load(turn.row.spec.attachments)
-    context = WorkflowContext(replay, await turn.own_program(), await turn.dependencies())
-    declared = values.returned_by(inspect.unwrap(function))
+    own, deps, written = (
+        await turn.own_program(),
+        await turn.dependencies(),
+        inspect.unwrap(function),
+    )
+    context = WorkflowContext(replay, own, deps, getattr(written, "__globals__", {}))
+    declared = values.returned_by(written)
 
     async def main() -> str:
         try:

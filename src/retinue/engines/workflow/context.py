@@ -2,24 +2,29 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from retinue.core.attachments import Attachment
+from retinue.core.events import StepEnded
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import TurnRow
 from retinue.core.results import RunResult, TurnFailed
+from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.checks import check
 from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.definitions.program import Program
 from retinue.engines.workflow import values
+from retinue.engines.workflow.inputs import Inputs
 from retinue.engines.workflow.replay import Replay, outcome_of
-from retinue.errors import Refused
+from retinue.engines.workflow.steps import AskedStep
+from retinue.errors import Refused, RetinueError
 from retinue.journal.transaction import Transaction
 from retinue.threads import in_thread
 from retinue.tree.requests import Start
+from retinue.tree.summaries import ended_result
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,16 +41,17 @@ class Declared(Protocol):
 
 
 class WorkflowContext:
-    def __init__(self, replay: Replay, own: Program, deps: Any) -> None:
+    def __init__(self, replay: Replay, own: Program, deps: Any, globals: Mapping[str, Any]) -> None:
         turn = replay.turn
         self._replay, self._plan, self._own = replay, turn.plan, own
         self._fanout = turn.scope.fanout
         self.session_id, self.user, self.deps = turn.session.id, turn.user, deps
         self.images = tuple(each.as_url() for each in turn.row.spec.attachments)
         """What the workflow's own task came with."""
-        replay.is_busy = self._sleeps
+        self._globals = globals
+        self._called: dict[tuple[str, ...], Program] = {}
 
-    async def run(
+    def run(
         self,
         target: Declared | str,
         task: str,
@@ -53,14 +59,17 @@ class WorkflowContext:
         key: str | None = None,
         images: Sequence[str | Path] = (),
         title: str = "",
-    ) -> Any:
+    ) -> Coroutine[Any, Any, Any]:
         """Run a child and return its output, typed if it has an `output_type`.
 
         Any outcome but `result` raises `TurnFailed`. A replay finds the call by `key`, or else by
-        its target and task.
+        its target, task and images.
         """
-        request = self._request(target, task, key)
-        request.attachments, request.title = tuple(map(Attachment.read, images)), title
+        request = self._request(target, task, key, tuple(map(Attachment.read, images)))
+        request.title = title
+        return self._run(request)
+
+    async def _run(self, request: Start) -> Any:
         child = await self._replay.call(request)
         if (outcome := outcome_of(child)).kind != "result":
             raise TurnFailed(self._result(request, child, child.usage), request.target)
@@ -71,7 +80,8 @@ class WorkflowContext:
     ) -> list[RunResult]:
         """Run a batch, and return each item's outcome in order. A failure ends only its item.
 
-        At most `concurrency` items are under way at once, by default the fan-out cap.
+        It raises `TurnFailed` if every item failed. At most `concurrency` items are under way at
+        once, by default the fan-out cap.
         """
         if isinstance(tasks, str):
             raise TypeError("ctx.map takes a list of tasks. For one task, use ctx.run.")
@@ -95,32 +105,58 @@ class WorkflowContext:
         turn = self._replay.turn
         with turn.activity.blocked:
             ended = await in_batches(attempt, requests, concurrency or self._fanout)
-        return [
+        results = [
             self._result(request, each, usage) if isinstance(each, TurnRow) else each
             for request, each, usage in zip(requests, ended, await turn.read(usages), strict=True)
         ]
+        if results and not any(each.outcome == "result" for each in results):
+            raise TurnFailed(results[0], f"each of {len(results)} calls to {requests[0].target}")
+        return results
 
-    async def step(
+    def step(
         self, function: Callable[..., Any], /, *args: Any, key: str | None = None, **kwargs: Any
-    ) -> Any:
-        """Call a function, sync or async, and store what it returns or raises for any replay."""
+    ) -> Coroutine[Any, Any, Any]:
+        """Call a function, sync or async, and store what it returns or raises for any replay.
+
+        A replay finds the step by `key`, or else by all that it depends on.
+        """
         if not callable(function):
             if inspect.iscoroutine(function):
                 function.close()
             raise TypeError("ctx.step takes a function and its arguments: ctx.step(fetch, url).")
-        inner = function.func if isinstance(function, partial) else function
-        name = getattr(inner, "__qualname__", type(inner).__qualname__)
         call = partial(function, *args, **kwargs)
+        inputs, replay = Inputs(call, self, self._globals), self._replay
 
         async def perform() -> values.Stored:
-            value = call() if inspect.iscoroutinefunction(inner) else await in_thread(call)
-            return values.dump_value(await value if inspect.isawaitable(value) else value, name)
+            is_async = inspect.iscoroutinefunction(call.func)
+            value = call() if is_async else await in_thread(call)
+            value = await value if inspect.isawaitable(value) else value
+            return values.dump_value(value, inputs.name)
 
-        parts = (name, values.fingerprint([call.args, call.keywords])) if key is None else (key,)
-        ended = await self._replay.step(self._replay.key("step", *map(str, parts)), name, perform)
-        return values.load_value(ended, values.returned_by(inner))
+        async def value_of(ending: Awaitable[StepEnded]) -> Any:
+            return values.load_value(await ending, values.returned_by(call.func))
 
-    def _request(self, target: Declared | str, task: str, key: str | None) -> Start:
+        try:
+            if key is None:
+                digests = inputs.digests()
+                new_key = replay.key("step", inputs.name, *digests.values())
+                asked = AskedStep(inputs.name, call, digests, new_key, None, inputs.changed_since)
+            else:
+                asked = AskedStep(
+                    inputs.name, call, {}, replay.key("step", str(key)), str(key), lambda _: {}
+                )
+            return value_of(replay.step(asked, perform))
+        except RetinueError as error:  # which must not pass for a failure of the step
+            replay.end(error)
+            raise
+
+    def _request(
+        self,
+        target: Declared | str,
+        task: str,
+        key: str | None,
+        images: tuple[Attachment, ...] = (),
+    ) -> Start:
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
         if isinstance(target, str):
@@ -130,9 +166,28 @@ class WorkflowContext:
             program = self._plan.once(own, lambda: self._joined(own))
         else:
             raise TypeError(f"{target!r} is not an agent, orchestration, workflow or name.")
-        parts = (name, task) if key is None else (str(key),)
-        key = self._replay.key("call", *parts)
-        return Start(task=task, target=name, program=program, key=key, replayed="continue")
+        parts = (name, task, *(each.hash or each.url for each in images))
+        if key is None and not isinstance(target, str):
+            self._require_same_target(parts, target.program)
+        request = Start(task=task, target=name, program=program, attachments=images)
+        request.key = self._replay.key("call", *(parts if key is None else [str(key)]))
+        request.replayed = "continue"
+        agent = (program or self._plan).definitions.find(AgentDefinition, name)
+        if agent and agent.lifecycle == "persistent":
+            request.conversation = name
+        self._replay.expect(request)
+        return request
+
+    def _require_same_target(self, call: tuple[str, ...], program: Program) -> None:
+        """Calls that look the same are told apart only by their order, which a retry may change."""
+        first = self._called.setdefault(call, program)
+        if first is not program and not first.is_like(program):
+            error = RetinueError(
+                f'two different things named "{call[0]}" are given the same task, so a replay '
+                "could mix them up. Name each call, as in ctx.run(..., key=customer_id)."
+            )
+            self._replay.end(error)
+            raise error
 
     def _joined(self, program: Program) -> Program:
         """An object may name what came with the workflow, such as a model in its file."""
@@ -141,8 +196,10 @@ class WorkflowContext:
 
     def _result(self, request: Start, child: TurnRow, usage: Usage) -> RunResult:
         outcome = outcome_of(child)
-        output = self._typed(request, outcome) if outcome.kind == "result" else outcome.output
-        return RunResult(child.session, child.number, outcome.kind, output, outcome.error, usage)
+        result = ended_result(child, outcome, usage)
+        if outcome.kind == "result":
+            result.output = self._typed(request, outcome)
+        return result
 
     def _typed(self, request: Start, outcome: Outcome) -> Any:
         def output_type() -> Any:
@@ -161,19 +218,6 @@ class WorkflowContext:
         if kind in (None, str):
             return outcome.output
         return values.adapter(kind).validate_json(outcome.output)
-
-    def _sleeps(self) -> bool:
-        """Whether a coroutine that holds this context is in `asyncio.sleep`."""
-        for task in asyncio.all_tasks():
-            coroutine: Any = task.get_coro()
-            frames = []
-            while frame := getattr(coroutine, "cr_frame", None):
-                frames.append(frame)
-                coroutine = getattr(coroutine, "cr_await", None)
-            asleep = frames and frames[-1].f_code is asyncio.sleep.__code__
-            if asleep and any(value is self for f in frames for value in f.f_locals.values()):
-                return True
-        return False
 
 
 async def in_batches(

@@ -7,7 +7,6 @@ It reuses what earlier attempts finished, and leaves the function free to take a
 """
 
 import asyncio
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
@@ -15,25 +14,27 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from retinue.core.events import CallCancelled, CallEnded, Event, StepEnded, TurnStarted
+from msgspec.structs import replace
+
+from retinue.core.events import CallCancelled, CallEnded, Event, Log, StepEnded, TurnStarted
+from retinue.core.failures import summary_of, traceback_of
 from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
-from retinue.engines.workflow.order import Order
-from retinue.engines.workflow.values import Stored, dump_error, load_error
+from retinue.engines.workflow import values
+from retinue.engines.workflow.catching_up import CatchingUp
+from retinue.engines.workflow.steps import AskedStep, StoredSteps
 from retinue.errors import DefinitionError, MissingCode, Refused, RetinueError, StoreError
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.transaction import Transaction
 from retinue.tree import lifecycle
 from retinue.tree.budgets import LimitReached
+from retinue.tree.crashes import Hangup
 from retinue.tree.repeats import turn_key
 from retinue.tree.requests import Start
 
-TICK_SECONDS = 0.25
-PATIENCE_SECONDS = 2
-"""How long a replay waits for the function to ask for the next thing in its journal."""
-
 Ended = CallEnded | StepEnded
+Perform = Callable[[], Awaitable[values.Stored]]
 _step: ContextVar[str | None] = ContextVar("step", default=None)
 
 
@@ -44,133 +45,176 @@ class Replay:
         starts = [i for i, event in enumerate(turn.events) if isinstance(event, TurnStarted)]
         self.history = turn.events[starts[-min(self.attempt, len(starts))] :]
         """The events of this attempt and of those that it retries."""
-        self.is_busy: Callable[[], bool] = lambda: False
-        """Whether the function waits for something of its own, and so may still make a call."""
         own_events = turn.events[turn.start :]
         self._noted = {event.key: event for event in own_events if isinstance(event, Ended)}
-        self._cancelled = [event for event in own_events if isinstance(event, CallCancelled)]
-        self._earlier_steps = {e.key: e for e in self.history if isinstance(e, StepEnded)}
-        self._expected = {key: entry.name for key, entry in self._noted.items()}
-        """What the journal holds and the function has not asked for yet."""
-        self._order = Order(self._noted)
-        self._unreleased = len(self._noted)
-        self._caught_up = asyncio.Event()
+        self._cancelled = {e.key: e.seconds for e in own_events if isinstance(e, CallCancelled)}
+        self._all_steps = {e.key: e for e in self.history if isinstance(e, StepEnded)}
+        self._steps = StoredSteps(
+            self._all_steps.values(), lambda step: step.key in self._noted or not step.error
+        )
+        self._journal = CatchingUp(turn, self._noted, self.end)
         self._occurrences = Counter[str]()
         self._inside: set[asyncio.Task[Any] | None] = set()
-        self._live = 0
+        self._live = self._failed_calls = self._asked_by_main = 0
         self._work: list[str] = []
         self._last_note: Awaitable[None] | None = None
         self._limit: LimitReached | None = None
         self._over: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._owner, self._closed = asyncio.current_task(), False
+        self._main: asyncio.Task[str] | None = None
 
     def key(self, *parts: str) -> str:
         """Names a call by what it is and by how often that was asked before."""
-        digest = hashlib.blake2b(storable("\0".join(parts)).encode(), digest_size=10).hexdigest()
+        return self._next_key(values.key_digest(*parts))
+
+    def _next_key(self, digest: str) -> str:
         self._occurrences[digest] += 1
         return f"{digest}.{self._occurrences[digest]}"
 
     async def drive(self, function: Callable[[], Coroutine[Any, Any, str]]) -> Outcome:
         if self.turn.row.epoch:
             await self.turn.read(self._find_calls_in_flight)
-        self._check_progress()
-        main = asyncio.create_task(function())
-        watch = [] if self._caught_up.is_set() else [asyncio.create_task(self._watch())]
+        watch = self._journal.begin(max(self._cancelled.values(), default=0))
+        main = self._main = asyncio.create_task(function())
         try:
             ends: list[asyncio.Future[Any]] = [main, self._over]
             await asyncio.wait(ends, return_when="FIRST_COMPLETED")
-            returned = main.done()
+            returned = main.done() and not self._over.done()
         finally:
             self._closed = True
-            if tasks := [task for task in {main, *watch, *self._inside} if task and task.cancel()]:
+            if tasks := [task for task in {main, watch, *self._inside} if task and task.cancel()]:
                 await asyncio.wait(tasks)
         error = main.exception() if not main.cancelled() else RetinueError("it cancelled itself.")
-        if not returned:
-            error = self._over.result()
-        elif not error and self._expected:
-            error = self._mismatch()
+        error = (error or self._journal.mismatch()) if returned else self._over.result()
         if not error:
-            return Outcome("result", storable(main.result()), then="finish")
-        if isinstance(error, Superseded | StoreError | MissingCode):
+            self._report_unused_steps()
+            return Outcome(
+                "result", storable(main.result()), then="finish", failed_calls=self._failed_calls
+            )
+        if isinstance(error, Superseded | StoreError | MissingCode | Hangup):
             raise error
-        kind = "" if isinstance(error, RetinueError) else f"{type(error).__name__}: "
+        cause = storable(str(error))
+        if not isinstance(error, RetinueError):
+            self.turn.log(Log("error", f"The workflow raised.\n{traceback_of(error)}"))
+            cause = summary_of(error) + values.place_of(error)
+        work = "\n\n".join(self._work)
         return Outcome(
-            "limit-reached" if isinstance(error, LimitReached) else "failed",
-            "\n\n".join(self._work),
-            storable(f"{kind}{error}") + _place(error),
+            "limit-reached" if isinstance(error, LimitReached) else "failed", work, cause
         )
+
+    def end(self, error: Exception) -> None:
+        """End the turn with an error that the function cannot catch."""
+        if not self._over.done():
+            self._over.set_result(error)
+
+    def expect(self, request: Start) -> None:
+        """Note that the function wants a call, which it may await later."""
+        request.position = self._next_position()
+        key = request.key or ""
+        self._journal.wanted(key if key in self._noted else self._stored_key(request))
 
     async def call(self, request: Start, before: Sequence[Event] = ()) -> TurnRow:
         """Start, and return the ended turn. `before` is stored ahead of the child's start."""
         key, name = request.key or "", request.target
         request.blocking = True
         with self._entered(), self.turn.activity.blocked:
-            noted = self._recall(key, name)
-            if not isinstance(noted, CallEnded):
+            noted = self._noted.get(key)
+            if not isinstance(noted, CallEnded) or noted.name != name:
                 return await self._make(request, before)
             if noted.error:
-                await self._replay(key)
-                raise load_error(noted.error)
+                await self._journal.hand_over(key)
+                self._failed_calls += 1
+                raise values.load_error(noted.error)
             child = await self.turn.read(lambda tx: tx.turn(noted.turn or ""))
-            await self._replay(key)
+            await self._journal.hand_over(key)
             self._keep(name, outcome_of(child))
             return child
 
-    async def step(
-        self, key: str, name: str, function: Callable[[], Awaitable[Stored]]
-    ) -> StepEnded:
-        """Run `function` unless what it gave is stored. What it raises is stored too."""
+    def step(self, asked: AskedStep, perform: Perform) -> Coroutine[Any, Any, StepEnded]:
+        """Run it unless what it gave is stored. What it raises is stored too."""
+        position = self._next_position()
+        stored = self._steps.claim(asked)
+        if stored and stored.key in self._noted:
+            self._journal.wanted(stored.key)
+            return self._replay_step(stored)
+        key = asked.key
+        while asked.given_key is None and key in self._all_steps:
+            key = self._next_key(key.rpartition(".")[0])
+        step = stored or StepEnded(key, asked.name, inputs=asked.inputs)
+        return self._new_step(replace(step, position=position), asked, None if stored else perform)
+
+    async def _replay_step(self, step: StepEnded) -> StepEnded:
         with self._entered():
-            ended = self._recall(key, name)
-            if isinstance(ended, StepEnded):
-                await self._replay(key)
-                if ended.error:
-                    raise load_error(ended.error)
-                return ended
-            await self._caught_up.wait()
+            await self._journal.hand_over(step.key)
+        step = values.revealed(step)
+        if step.error:
+            raise values.load_error(step.error)
+        return step
+
+    async def _new_step(
+        self, step: StepEnded, asked: AskedStep, perform: Perform | None
+    ) -> StepEnded:
+        """Without `perform`, an earlier attempt has finished it."""
+        with self._entered():
+            await self._journal.until_caught_up(is_new=True)
             if self._limit:
                 await self._halt(self._limit)
             with self._counted(), self.turn.activity.working:
-                if self._last_note:  # what the step acts on has to be on disk
-                    await asyncio.shield(self._last_note)
+                if not perform:
+                    await self._note(step)
+                    return values.revealed(step)
+                await self._before_acting(step.name)
+                failure, token = None, _step.set(step.name)
                 try:
-                    earlier = self._earlier_steps.get(key)
-                    if earlier and not earlier.error:
-                        ended = StepEnded(key, name, earlier.value, earlier.value_type)
-                    else:
-                        ended = StepEnded(key, name, *await _as_step(name, function))
+                    step.value, step.value_type = await perform()
                 except Exception as error:
-                    await self._note(StepEnded(key, name, error=dump_error(error)))
-                    raise
-                await self._note(ended)
-            return ended
+                    failure, step.error = error, values.dump_error(error)
+                finally:
+                    _step.reset(token)
+                step.changed = asked.changed_since(asked.inputs)
+                await self._note(values.concealed(step, self.turn.plan.redact))
+            if failure:
+                raise failure
+            return step
+
+    async def _before_acting(self, name: str) -> None:
+        if self._last_note:  # what the step acts on has to be on disk
+            await asyncio.shield(self._last_note)
+        if self.turn.row.crashes:
+            try:
+                await self.turn.before_repeating(f'the step "{name}"')
+            except Hangup as error:
+                self.end(error)
+                await _for_ever()
 
     async def _make(self, request: Start, before: Sequence[Event]) -> TurnRow:
         key, name, turn = request.key or "", request.target, self.turn
-        stored_key, started = turn_key(request, turn.row, ""), time.monotonic()
+        stored_key, started = self._stored_key(request), time.monotonic()
+        ended = CallEnded(key, name, position=request.position)
         try:
-            if self._expected.pop(stored_key or "", None):
-                self._check_progress()
-            else:
-                await self._caught_up.wait()
+            if not self._journal.reattach(stored_key):
+                await self._journal.until_caught_up(is_new=True)
                 if (limit := await self._spent()) and not await self._has_result(stored_key):
                     await self._halt(limit)
+            elif key in self._cancelled:
+                await self._journal.until_cancelled_again(name)
             with self._counted():
                 if before:
                     turn.record(*before)
                 child = await turn.dispatch(request)
                 outcome = child.outcome = await turn.collect(child)
-                await self._caught_up.wait()
+                await self._journal.until_caught_up(is_new=False)
                 self._keep(name, outcome)
                 if outcome.kind != "limit-reached" or not (limit := await self._spent()):
-                    await self._note(CallEnded(key, name, child.id, outcome.kind), child.id)
+                    await self._note(replace(ended, turn=child.id, outcome=outcome.kind), child.id)
                     return child
             await self._halt(limit)
         except (Superseded, StoreError, MissingCode) as error:
-            self._end(error)
+            self.end(error)
             await _for_ever()
         except (Refused, DefinitionError) as error:
-            await self._note(CallEnded(key, name, error=dump_error(error)))
+            self._failed_calls += 1
+            await self._note(replace(ended, error=values.dump_error(error)))
             raise
         except asyncio.CancelledError:
             if not self._closed and self._owner and not self._owner.cancelling():
@@ -178,59 +222,41 @@ class Replay:
                 turn.write(lambda tx: _stop(tx, stored_key))
             raise
 
+    def _stored_key(self, request: Start) -> str:
+        return turn_key(request, self.turn.row, "") or ""
+
+    def _next_position(self) -> int:
+        """What the function asks for itself, rather than in a task, comes in a fixed order."""
+        _require_no_step()
+        if asyncio.current_task() is not self._main:
+            return 0
+        self._asked_by_main += 1
+        self._journal.position = self._asked_by_main
+        return self._asked_by_main
+
     def _keep(self, name: str, outcome: Outcome) -> None:
+        self._failed_calls += outcome.failed_calls if outcome.kind == "result" else 1
         if outcome.output:
             self._work.append(f"[{name}]\n{outcome.output}")
 
     async def _note(self, ended: Ended, *consumes: str) -> None:
         """It does not wait for the disk: any later write of the turn comes after this one."""
         self._last_note = self.turn.record(ended, consumes=consumes)
-        if len(self._inside) > 1 or self._order.is_busy:
-            self._order.keys.append(ended.key)
-            await self._order.release(ended.key)
-
-    def _recall(self, key: str, name: str) -> Ended | None:
-        entry = self._noted.get(key)
-        if entry and entry.name == name:
-            del self._expected[key]
-            return entry
-        return None
-
-    async def _replay(self, key: str) -> None:
-        try:
-            await self._order.release(key)
-        finally:
-            self._unreleased -= 1
-            self._check_progress()
-
-    def _check_progress(self) -> None:
-        if not self._expected and not self._unreleased:
-            self._caught_up.set()
+        order = self._journal.order
+        if len(self._inside) > 1 or order.is_busy:
+            await order.release(ended.key)
 
     def _find_calls_in_flight(self, tx: Transaction) -> None:
         noted = {entry.turn for entry in self._noted.values() if isinstance(entry, CallEnded)}
         for child in tx.turns.dispatched_by(self.turn.row.id):
             if child.key and child.spec.blocking and child.id not in noted:
-                self._expected[child.key] = tx.session(child.session).target
+                name = tx.session(child.session).target
+                self._journal.add_in_flight(child.key, name, child.spec.position)
 
-    async def _watch(self) -> None:
-        """End the turn if the function stands still short of the end of its journal."""
-        timeouts = max((entry.seconds for entry in self._cancelled), default=0)
-        progress, still = None, 0.0
-        while self._expected:
-            await asyncio.sleep(TICK_SECONDS)
-            before, progress = progress, (len(self._expected), self._unreleased)
-            stuck = progress == before and self._inside and not self.is_busy()
-            still = still + TICK_SECONDS if stuck else 0
-            if still > PATIENCE_SECONDS + timeouts and self._expected:
-                self._end(self._mismatch())
-
-    def _mismatch(self) -> RetinueError:
-        return RetinueError(
-            f'the code of "{self.turn.target.name}" no longer matches its journal, which holds a '
-            f'call to "{next(iter(self._expected.values()))}" that it did not make again. If you '
-            "changed the code, retry the run. If not, move time and randomness into ctx.step."
-        )
+    def _report_unused_steps(self) -> None:
+        if names := sorted({step.name for step in self._steps.unclaimed.values()}):
+            text = f"Steps that an earlier attempt finished were not asked for again: {names}."
+            self.turn.log(Log("warning", text))
 
     async def _spent(self) -> LimitReached | None:
         try:
@@ -239,27 +265,22 @@ class Replay:
             return limit
         return None
 
-    async def _has_result(self, key: str | None) -> bool:
-        child = await self.turn.read(lambda tx: tx.turns.with_key(key or ""))
+    async def _has_result(self, key: str) -> bool:
+        child = await self.turn.read(lambda tx: tx.turns.with_key(key))
         return bool(child and child.outcome and child.outcome.kind == "result")
 
     async def _halt(self, limit: LimitReached) -> NoReturn:
         """Raising would let the function catch the limit. The turn ends once no call is live."""
         self._limit = limit
         if not self._live:
-            self._end(limit)
+            self.end(limit)
         await _for_ever()
-
-    def _end(self, error: Exception) -> None:
-        if not self._over.done():
-            self._over.set_result(error)
 
     @contextmanager
     def _entered(self) -> Iterator[None]:
-        if self._closed:
+        if self._closed or self._over.done():
             raise asyncio.CancelledError
-        if name := _step.get():  # a replay skips the step, and so would miss the call
-            raise RetinueError(f'the step "{name}" uses ctx. Call it directly, not as a step.')
+        _require_no_step()
         self._inside.add(task := asyncio.current_task())
         try:
             yield
@@ -274,7 +295,7 @@ class Replay:
         finally:
             self._live -= 1
             if self._limit and not self._live:
-                self._end(self._limit)
+                self.end(self._limit)
 
 
 def outcome_of(child: TurnRow) -> Outcome:
@@ -282,30 +303,17 @@ def outcome_of(child: TurnRow) -> Outcome:
     return child.outcome
 
 
-async def _as_step(name: str, function: Callable[[], Awaitable[Stored]]) -> Stored:
-    token = _step.set(name)
-    try:
-        return await function()
-    finally:
-        _step.reset(token)
+def _require_no_step() -> None:
+    if name := _step.get():  # a replay skips the step, and so would miss the call
+        raise RetinueError(f'the step "{name}" uses ctx. Call it directly, not as a step.')
 
 
-def _stop(tx: Transaction, key: str | None) -> None:
-    if child := tx.turns.with_key(key or ""):
+def _stop(tx: Transaction, key: str) -> None:
+    if child := tx.turns.with_key(key):
         if child.state != "done":
             abandoned = Outcome("abandoned", error="its workflow cancelled the call.")
             lifecycle.end_turn(tx, child, abandoned, tell=False)
         tx.inbox.consume(child.parent or "", child.id)
-
-
-def _place(error: BaseException) -> str:
-    """Where in the user's code an unexpected exception arose."""
-    trace, place = error.__traceback__, ""
-    while trace and not isinstance(error, RetinueError):
-        if not trace.tb_frame.f_globals.get("__name__", "").startswith(("retinue.", "asyncio.")):
-            place = f" ({trace.tb_frame.f_code.co_qualname}, line {trace.tb_lineno})"
-        trace = trace.tb_next
-    return place
 
 
 async def _for_ever() -> NoReturn:

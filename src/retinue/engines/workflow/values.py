@@ -1,5 +1,6 @@
 """What a workflow's functions take, return and raise, as the JSON that a journal holds."""
 
+import hashlib
 import inspect
 import json
 from collections.abc import Callable, Iterator
@@ -7,13 +8,16 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, get_type_hints
 
+from msgspec.structs import replace
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from retinue.core.events import Raised, StepEnded
+from retinue.core.failures import without_credentials
 from retinue.core.values import storable
 from retinue.definitions.code import import_object, path_of
 from retinue.errors import MissingCode, RetinueError
+from retinue.journal.secrets import seal, unseal
 
 _PLAIN = (type(None), bool, int, float, str, list, dict)
 
@@ -32,17 +36,29 @@ def returned_by(function: Callable[..., Any]) -> Any:
     return None
 
 
-def fingerprint(arguments: Any) -> str:
-    """The same in every process. An argument with no JSON form counts by its type alone."""
+def key_digest(*parts: str) -> str:
+    return hashlib.blake2b(storable("\0".join(parts)).encode(), digest_size=10).hexdigest()
+
+
+def arguments_as_json(arguments: Any) -> tuple[str, bool]:
+    """As in a key of format 1, and whether that left nothing out."""
+    left_out: list[str] = []
+
+    def by_type(value: Any) -> str:
+        left_out.append(path_of(type(value)))
+        return left_out[-1]
 
     def stable(value: Any) -> Any:
         if isinstance(value, set | frozenset):
-            return sorted(map(fingerprint, value))
+            return sorted(map(dump, value))
         if isinstance(value, Iterator):
-            return path_of(type(value))
-        return to_jsonable_python(value, bytes_mode="hex", fallback=lambda v: path_of(type(v)))
+            return by_type(value)
+        return to_jsonable_python(value, bytes_mode="hex", fallback=by_type)
 
-    return json.dumps(arguments, default=stable, skipkeys=True)
+    def dump(value: Any) -> str:
+        return json.dumps(value, default=stable, skipkeys=True)
+
+    return dump(arguments), not left_out
 
 
 class Stored(NamedTuple):
@@ -82,3 +98,31 @@ def load_error(raised: Raised) -> Exception:
             error.args = (raised.message,)
             return error
     return RetinueError(raised.message)
+
+
+def concealed(step: StepEnded, redact: Callable[[str], str]) -> StepEnded:
+    """The step as it is stored. A replay needs any secret in it, so that is kept encrypted."""
+    if step.error:
+        text, shown = step.error.message, without_credentials(redact(step.error.message))
+        clear = replace(step, error=Raised(step.error.type, shown))
+    else:
+        text, shown = step.value, redact(step.value)
+        clear = replace(step, value=shown)
+    return step if shown == text else replace(clear, sealed=seal(text))
+
+
+def revealed(step: StepEnded) -> StepEnded:
+    if not step.sealed:
+        return step
+    text = unseal(step.sealed)
+    return replace(step, value=text, error=step.error and Raised(step.error.type, text))
+
+
+def place_of(error: BaseException) -> str:
+    """Where in the user's code an exception arose."""
+    trace, place = error.__traceback__, ""
+    while trace:
+        if not trace.tb_frame.f_globals.get("__name__", "").startswith(("retinue.", "asyncio.")):
+            place = f" ({trace.tb_frame.f_code.co_qualname}, line {trace.tb_lineno})"
+        trace = trace.tb_next
+    return place

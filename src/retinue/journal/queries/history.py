@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from retinue.core.attachments import LargeText, content_hash
-from retinue.core.events import Entry, Event, Level, Message, StoredEvent, ToolResult
+from retinue.core.events import Delayed, Entry, Event, Level, Message, StoredEvent, ToolResult
 from retinue.core.logs import LEVELS, level_of
 from retinue.core.records import SessionRow
 from retinue.core.values import to_json
@@ -113,6 +113,27 @@ class HistoryQueries(Queries):
 
     def last_seq(self, root: str) -> int:
         return self._tx.value("SELECT max(seq) FROM events WHERE root = ?", root) or 0
+
+    def last_progress(self, session: str) -> int:
+        """The `seq` at which a session last began a turn or finished some part of one."""
+        return int(
+            self._tx.value(
+                "SELECT seq FROM events WHERE session = ? AND type IN ('turn_started', 'reply', "
+                "'tool_result', 'step_ended', 'call_ended') ORDER BY seq DESC LIMIT 1",
+                session,
+            )
+        )
+
+    def delay_under(self, top: SessionRow) -> Delayed | None:
+        """Of a session in a subtree that is waiting for its provider."""
+        body = self._tx.value(
+            "SELECT body FROM events WHERE type = 'delayed' AND seq IN (SELECT (SELECT seq FROM "
+            "events WHERE session = sessions.id AND type IN ('delayed', 'reply', 'compacted', "
+            "'turn_started') ORDER BY seq DESC LIMIT 1) FROM sessions WHERE root = ? AND "
+            "state = 'RUNNING' AND path LIKE ?) LIMIT 1",
+            *(top.root, f"{top.path}%"),
+        )
+        return msgspec.json.decode(body, type=Delayed) if body else None
 
     def sessions_changed(self, root: str, after: int) -> list[str]:
         sql = "SELECT DISTINCT session FROM events WHERE root = ? AND seq > ?"

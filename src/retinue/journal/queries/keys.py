@@ -16,6 +16,11 @@ class KeyQueries(Queries):
         sealed: str | None = self._tx.value(sql, root, origin)
         return sealed
 
+    def of_app(self, app: str) -> list[tuple[str, str]]:
+        """Each root and what is sealed for it."""
+        roots = "SELECT id FROM sessions WHERE app = ?"
+        return self._tx.all(f"SELECT root, sealed FROM turn_keys WHERE root IN ({roots})", app)
+
     def any_in(self, root: str) -> bool:
         return bool(self._tx.one("SELECT 1 FROM turn_keys WHERE root = ? LIMIT 1", root))
 

@@ -21,3 +21,13 @@ class MeterQueries(Queries):
             "UPDATE SET tokens = meters.tokens + excluded.tokens, usd = meters.usd + excluded.usd",
             *(root, meter, usage.tokens, usage.usd or 0.0),
         )
+
+    def sessions(self, meter: str) -> int:
+        return self._tx.value("SELECT sessions FROM meters WHERE id = ?", meter) or 0
+
+    def count_session(self, meter: str, root: str) -> None:
+        self._tx.execute(
+            "INSERT INTO meters (root, id, tokens, usd, sessions) VALUES (?, ?, 0, 0, 1) "
+            "ON CONFLICT (id) DO UPDATE SET sessions = meters.sessions + 1",
+            *(root, meter),
+        )

@@ -1,34 +1,81 @@
-"""Deleting trees from the store."""
+"""Deleting trees and users' data from the store."""
+
+import json
+from typing import NamedTuple
 
 from retinue.core.records import SessionRow
 from retinue.journal.queries.blobs import BlobQueries
-from retinue.journal.statements import Queries
+from retinue.journal.queries.passages import CollectionId
+from retinue.journal.statements import RESYNC, Queries
 
 _BY_SESSION = ("inbox", "room_members", "job_groups")
 _BY_ROOT = ("events", "interactions", "meters", "turn_keys", "turns", "sessions")
-_ENDED = (
-    "parent IS NULL AND app = ? AND state IN ('FINISHED', 'CLOSED') AND updated <= ? AND "
-    "NOT EXISTS (SELECT 1 FROM sessions AS below WHERE below.root = sessions.id AND "
-    "(below.state NOT IN ('FINISHED', 'CLOSED') OR below.updated > ?))"
+_IDLE = (
+    "parent IS NULL AND app = ? AND busy = 0 AND updated <= ? AND NOT EXISTS (SELECT 1 FROM "
+    "sessions AS below WHERE below.root = sessions.id AND (below.updated > ? OR NOT (below.state "
+    "IN ('FINISHED', 'CLOSED') OR (below.state = 'AWAITING' AND sessions.chat = 1))))"
 )
+_SHORTEST_ID = 16
+"""A shorter id of a conversation could be part of some other file's name."""
+
+
+class Leftovers(NamedTuple):
+    """What names the files of a tree that was removed."""
+
+    sessions: list[str]
+    conversations: list[str]
 
 
 class RemovalQueries(Queries):
-    def ended_roots(self, app: str, before: float) -> list[SessionRow]:
-        """Of the trees in which every session has ended, and none has changed since."""
-        return self._tx.session_rows(f"{_ENDED} ORDER BY created", app, before, before)
+    def idle_roots(self, app: str, before: float) -> list[SessionRow]:
+        """Of the trees that have ended or are chats without work, and have not changed since."""
+        return self._tx.session_rows(f"{_IDLE} ORDER BY created", app, before, before)
 
-    def has_ended(self, root: SessionRow, before: float) -> bool:
-        where = f"id = ? AND {_ENDED}"
-        return bool(self._tx.session_rows(where, root.id, root.app, before, before))
+    def is_idle(self, root: SessionRow, before: float) -> bool:
+        return bool(self._tx.session_rows(f"id = ? AND {_IDLE}", root.id, root.app, before, before))
 
-    def remove_tree(self, root: str) -> None:
-        """The tree must be quiet. Its workspaces and branches are left as they are."""
+    def roots_of(self, app: str, user: str) -> list[SessionRow]:
+        where = "parent IS NULL AND app = ? AND user_id = ? ORDER BY created"
+        return self._tx.session_rows(where, app, user)
+
+    def memories_of(self, app: str, user: str) -> dict[CollectionId, int]:
+        """How many a user has with each agent."""
+        sql = "SELECT collection, count(*) FROM sources WHERE app = ? AND user_id = ? GROUP BY 1"
+        return {
+            CollectionId(app, name, user): count for name, count in self._tx.all(sql, app, user)
+        }
+
+    def remove_tree(self, root: str) -> Leftovers:
+        """The tree must be quiet."""
         tx = self._tx
-        tx.execute("DELETE FROM joined WHERE turn IN (SELECT id FROM turns WHERE root = ?)", root)
         sessions = "SELECT id FROM sessions WHERE root = ?"
+        saved = "SELECT body FROM events WHERE root = ? AND type = 'conversation_saved'"
+        ids = {json.loads(body).get("conversation", "") for body in tx.column(saved, root)}
+        left = Leftovers(tx.column(sessions, root), [id for id in ids if len(id) >= _SHORTEST_ID])
+
+        tx.execute("DELETE FROM joined WHERE turn IN (SELECT id FROM turns WHERE root = ?)", root)
+        tx.execute(f"DELETE FROM room_messages WHERE sender_session IN ({sessions})", root)
         for table in _BY_SESSION:
             tx.execute(f"DELETE FROM {table} WHERE session IN ({sessions})", root)
         for table in _BY_ROOT:
             tx.execute(f"DELETE FROM {table} WHERE root = ?", root)
         BlobQueries(tx).release(root)
+        tx.loaded_sessions.clear()
+        tx.loaded_turns.clear()
+        tx.loaded_epochs.clear()
+        return left
+
+    def announce(self, *, passages: bool) -> None:
+        """Have every process look again, since the events that would have told it are gone.
+
+        With `passages`, also rebuild the keyword index, which on SQLite keeps deleted words.
+        """
+        tx = self._tx
+        tx.execute("DELETE FROM events WHERE root = ''")
+        sql = (
+            "INSERT INTO events (root, session, turn, type, time, body) VALUES (?, ?, ?, ?, ?, '')"
+        )
+        tx.execute(sql, *RESYNC, tx.now)
+        tx.notices.append(RESYNC)
+        if passages and not tx.on_postgres:
+            tx.execute("INSERT INTO passage_index (passage_index) VALUES ('rebuild')")

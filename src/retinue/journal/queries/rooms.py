@@ -67,3 +67,6 @@ class RoomQueries(Queries):
 
     def delete_posts(self, app: str, before: float) -> None:
         self._tx.execute("DELETE FROM room_messages WHERE app = ? AND time <= ?", app, before)
+
+    def delete_posts_of(self, app: str, user: str) -> None:
+        self._tx.execute("DELETE FROM room_messages WHERE app = ? AND user_id = ?", app, user)

@@ -22,6 +22,8 @@ _MENTIONS = (
     "OR EXISTS (SELECT 1 FROM turns WHERE turns.root = sessions.id "
     "AND turns.session = sessions.id AND search LIKE ? ESCAPE '!'))"
 )
+OWN_USER = "token:"
+"""Begins the name of the user that a token is when it was made for no other."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class Visible:
 
     app: str
     user: str | None = None
-    any_user: bool = False
-    """Only those that have a user."""
+    named_users: bool = False
+    """With `user`, also those of every user who is not just a token."""
     under: SessionRow | None = None
     """Only this one and those below it."""
 
@@ -39,20 +41,21 @@ class Visible:
         """SQL that holds for the rows of `sessions` that are visible, and its values."""
         sql, values = "sessions.app = ?", [self.app]
         if self.user is not None:
-            sql += " AND sessions.user_id = ?"
+            others = (
+                f" OR substr(sessions.user_id, 1, 6) != '{OWN_USER}'" if self.named_users else ""
+            )
+            sql += f" AND (sessions.user_id = ?{others})"
             values.append(self.user)
-        if self.any_user:
-            sql += " AND sessions.user_id IS NOT NULL"
         if self.under:
             sql += " AND sessions.root = ? AND sessions.path LIKE ?"
             values += [self.under.root, f"{self.under.path}%"]
         return sql, values
 
     def includes(self, session: SessionRow) -> bool:
+        is_named = not (session.user_id or OWN_USER).startswith(OWN_USER)
         return (
             session.app == self.app
-            and self.user in (None, session.user_id)
-            and not (self.any_user and session.user_id is None)
+            and (self.user in (None, session.user_id) or (self.named_users and is_named))
             and (self.under is None or self.under.id in session.lineage)
         )
 

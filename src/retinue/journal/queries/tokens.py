@@ -39,5 +39,6 @@ class TokenQueries(Queries):
         return list(map(_token, self._tx.all(sql, *values)))
 
     def revoke(self, id: str) -> None:
-        sql = "UPDATE tokens SET revoked = coalesce(revoked, ?) WHERE id = ?"
-        self._tx.execute(sql, self._tx.now, id)
+        """With those that it made as a backend, which may have leaked with it."""
+        sql = "UPDATE tokens SET revoked = coalesce(revoked, ?) WHERE id = ? OR maker = ?"
+        self._tx.execute(sql, self._tx.now, id, id)

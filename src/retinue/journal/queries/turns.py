@@ -17,7 +17,13 @@ _INSERT = (
     f"VALUES ({marks(len(TurnRow.__struct_fields__) + 1)})"
 )
 _EPOCHS = "SELECT id, CASE state WHEN 'running' THEN epoch END FROM turns WHERE id"
-_SUMS = "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(requests), sum(usd)"
+_HAS_UNPRICED = (
+    "CASE WHEN usd IS NULL AND input_tokens + output_tokens > 0 THEN 1 ELSE usd_is_partial END"
+)
+_SUMS = (
+    "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(requests), sum(usd), "
+    f"max({_HAS_UNPRICED})"
+)
 _OF_SESSION = "root = ? AND session = ?"
 _OF_GROUP = "parent = ? AND job_group = ?"
 
@@ -145,10 +151,15 @@ class TurnQueries(Queries):
         return self._tx.column(sql, parent)
 
     def add_usage(self, turn: str, usage: Usage) -> None:
+        is_partial = _HAS_UNPRICED
+        if usage.usd is None:
+            is_partial = (
+                "CASE WHEN usd IS NULL THEN 0 ELSE 1 END" if usage.tokens else "usd_is_partial"
+            )
         self._tx.execute(
             "UPDATE turns SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, "
             "cached_tokens = cached_tokens + ?, requests = requests + ?, "
-            "usd = coalesce(usd + ?, ?, usd) WHERE id = ?",
+            f"usd = coalesce(usd + ?, ?, usd), usd_is_partial = {is_partial} WHERE id = ?",
             *(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.requests),
             *(usage.usd, usage.usd, turn),
         )
@@ -182,4 +193,4 @@ class TurnQueries(Queries):
 
 def _usage(sums: Sequence[Any]) -> Usage:
     inputs, outputs, cached, requests = (int(number or 0) for number in sums[:4])
-    return Usage(inputs, outputs, cached, requests, sums[4])
+    return Usage(inputs, outputs, cached, requests, sums[4], sums[4] is not None and bool(sums[5]))

@@ -26,6 +26,16 @@ class WorkerQueries(Queries):
         )
         return dict(self._tx.all(sql, settings.takeover_seconds()))
 
+    def holder_of(self, job: int) -> tuple[str | None, float]:
+        """The process that has fetched a job, and the seconds since its last heartbeat."""
+        row = self._tx.one(
+            "SELECT owner, extract(epoch FROM now() - last_heartbeat)::float "
+            f"FROM {_WITH_HEARTBEATS} "
+            "WHERE id = (SELECT worker_id FROM procrastinate_jobs WHERE id = ?)",
+            job,
+        )
+        return (row[0], row[1]) if row else (None, 0)
+
     def probe_of_any(self, ids: list[int]) -> str | None:
         sql = "SELECT probe FROM workers WHERE id = ANY(?::bigint[]) LIMIT 1"
         probe: str | None = self._tx.value(sql, ids)

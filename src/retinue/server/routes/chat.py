@@ -84,6 +84,7 @@ class ChatAnswer(View):
     error: str | None
     usage: Usage
     pending_interactions: list[PendingInteraction]
+    failed_calls: int
 
 
 @router.post("/agents/{name}/conversations", status_code=201, responses=answers(SessionRef, 201))

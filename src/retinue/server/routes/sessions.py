@@ -9,7 +9,7 @@ from pydantic import Field
 
 from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import State
-from retinue.core.views import MessageView, SessionStatus, SessionView, View
+from retinue.core.views import Forgotten, MessageView, SessionStatus, SessionView, View
 from retinue.errors import Conflict
 from retinue.server.openapi import answers
 from retinue.server.parameters import (
@@ -24,7 +24,7 @@ from retinue.server.parameters import (
     listed,
 )
 from retinue.server.sse import EventStream, frame
-from retinue.service import browsing, operations, people, steering, watching
+from retinue.service import browsing, erasing, operations, people, steering, watching
 
 router = APIRouter(tags=["Sessions"])
 
@@ -111,9 +111,18 @@ async def read_session(request: Request, id: str) -> Response:
 
 
 @router.delete("/sessions/{id}", status_code=204)
-async def close_session(request: Request, id: str) -> None:
-    """Stop the session and its child runs for good. Its history stays readable."""
-    await steering.close(caller_of(request), operations.Close(id))
+async def close_session(request: Request, id: str, erase: bool = False) -> None:
+    """Stop the session and its child runs for good. Without `erase`, its history stays readable."""
+    if erase:
+        await erasing.delete(caller_of(request), operations.Delete(id))
+    else:
+        await steering.close(caller_of(request), operations.Close(id))
+
+
+@router.delete("/users/{user:path}", responses=answers(Forgotten))
+async def forget_user(request: Request, user: str) -> Response:
+    """Erase all of one user's trees, memories and room posts."""
+    return as_json(await erasing.forget(caller_of(request), operations.Forget(user)))
 
 
 @router.get("/sessions/{id}/messages", responses=answers(list[MessageView]))

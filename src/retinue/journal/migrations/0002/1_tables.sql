@@ -15,7 +15,8 @@ CREATE TABLE meters (
     id TEXT PRIMARY KEY,
     root TEXT,
     tokens BIGINT NOT NULL,
-    usd DOUBLE PRECISION NOT NULL
+    usd DOUBLE PRECISION NOT NULL,
+    sessions INTEGER NOT NULL DEFAULT 0
 ) {keyed};
 CREATE INDEX meters_by_root ON meters (root);
 
@@ -41,10 +42,14 @@ ALTER TABLE sessions ADD COLUMN queued INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN history_start BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN source TEXT;
 ALTER TABLE sessions ADD COLUMN folder TEXT;
+ALTER TABLE sessions ADD COLUMN restored INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE turns ADD COLUMN origin TEXT;
 ALTER TABLE turns ADD COLUMN user_id TEXT;
 ALTER TABLE turns ADD COLUMN search TEXT;
+ALTER TABLE turns ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE turns ADD COLUMN crashed_at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE turns ADD COLUMN usd_is_partial INTEGER NOT NULL DEFAULT 0;
 
 -- A log line's level, from 0 for debug. It is NULL for other events.
 ALTER TABLE events ADD COLUMN level INTEGER;
@@ -74,4 +79,8 @@ UPDATE sessions SET state = 'QUEUED' WHERE queued > 0 AND running = 0 AND closed
 
 INSERT INTO meters (id, root, tokens, usd)
     SELECT id, root, spent_tokens, spent_usd FROM turns WHERE spent_tokens > 0 OR spent_usd > 0;
+-- Sessions were counted by tree. That is the first input's count if there was no other.
+UPDATE meters SET sessions = coalesce((
+    SELECT size FROM sessions WHERE sessions.id = meters.root AND turns = 1
+), 0) WHERE id = root || '.1';
 INSERT INTO blob_holders (hash, holder) SELECT snapshot, 'app ' || name FROM apps WHERE snapshot != '';

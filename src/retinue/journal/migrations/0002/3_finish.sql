@@ -1,5 +1,6 @@
 DROP TABLE snapshots;
 DROP TABLE tree_keys;
+ALTER TABLE sessions DROP COLUMN size;
 ALTER TABLE turns DROP COLUMN spent_tokens;
 ALTER TABLE turns DROP COLUMN spent_usd;
 

@@ -1,0 +1,32 @@
+"""Removing what erased sessions left in the home besides the store."""
+
+import os
+import shutil
+from collections.abc import Set
+from contextlib import suppress
+from pathlib import Path
+
+from retinue import settings
+
+
+def erase_files(sessions: Set[str], conversations: Set[str], *, workspaces: bool) -> None:
+    """`conversations` are the ids under which coding agents keep their own transcripts."""
+    home = Path(settings.home())
+    for kind in ("homes", "workspaces") if workspaces else ("homes",):
+        for folder in home.glob(f"{kind}/*"):
+            if folder.name.partition("-")[0] in sessions:
+                _remove(folder)
+    for path in list(home.glob("accounts/**/*")) if conversations else ():
+        if any(id in path.name for id in conversations):
+            _remove(path)
+    for log in home.glob("daemon*.log") if sessions else ():  # an error in it may quote anything
+        with suppress(FileNotFoundError):
+            os.truncate(log, 0)
+
+
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
