@@ -61,7 +61,7 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
 
 def _read(turn: Turn, child: SessionRow, chosen: TurnRow, arguments: _Arguments) -> Output:
     """Pages of one result must not turn into pages of the next."""
-    if arguments.offset and child.turns > 1 and arguments.id != chosen.id:
+    if arguments.offset and child.turns > 1 and "." not in arguments.id:
         results = f"{child.id}.1 to {child.id}.{child.turns}"
         raise ToolError(f"{child.id} has several results. Give the id of one: {results}.")
     if not chosen.outcome:
