@@ -21,7 +21,7 @@ from retinue.host.runner import TreeRunner
 from retinue.host.shared import Shared
 from retinue.host.snapshots import remember
 from retinue.host.tree_state import TreeState
-from retinue.host.turn import Engine, Observer
+from retinue.host.turn import Engine, Observer, Turn
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
 from retinue.tree.crashes import take_over
@@ -227,7 +227,7 @@ class Host:
     async def release_idle_deps(self, root: str) -> None:
         """While a tree waits for people, let go of what the runtime's factory made for it."""
         runner = self.trees.get(root)
-        if runner and all(turn.session.engine != "workflow" for turn in runner.turns.values()):
+        if runner and not any(map(_may_hold_deps, runner.turns.values())):
             for values in list(runner.state.callers.values()):
                 await values.release()
 
@@ -288,3 +288,7 @@ class Host:
         for turn in list(runner.turns.values()):
             turn.mail.set()
             turn.write(lambda tx: None)  # cancels it if it was stopped or taken over meanwhile
+
+
+def _may_hold_deps(turn: Turn) -> bool:
+    return turn.session.engine == "workflow" or turn.activity.working.count > 0
