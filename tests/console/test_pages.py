@@ -181,3 +181,13 @@ async def test_a_library_run_appears_with_its_pages_and_as_suspended(server):
     assert "Suspended" in text(latest)
     earlier = admin.get(server.url + re.search(r'href="([^"]+)">Earlier', latest.text)[1])
     assert re.findall(r"noted-(\d+)", earlier.text + latest.text) == list(map(str, range(100)))
+
+
+def test_a_transcript_says_what_the_model_is_no_longer_shown(server, provider):
+    refusal = web.json_response({"error": {"message": "<b>bad</b>"}}, status=400)
+    provider.script["m"] = [refusal, lambda _: web.json_response({}, status=400), "Hello."]
+    id = start(server, "openai-chat:m", "Rude")
+    ok(server.api.post("/operations/wait", json={"id": id}))
+    server.api.post(f"/sessions/{id}/ai-stream", json={"content": "Polite"})
+    assert "no longer shown to the model" in reader(server).get(f"/sessions/{id}").text
+    assert "was set aside" in ok(server.api.get(f"/sessions/{id}/messages"))[-2]["content"]

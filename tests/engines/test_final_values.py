@@ -55,6 +55,8 @@ async def test_a_whole_value_may_be_fenced_and_follow_reasoning(reply):
     [
         (Verdict, f"The form is {DECOY}. Mine: {FINAL}", AGAIN, Verdict(**json.loads(AGAIN))),
         (Verdict, '{"approved": false, "approved": true}', FINAL, Verdict(approved=False)),
+        (Flight, '{"price": true}', '{"price": 2}', Flight(price=2)),
+        (Flight, '{"price": NaN}', '{"price": 2}', Flight(price=2)),
         (list[Flight], "There may be none, as in [].", '[{"price": 1}]', [Flight(price=1)]),
         (Flight | NoFlight, '{"price": "$250"}', '{"price": 250}', Flight(price=250)),
         (list[Flight | NoFlight], '[{"price": "$1"}]', "[{}]", [NoFlight()]),

@@ -39,7 +39,7 @@ async def test_a_long_task_is_kept_whole_and_the_summary_extends_the_cached_requ
     model = ScriptedModel(reply, context_tokens=128_000)
     assert (await Agent("a", model=model, tools=[filler]).run(task)).output == "Fini."
     before, summarizing, after = model.requests[-3:]
-    assert task in after.items[0].text
+    assert after.items[1].text == task
     assert summarizing.items[: len(before.items)] == before.items
     assert (summarizing.system, summarizing.tools) == (before.system, before.tools)
 
@@ -190,3 +190,35 @@ async def test_an_exception_reaches_the_model_without_credentials_and_the_log_wh
         and "in connect" in log.text
         and "hunter2@db/shop?password=h" not in log.text
     )
+
+
+async def test_a_message_that_is_too_long_fails_and_costs_the_chat_no_memory(runtime):
+    def reply(request):
+        text = said(request)
+        return ContextOverflow("no") if len(text) > 16_000 else " ".join(re.findall(r"F\d+", text))
+
+    agent = Agent("a", model=ScriptedModel(reply, context_tokens=4_000))
+    await agent.run("F1", id="chat")
+    with pytest.raises(TurnFailed):
+        await agent.run("word " * 5_000, session="chat")
+    assert "F1" in (await agent.run("All?", session="chat")).output
+
+
+async def test_rejected_text_does_not_wedge_a_chat_that_needs_compaction(runtime, provider):
+    refuse = rejecting("forbidden")
+
+    def reply(seen):
+        text = json.dumps(seen.body)
+        return (
+            refuse(seen)
+            if "forbidden" in text
+            else " ".join(sorted(set(re.findall(r"F\d+", text))))
+        )
+
+    provider.script["m"] = reply
+    agent, session = Agent("a", model="openai-chat:m", limits=Limits(context_tokens=4_000)), None
+    for number in range(10):
+        session = (await agent.run(f"F{number} " + "word " * 150, session=session)).session_id
+    with pytest.raises(TurnFailed):
+        await agent.run("forbidden " * 600, session=session)
+    assert len((await agent.run("All?", session=session)).output.split()) == 10

@@ -284,3 +284,65 @@ async def test_a_persistent_agent_continues_its_conversation(runtime):
             thing.system_prompt = "Other"
     with pytest.raises(AttributeError):
         agent.delegates.append(flow)
+
+
+@pytest.mark.parametrize("kind", ["queue", "flag", "count"])
+async def test_what_a_skipped_step_changed_is_changed_again(kind):
+    failing = {"cat"}
+
+    @workflow
+    async def flow(ctx, task):
+        names, done = ["ann", "bob", "cat"], 0
+        customers = list(map(Customer, names))
+
+        def bill_first():
+            billed.append(names.pop(0))
+
+        def bill_next():
+            nonlocal done
+            billed.append(("ann", "bob", "cat")[done])
+            done += 1
+
+        for customer in customers:
+            assert customer.name not in failing
+            await ctx.step({"queue": bill_first, "flag": customer.bill, "count": bill_next}[kind])
+        for customer in customers if kind == "flag" else ():
+            assert customer.is_billed
+
+    await failure(flow.run("go", id="run"))
+    failing.clear()
+    await flow.run("go", id="run", retry=True)
+    assert billed == ["ann", "bob", "cat"]
+
+
+async def test_a_change_that_cannot_be_made_again_is_refused():
+    @workflow
+    async def flow(ctx, task):
+        queue = [Customer("ann"), Customer("bob")]
+        await ctx.step(lambda: queue.pop(0).bill())
+        raise ValueError("stop")
+
+    await failure(flow.run("go", id="run"))
+    assert "cannot make that change" in (await failure(flow.run("go", id="run", retry=True))).error
+    assert billed == ["ann"]
+
+
+async def test_steps_that_outlast_a_failure_are_not_repeated():
+    class Card:
+        declined = threading.Event()
+
+        def charge(self, name):
+            declined = self.declined
+            if name == "bob" and not declined.is_set():
+                threading.Timer(0.1, declined.set).start()
+                raise ValueError("declined")
+            declined.wait()
+            billed.append(name)
+
+    @workflow
+    async def flow(ctx, task):
+        await asyncio.gather(*(ctx.step(ctx.deps.charge, name) for name in ("ann", "bob", "cat")))
+
+    await failure(flow.run("go", id="run", deps=Card()))
+    await flow.run("go", id="run", retry=True, deps=Card())
+    assert sorted(billed) == ["ann", "bob", "cat"]

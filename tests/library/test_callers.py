@@ -257,3 +257,15 @@ async def test_a_finished_turn_is_not_pending_because_a_later_one_waits(runtime)
     second = await runtime.start(agent, "Two", session="chat")
     gate.open.set()
     assert (await first).output == "First." and (await second.wait()).outcome == "pending"
+
+
+async def test_a_runs_handler_answers_for_no_other_run(runtime):
+    agent = Agent("clerk", model=calls_each_turn("gated"), tools=[gated])
+    first = await runtime.start(agent, "One")
+    (asked,) = (await first.wait()).interactions
+    second = agent.stream("Two", session=first.id, on_interaction=lambda _: True)
+    await anext(second)
+    assert (await first.wait()).outcome == "pending"
+    await first.respond(asked, False)
+    assert [event async for event in second][-1].result.output.startswith("None")
+    assert (await first.wait()).output.startswith("Denied")

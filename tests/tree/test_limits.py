@@ -212,7 +212,7 @@ async def test_a_childs_context_is_compacted_before_it_overflows(provider, prefi
     result = await lead.run("go")
     assert result.output == "Finished." and result.usage.requests == len(provider.requests) + 2
     assert max(len(str(seen.body)) // 4 for seen in provider.requests) < 4000
-    assert "What happened so far." in calls[-1].task and "The task." in calls[-1].task
+    assert "What happened so far." in calls[-1].task and calls[-1].said[1] == "The task."
 
 
 async def test_context_is_compacted_when_the_provider_says_that_it_overflowed(provider):

@@ -12,6 +12,7 @@ from retinue.core.events import (
     Handoff,
     Message,
     Reply,
+    SetAside,
     ToolResult,
     TurnEnded,
 )
@@ -20,7 +21,7 @@ from retinue.journal.queries.history import LAST
 from retinue.journal.transaction import Transaction
 
 PAGE = 60
-_SHOWN = (Message, Reply, TurnEnded, Compacted, Handoff)
+_SHOWN = (Message, Reply, TurnEnded, Compacted, SetAside, Handoff)
 
 
 @dataclass

@@ -110,8 +110,8 @@ class Compacted(Event, tag="compacted"):
     seconds: float = 0
     was_cut: bool = False
     """Whether some result had been cut short, so that the model can still page through it."""
-    attachments: tuple[Attachment, ...] = ()
-    """Those of the current task."""
+    task: tuple[Message, ...] = ()
+    """What the turn was told, which follows the summary word for word."""
 
 
 class SetAside(Event, tag="set_aside"):
@@ -265,6 +265,10 @@ class StepEnded(Event, tag="step_ended"):
     """A digest of each thing that it depends on. None if it was not recorded, or it has a key."""
     changed: dict[str, str] = {}
     """The new digest of each of those that changed while it ran."""
+    restores: dict[str, tuple[str, str | None]] = {}
+    """Of those that JSON can hold: the new value and its class."""
+    late: bool = False
+    """It ended after the function had stopped waiting for it."""
     sealed: str | None = None
     """If a secret was removed from `value` or the error's message, that text as it was."""
 

@@ -20,7 +20,14 @@ from contextlib import suppress
 from functools import cache, partial
 from numbers import Number
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple, get_origin
 
 from msgspec import Struct, structs
@@ -181,6 +188,8 @@ def _word(value: object) -> str | None:
         return value.__name__
     if isinstance(value, type) or (callable(value) and is_importable(value)):
         return stable_path(value)
+    if isinstance(value, MethodDescriptorType):
+        return value.__qualname__
     if isinstance(value, logging.Logger):
         return value.name
     if value is None or isinstance(value, str | bytes | bytearray | Number | range | enum.Enum):

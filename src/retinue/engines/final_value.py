@@ -29,9 +29,13 @@ def final_json(reply: str) -> tuple[str, Any]:
     """The text of the reply's value, and the value. Raises `ValueError` with what to correct."""
     text = final_text(reply)
     try:
-        return text, json.loads(text, object_pairs_hook=_without_repeats)
+        return text, json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_refuse)
     except (json.JSONDecodeError, RecursionError):
         raise ValueError("it is not JSON alone. Send only JSON: one whole value.") from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is no JSON number.")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

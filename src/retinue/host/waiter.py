@@ -35,6 +35,7 @@ when it has had none for this long, since a takeover or a reconnection takes a m
 class _Look:
     result: RunResult | None = None
     pending: list[PendingInteraction] = field(default_factory=list)
+    to_handle: list[PendingInteraction] = field(default_factory=list)
     stuck_at: int | None = None
     """If only a person can move the tree, its last `seq`."""
     suspended: bool = False
@@ -58,6 +59,9 @@ class Waiter:
     """Whether to wait for the work that the turn leaves running, and give the last outcome."""
     resume: Callable[[], Awaitable[object]] | None = None
     """Takes the tree over if no process runs it. By default, the host does if it is its kind."""
+
+    own_only: bool = False
+    """Whether `on_interaction` is only for what this turn's input caused, and not another's."""
 
     def __post_init__(self) -> None:
         self._handlers: dict[str, asyncio.Task[None]] = {}
@@ -86,7 +90,7 @@ class Waiter:
                     return look.result
                 if failure := host.failures.get(root):
                     raise failure
-                self._start_handlers(look.pending)
+                self._start_handlers(look.to_handle)
                 unattended = bool(look.pending) and not (self.on_interaction or self.attended)
                 if unattended and self._stays_stuck(look.stuck_at):
                     return await self._result("it waits for a person.")
@@ -115,6 +119,7 @@ class Waiter:
         if ended and not self._has_left_work(tx, session):
             return _Look(self._read_result(tx, ""))
         look = _Look(pending=tx.interactions.pending_under(session))
+        look.to_handle = [each for each in look.pending if self._handles(tx, each)]
         is_untimed = look.pending and not any(each.deadline for each in look.pending)
         if is_untimed and not tx.sessions.can_move_by_itself(session.root):
             look.stuck_at = tx.history.last_seq(session.root)
@@ -122,6 +127,12 @@ class Waiter:
         look.runs_here = root.owner == self.host.journal.owner
         look.suspended = not look.runs_here and is_suspended(tx, root)
         return look
+
+    def _handles(self, tx: Transaction, interaction: Interaction) -> bool:
+        if not self.on_interaction or not self.own_only:
+            return self.on_interaction is not None
+        asking = tx.running_turn(tx.session(interaction.session_id))
+        return asking.origin == tx.turn(turn_id(self.session.id, self.number)).origin
 
     def _has_left_work(self, tx: Transaction, session: SessionRow) -> bool:
         """Whether there is more to wait for. What later inputs caused is theirs."""
@@ -173,7 +184,7 @@ class Waiter:
     def _start_handlers(self, pending: list[PendingInteraction]) -> None:
         for id in self._handlers.keys() - {each.id for each in pending}:
             self._handlers.pop(id).cancel()
-        for each in pending if self.on_interaction else ():
+        for each in pending:
             if each.id not in self._handlers:
                 self._handlers[each.id] = asyncio.create_task(self._handle(each))
 

@@ -11,7 +11,6 @@ import logging
 import os
 import re
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -215,6 +214,8 @@ class SqliteDatabase:
                 if self._unscrubbed:
                     await asyncio.get_running_loop().run_in_executor(self._thread, self._rewrite)
                     self._unscrubbed = False
+            while not await self._empty_log():  # a reader still uses it; writers go on meanwhile
+                await asyncio.sleep(0.2)
 
         self._unscrubbed = True
         await asyncio.shield(in_turn())
@@ -225,7 +226,17 @@ class SqliteDatabase:
             self._when_free("VACUUM")
         finally:
             self._writer.execute("PRAGMA temp_store = MEMORY")
-        self._when_free("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def _empty_log(self) -> bool:
+        def checkpoint() -> bool:
+            return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+        if self._impatient:
+            raise StoreError(
+                f"it is erased, but stays in {self._path}-wal while another reads that."
+            )
+        async with self._writer_alone():
+            return await asyncio.get_running_loop().run_in_executor(self._thread, checkpoint)
 
     @asynccontextmanager
     async def _writer_alone(self) -> AsyncIterator[None]:
@@ -260,14 +271,12 @@ class SqliteDatabase:
 
     def _has_run(self, statement: str) -> bool:
         try:
-            row = self._writer.execute(statement).fetchone()
+            self._writer.execute(statement)
         except sqlite3.OperationalError as error:
             if not _is_busy(error):
                 raise
             return False
-        if is_blocked := bool(row and row[0]):  # as a checkpoint says it, perhaps without waiting
-            time.sleep(0.05)
-        return not is_blocked
+        return True
 
     def watch(self, wanted: bool) -> None:
         self._watching = wanted

@@ -252,6 +252,7 @@ class Runtime:
             turn = await dispatching.start_session(self.caller(), request, local)
         session = self.session(turn.session_id)
         session.dispatched(turn, values)
+        session.is_one_run = True
         session.output_type = _output_type(target, program)
         return session
 

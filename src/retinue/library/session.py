@@ -49,6 +49,8 @@ class Session:
         self._brought: list[CallerValues] = []
         """What this handle gave its turns. It gives them again if it takes their tree over."""
         self._takes_over = False
+        self.is_one_run = False
+        """It stands for one caller's run, whose handler answers for no other."""
 
     @property
     def _caller(self) -> Caller:
@@ -113,7 +115,10 @@ class Session:
         """
         request = operations.Wait(self.id, turn or self.turn, timeout, attended, quiet)
         resume = self._take_over if self._takes_over else None
-        return self._typed(await collecting.wait(self._caller, request, on_interaction, resume))
+        result = await collecting.wait(
+            self._caller, request, on_interaction, resume, self.is_one_run
+        )
+        return self._typed(result)
 
     async def resume(self) -> bool:
         """Run the session's tree in this process, unless it is quiet or another process runs it."""

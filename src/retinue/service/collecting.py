@@ -33,13 +33,16 @@ async def wait(
     request: operations.Wait,
     on_interaction: OnInteraction | None = None,
     resume: Callable[[], Awaitable[object]] | None = None,
+    own_only: bool = False,
 ) -> RunResult:
-    """The last two parameters are those of a `Waiter`."""
+    """The last three parameters are those of a `Waiter`."""
     session = _require_turns(caller.require_other(await caller.session(request.id)))
     number = _number(session, request.turn)
     # A session's process always goes on waiting for people, as its root's collector tells them.
     attended = request.attended or caller.access is not None
-    waiter = Waiter(caller.host, session, number, on_interaction, attended, request.quiet, resume)
+    waiter = Waiter(
+        caller.host, session, number, on_interaction, attended, request.quiet, resume, own_only
+    )
     with caller.waiting():
         result = await waiter.wait(request.timeout)
     if result.outcome != "pending":

@@ -59,6 +59,8 @@ def _drops_keys(given: Any, kept: Any) -> bool:
     if isinstance(given, list):
         is_parallel = isinstance(kept, list | tuple) and len(kept) == len(given)
         return not is_parallel or any(map(_drops_keys, given, kept))
+    if isinstance(given, bool) and type(kept) in (int, float):
+        raise ValueError(f"it has {json.dumps(given)} in place of a number.")
     return False
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from retinue.core.attachments import Attachment
 from retinue.core.events import Event, Item, Message, Reply, ToolResult, TurnStarted
 from retinue.engines.loop.history import attachments_of, tokens_of
-from retinue.models.protocol import ContextOverflow, ModelError
+from retinue.models.protocol import ContextOverflow, ModelError, Rejected
 from retinue.tools import paging
 
 _WHAT_TO_KEEP = (
@@ -34,7 +34,7 @@ def split(items: list[Item], instructions: Sequence[Item], window: int) -> int:
 
     The latest stay as they are, as far as they fit in a third of the window.
     """
-    others = (i for i, item in enumerate(items) if not any(item is each for each in instructions))
+    others = (i for i, item in enumerate(items) if item not in instructions)
     first = next(others, None)
     if first is None:
         return 0
@@ -75,14 +75,10 @@ async def summarize_in_parts(items: Sequence[Item], window: int, ask: Ask) -> st
     return summary
 
 
-def opening(summary: str, instructions: Sequence[Message], *, has_skills: bool) -> str:
+def opening(summary: str, *, has_skills: bool) -> str:
     """What the model reads in place of the summarized items."""
-    parts = [f"[Summary of the conversation so far]\n{summary}"]
-    if has_skills:
-        parts.append("[A skill that you loaded is no longer shown. Call use_skill for it again.]")
-    if instructions:
-        parts.append("[Your current task]\n" + "\n\n".join(each.text for each in instructions))
-    return "\n\n".join(parts)
+    skills = "\n\n[A skill that you loaded is no longer shown. Call use_skill for it again.]"
+    return f"[Summary of the conversation so far]\n{summary}{skills if has_skills else ''}"
 
 
 async def _summarize(lines: list[Message], room: int, ask: Ask) -> str:
@@ -98,13 +94,30 @@ async def _summarize(lines: list[Message], room: int, ask: Ask) -> str:
                 raise
             summaries.append(await _summarize(part, half, ask))
             continue
+        except Rejected as error:
+            summaries.append(await _around_rejected(part, room, ask, error))
+            continue
         if is_summary(reply):
             summaries.append(reply.text)
         elif reply.truncated and half >= SMALLEST_PART_TOKENS and not joined.attachments:
             summaries.append(await _summarize(part, half, ask))
         else:
-            raise ModelError("the history must be shortened, and the model gave no whole summary.")
+            raise ModelError(
+                "the history must be shortened, and the model gave no whole summary. Go on with "
+                "another model, or a higher max_tokens."
+            )
     return "\n\n".join(summaries)
+
+
+async def _around_rejected(part: list[Message], room: int, ask: Ask, error: Rejected) -> str:
+    """Only a line that the provider rejects by itself is left out."""
+    if len(part) > 1:
+        halves = part[: len(part) // 2], part[len(part) // 2 :]
+        return "\n\n".join([await _summarize(half, room, ask) for half in halves])
+    if part[0].attachments:
+        return await _summarize([Message(part[0].text)], room, ask)
+    await ask(Message("user: Hello."))  # which raises if the fault is not in the line
+    return f"[Something here is left out, since the provider rejected it. {str(error)[:300]}]"
 
 
 def _parts(lines: list[Message], room: int) -> Iterator[list[Message]]:

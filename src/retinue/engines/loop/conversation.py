@@ -123,8 +123,8 @@ class Conversation:
 
     async def _summarize_rejected(self, items: list[Item]) -> bool:
         """The last resort, for something far back. First see that the rest is accepted."""
-        asked = [item for item in items if any(item is each for each in self._instructions())]
-        if not any(isinstance(item, Reply) for item in items):
+        asked = self._instructions()
+        if all(item in asked for item in items):
             return False
         try:
             probe = await self._reply_to(
@@ -196,7 +196,9 @@ class Conversation:
             self._change_history(too_long)
             return True
         cut = compaction.split(history.items(), self._instructions(), window)
-        is_worth_it = cut > 0 and (must or size > window or self._gain(cut) > window // 10)
+        could_fit = sum(map(tokens_of, self._instructions())) < window
+        helps = could_fit and (size > window or self._gain(cut) > window // 10)
+        is_worth_it = cut > 0 and (must or helps)
         if is_worth_it:
             extends = not must and size < window * EXTEND_UP_TO and not self.answers.schema
             await self._compact(cut, window, extends=extends)
@@ -226,11 +228,11 @@ class Conversation:
         kept = len(items) - cut
         self._change_history(
             Compacted(
-                compaction.opening(summary, task, has_skills="use_skill" in self._tools),
+                compaction.opening(summary, has_skills="use_skill" in self._tools),
                 kept,
                 seconds=round(time.monotonic() - began, 4),
                 was_cut=self.history.was_cut,
-                attachments=tuple(each for message in task for each in message.attachments),
+                task=tuple(task),
             )
         )
         turn.shorten_history(compaction.turns_back(turn.events, kept))
@@ -248,11 +250,6 @@ class Conversation:
     async def _summarize_part(self, part: Message) -> Reply:
         await self.turn.load(part.attachments)
         request = self._request(compaction.INSTRUCTIONS, [part], self.turn.step_seconds, True)
-        try:
-            reply = await self._models.reply(request)
-        except Rejected:
-            if not part.attachments:
-                raise
-            return await self._summarize_part(Message(part.text))
+        reply = await self._models.reply(request)
         self._charge(reply)
         return reply

@@ -120,7 +120,7 @@ class History:
                 self._digested, self._undigested = "", []
                 self.was_cut = self.was_cut or event.was_cut
                 self._items, self._estimated, self._reported = [], 0, 0
-                self._show(Message(event.summary, event.attachments, source="runtime"), *kept)
+                self._show(Message(event.summary, source="runtime"), *event.task, *kept)
             case SetAside():
                 items = without(self._items, event)
                 self._digested, self._undigested = "", []

@@ -5,7 +5,7 @@ It stays in the journal. The model sees a note in its place.
 
 from collections.abc import Iterator, Sequence
 
-from retinue.core.events import Item, Reply, SetAside
+from retinue.core.events import Item, Message, Reply, SetAside
 from retinue.engines.loop.history import attachments_of, tokens_of
 
 MOST_ATTACHMENTS = 20
@@ -34,9 +34,7 @@ def too_long(items: Sequence[Item], spared: Sequence[Item], window: int) -> SetA
     """Input of earlier turns that never got a reply, since it is more than the model takes."""
     unseen = enumerate(reversed(items[len(items) - _since_last_reply(items) :]), 1)
     backs = tuple(
-        back
-        for back, item in unseen
-        if tokens_of(item) > window and not any(item is each for each in spared)
+        back for back, item in unseen if tokens_of(item) > window and _may_go(item, spared)
     )
     return SetAside("it is too long for the model.", whole=backs) if backs else None
 
@@ -48,9 +46,7 @@ def suspects(items: Sequence[Item], spared: Sequence[Item], cause: str) -> Itera
     without it would be a wrong one.
     """
     reason = f"the provider rejected it. {cause[:300]}"
-    backs = [
-        back for back, item in enumerate(reversed(items), 1) if not any(item is s for s in spared)
-    ]
+    backs = [back for back, item in enumerate(reversed(items), 1) if _may_go(item, spared)]
     unseen = _since_last_reply(items)
     new = tuple(back for back in backs if back <= unseen)
     attached = tuple(back for back in backs if attachments_of(items[-back]))
@@ -64,6 +60,11 @@ def suspects(items: Sequence[Item], spared: Sequence[Item], cause: str) -> Itera
     for attachments, whole in dict.fromkeys(choices):
         if attachments or whole:
             yield SetAside(reason, attachments, whole)
+
+
+def _may_go(item: Item, spared: Sequence[Item]) -> bool:
+    """The runtime's messages stay, since one of them may be the summary of all that came before."""
+    return item not in spared and not (isinstance(item, Message) and item.source == "runtime")
 
 
 def _since_last_reply(items: Sequence[Item]) -> int:

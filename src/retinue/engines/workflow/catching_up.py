@@ -94,7 +94,8 @@ class CatchingUp:
         return RetinueError(
             f'the code of "{self._turn.target.name}" no longer matches its journal, which holds a '
             f'call to "{self._awaited()}" that it did not make again. If you changed the code, '
-            "retry the run. If not, move time and randomness into ctx.step."
+            "retry the run. If not, move time and randomness into ctx.step, and do not retry: it "
+            "would run again each step whose inputs differ."
         )
 
     def _awaited(self) -> str | None:

@@ -126,9 +126,9 @@ class WorkflowContext:
             raise TypeError("ctx.step takes a function and its arguments: ctx.step(fetch, url).")
         call = partial(function, *args, **kwargs)
         inputs, replay = Inputs(call, self, self._globals), self._replay
+        is_async = inspect.iscoroutinefunction(call.func)
 
         async def perform() -> values.Stored:
-            is_async = inspect.iscoroutinefunction(call.func)
             value = call() if is_async else await in_thread(call)
             value = await value if inspect.isawaitable(value) else value
             return values.dump_value(value, inputs.name)
@@ -140,10 +140,10 @@ class WorkflowContext:
             if key is None:
                 digests = inputs.digests()
                 new_key = replay.key("step", inputs.name, *digests.values())
-                asked = AskedStep(inputs.name, call, digests, new_key, None, inputs.changed_since)
+                asked = AskedStep(inputs.name, call, digests, new_key, None, inputs, is_async)
             else:
                 asked = AskedStep(
-                    inputs.name, call, {}, replay.key("step", str(key)), str(key), lambda _: {}
+                    inputs.name, call, {}, replay.key("step", str(key)), str(key), inputs, is_async
                 )
             return value_of(replay.step(asked, perform))
         except RetinueError as error:  # which must not pass for a failure of the step

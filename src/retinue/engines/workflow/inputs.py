@@ -3,15 +3,19 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
 from retinue.definitions.captures import attributes_of, digest_of, is_importable, stable_path
+from retinue.engines.workflow.values import Stored, dump_value, load_stored
 from retinue.errors import RetinueError
 
 DEPS_DEPTH = 3
 DEPS_VALUES = 1000
+MOST_CHANGED = 100_000
+"""Characters of JSON for one thing that a step has changed."""
 
 
 class Inputs:
@@ -35,8 +39,42 @@ class Inputs:
         return found
 
     def changed_since(self, before: Mapping[str, str]) -> dict[str, str]:
-        now = {slot: digest_of(value, self._name_of)[0] for slot, value in self._slots()}
-        return {slot: now.get(slot, "") for slot in before if now.get(slot) != before[slot]}
+        """The present digest of each slot that differs. It is empty for one that has gone."""
+        now = {slot: self._digest(value) for slot, value in self._slots()}
+        slots = before.keys() | now.keys()
+        return {slot: now.get(slot, "") for slot in slots if now.get(slot) != before.get(slot)}
+
+    def dump(self, changed: Mapping[str, str]) -> dict[str, tuple[str, str | None]]:
+        """The values of those slots that come back from JSON as they are."""
+        stored: dict[str, tuple[str, str | None]] = {}
+        for slot, value in self._slots() if changed else ():
+            if slot not in changed:
+                continue
+            with suppress(TypeError, ValueError):
+                dumped = dump_value(value, slot)
+                is_small = len(dumped.json) < MOST_CHANGED
+                if is_small and self._digest(load_stored(dumped)) == changed[slot]:
+                    stored[slot] = dumped
+        return stored
+
+    def restore(self, slot: str, stored: Stored) -> None:
+        """Make a step's change again. A container changes in place, since others hold it too."""
+        name, _, attribute = slot.partition(".")
+        present, value = dict(self._slots()).get(slot), load_stored(stored)
+        if isinstance(present, list) and isinstance(value, list):
+            present[:] = value
+        elif isinstance(present, dict | set) and isinstance(value, dict | set):
+            present.clear()
+            present.update(value)
+        elif attribute:
+            setattr(dict(self._whole_values())[name], attribute, value)
+        elif name.startswith("variable "):
+            function: Any = self._call.func
+            place = function.__code__.co_freevars.index(name.removeprefix("variable "))
+            function.__closure__[place].cell_contents = value
+
+    def _digest(self, value: object) -> str:
+        return digest_of(value, self._name_of)[0]
 
     def _slots(self) -> Iterator[tuple[str, Any]]:
         """An object's attributes are slots of their own, since a step often changes a few."""

@@ -46,7 +46,7 @@ class Replay:
         self.history = turn.events[starts[-min(self.attempt, len(starts))] :]
         """The events of this attempt and of those that it retries."""
         own_events = turn.events[turn.start :]
-        self._noted = {event.key: event for event in own_events if isinstance(event, Ended)}
+        self._noted = {e.key: e for e in own_events if isinstance(e, Ended) and not _is_late(e)}
         self._cancelled = {e.key: e.seconds for e in own_events if isinstance(e, CallCancelled)}
         self._all_steps = {e.key: e for e in self.history if isinstance(e, StepEnded)}
         self._steps = StoredSteps(
@@ -58,6 +58,7 @@ class Replay:
         self._live = self._failed_calls = self._asked_by_main = 0
         self._work: list[str] = []
         self._last_note: Awaitable[None] | None = None
+        self._performing: set[asyncio.Task[Any]] = set()
         self._limit: LimitReached | None = None
         self._over: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self._owner, self._closed = asyncio.current_task(), False
@@ -80,10 +81,14 @@ class Replay:
             ends: list[asyncio.Future[Any]] = [main, self._over]
             await asyncio.wait(ends, return_when="FIRST_COMPLETED")
             returned = main.done() and not self._over.done()
+            self._closed = True
+            await _cancel(main, watch, *self._inside)
+            if self._performing and (not returned or main.cancelled() or main.exception()):
+                # They have their effects anyway, and a retry must know that they had.
+                await asyncio.wait(self._performing, timeout=self.turn.step_seconds)
         finally:
             self._closed = True
-            if tasks := [task for task in {main, watch, *self._inside} if task and task.cancel()]:
-                await asyncio.wait(tasks)
+            await _cancel(main, watch, *self._inside, *self._performing)
         error = main.exception() if not main.cancelled() else RetinueError("it cancelled itself.")
         error = (error or self._journal.mismatch()) if returned else self._over.result()
         if not error:
@@ -136,16 +141,19 @@ class Replay:
         stored = self._steps.claim(asked)
         if stored and stored.key in self._noted:
             self._journal.wanted(stored.key)
-            return self._replay_step(stored)
+            return self._replay_step(stored, asked)
         key = asked.key
         while asked.given_key is None and key in self._all_steps:
             key = self._next_key(key.rpartition(".")[0])
         step = stored or StepEnded(key, asked.name, inputs=asked.inputs)
-        return self._new_step(replace(step, position=position), asked, None if stored else perform)
+        return self._new_step(
+            replace(step, position=position, late=False), asked, None if stored else perform
+        )
 
-    async def _replay_step(self, step: StepEnded) -> StepEnded:
+    async def _replay_step(self, step: StepEnded, asked: AskedStep) -> StepEnded:
         with self._entered():
             await self._journal.hand_over(step.key)
+            await self._restore(step, asked)
         step = values.revealed(step)
         if step.error:
             raise values.load_error(step.error)
@@ -162,20 +170,46 @@ class Replay:
             with self._counted(), self.turn.activity.working:
                 if not perform:
                     await self._note(step)
+                    await self._restore(step, asked)
                     return values.revealed(step)
                 await self._before_acting(step.name)
-                failure, token = None, _step.set(step.name)
+                performing = asyncio.create_task(self._perform(step, asked, perform))
+                self._performing.add(performing)
+                performing.add_done_callback(self._performing.discard)
                 try:
-                    step.value, step.value_type = await perform()
-                except Exception as error:
-                    failure, step.error = error, values.dump_error(error)
-                finally:
-                    _step.reset(token)
-                step.changed = asked.changed_since(asked.inputs)
-                await self._note(values.concealed(step, self.turn.plan.redact))
+                    failure = await asyncio.shield(performing)
+                except asyncio.CancelledError:
+                    step.late = True
+                    if asked.is_async and not self._closed:  # a thread cannot be stopped
+                        performing.cancel()
+                    raise
+                await self._in_order(step)
             if failure:
                 raise failure
             return step
+
+    async def _perform(
+        self, step: StepEnded, asked: AskedStep, perform: Perform
+    ) -> Exception | None:
+        """Run a step, fill in how it ended, and see that on disk. Returns what it raised."""
+        failure = None
+        _step.set(step.name)
+        try:
+            step.value, step.value_type = await perform()
+        except Exception as error:
+            failure, step.error = error, values.dump_error(error)
+        if asked.given_key is None:
+            step.changed = asked.live.changed_since(asked.inputs)
+            step.restores = asked.live.dump(step.changed)
+        await asyncio.shield(self.turn.record(values.concealed(step, self.turn.plan.redact)))
+        return failure
+
+    async def _restore(self, step: StepEnded, asked: AskedStep) -> None:
+        try:
+            self._steps.restore(step, asked)
+        except RetinueError as error:
+            self.end(error)
+            await _for_ever()
 
     async def _before_acting(self, name: str) -> None:
         if self._last_note:  # what the step acts on has to be on disk
@@ -242,6 +276,9 @@ class Replay:
     async def _note(self, ended: Ended, *consumes: str) -> None:
         """It does not wait for the disk: any later write of the turn comes after this one."""
         self._last_note = self.turn.record(ended, consumes=consumes)
+        await self._in_order(ended)
+
+    async def _in_order(self, ended: Ended) -> None:
         order = self._journal.order
         if len(self._inside) > 1 or order.is_busy:
             await order.release(ended.key)
@@ -303,6 +340,10 @@ def outcome_of(child: TurnRow) -> Outcome:
     return child.outcome
 
 
+def _is_late(ended: Ended) -> bool:
+    return isinstance(ended, StepEnded) and ended.late
+
+
 def _require_no_step() -> None:
     if name := _step.get():  # a replay skips the step, and so would miss the call
         raise RetinueError(f'the step "{name}" uses ctx. Call it directly, not as a step.')
@@ -314,6 +355,11 @@ def _stop(tx: Transaction, key: str) -> None:
             abandoned = Outcome("abandoned", error="its workflow cancelled the call.")
             lifecycle.end_turn(tx, child, abandoned, tell=False)
         tx.inbox.consume(child.parent or "", child.id)
+
+
+async def _cancel(*tasks: "asyncio.Task[Any] | None") -> None:
+    if cancelled := [task for task in set(tasks) if task and task.cancel()]:
+        await asyncio.wait(cancelled)
 
 
 async def _for_ever() -> NoReturn:

@@ -8,6 +8,7 @@ from typing import Any
 
 from retinue.core.events import StepEnded
 from retinue.engines.workflow import values
+from retinue.engines.workflow.inputs import Inputs
 from retinue.errors import RetinueError
 
 Digests = Mapping[str, str]
@@ -22,8 +23,9 @@ class AskedStep:
     key: str
     """What it is stored under if it is new."""
     given_key: str | None
-    changed_since: Callable[[Digests], dict[str, str]]
-    """Gives the present digest of each input that differs from those given."""
+    live: Inputs
+    """The things themselves, which may change."""
+    is_async: bool
 
 
 class StoredSteps:
@@ -37,6 +39,8 @@ class StoredSteps:
         """For each state of something that steps changed, an earlier state of the same thing."""
         self._unidentified: set[str] = set()
         self._occurrences = Counter[str]()
+        self._keys = set(self.unclaimed)
+        self._restored: set[str] = set()
         for step in sorted(self.unclaimed.values(), key=_occurrence):
             if step.inputs is None:
                 self._unidentified.add(step.name)
@@ -44,11 +48,17 @@ class StoredSteps:
                 self._equal.setdefault(_identity(step.name, step.inputs), deque()).append(step.key)
         for step in steps:
             for slot, after in step.changed.items():
-                self._join(_state(slot, (step.inputs or {})[slot]), _state(slot, after))
+                self._join(_state(slot, (step.inputs or {}).get(slot, "")), _state(slot, after))
 
     def claim(self, asked: AskedStep) -> StepEnded | None:
         if asked.given_key is not None:
-            return self.unclaimed.pop(asked.key, None) or self.unclaimed.pop(asked.given_key, None)
+            if asked.given_key not in self._keys:
+                return self.unclaimed.pop(asked.key, None)
+            if asked.given_key not in self.unclaimed:
+                raise RetinueError(
+                    f'key="{asked.given_key}" is one finished step, and is given twice.'
+                )
+            return self.unclaimed.pop(asked.given_key)
         equal = self._equal.get(_identity(asked.name, asked.inputs))
         while equal:
             if step := self.unclaimed.pop(equal.popleft(), None):
@@ -56,6 +66,40 @@ class StoredSteps:
         if asked.name in self._unidentified and (step := self._claim_unidentified(asked)):
             return step
         return self._claim_changed(asked) if self._states else None
+
+    def restore(self, step: StepEnded, asked: AskedStep) -> None:
+        """Make the changes of a step that is skipped, unless its objects have had them."""
+        if not step.changed or asked.given_key is not None:
+            return
+        now = asked.live.changed_since({})
+        for slot, after in step.changed.items():
+            present = now.get(slot, "")
+            is_behind = present == (step.inputs or {}).get(slot, "")
+            if present == after or not (is_behind or _state(slot, present) in self._restored):
+                continue
+            if slot in step.restores:
+                asked.live.restore(slot, values.Stored(*step.restores[slot]))
+            if slot in asked.live.changed_since(now | {slot: after}):
+                raise RetinueError(
+                    f'the finished step "{step.name}" changed its {slot}, and a replay cannot make '
+                    "that change again. Have the step return what changed instead."
+                    + self._how_to_reuse(step)
+                )
+            self._restored.add(_state(slot, after))
+
+    def _cannot_tell(self, step: StepEnded, why: str) -> RetinueError:
+        return RetinueError(
+            f'the step "{step.name}" may be one that has already run, but {why}. It was not run.'
+            + self._how_to_reuse(step)
+        )
+
+    def _how_to_reuse(self, step: StepEnded) -> str:
+        later = (key for key, each in self.unclaimed.items() if each.name == step.name)
+        keys = ", ".join(f'key="{key}"' for key in list(dict.fromkeys([step.key, *later]))[:200])
+        return (
+            " To go on, give each call of it a key of its own, and retry the run. These keys reuse "
+            f"the finished calls, one each: {keys}. Any other key runs the step."
+        )
 
     def _claim_changed(self, asked: AskedStep) -> StepEnded | None:
         """A replay skips steps, so what they change may be in any state that it has been in."""
@@ -68,13 +112,14 @@ class StoredSteps:
             if not all(self._may_change(step, slot) for slot in different):
                 continue
             if all(
-                self._is_same(slot, stored[slot], asked.inputs.get(slot, "")) for slot in different
+                self._is_same(slot, stored.get(slot, ""), asked.inputs.get(slot, ""))
+                for slot in different
             ):
                 return self.unclaimed.pop(step.key)
             doubtful = doubtful or (step, different[0])
         if doubtful:
             step, slot = doubtful
-            raise _cannot_tell(step, f"its {slot}, which steps change, is not as they left it")
+            raise self._cannot_tell(step, f"its {slot}, which steps change, is not as they left it")
         return None
 
     def _may_change(self, step: StepEnded, slot: str) -> bool:
@@ -102,7 +147,9 @@ class StoredSteps:
             return None
         is_plain = all(slot == "function" or slot.startswith("argument ") for slot in asked.inputs)
         if not (is_whole and is_plain):
-            raise _cannot_tell(step, "an older Retinue stored it without all that it depends on")
+            raise self._cannot_tell(
+                step, "an older Retinue stored it without all that it depends on"
+            )
         return self.unclaimed.pop(step.key)
 
 
@@ -118,10 +165,3 @@ def _state(slot: str, digest: str) -> str:
     """An attribute holds values such as True, which say nothing of any other attribute."""
     _, dot, attribute = slot.partition(".")
     return f"{dot}{attribute} {digest}"
-
-
-def _cannot_tell(step: StepEnded, why: str) -> RetinueError:
-    return RetinueError(
-        f'the step "{step.name}" may be one that has already run, but {why}. It was not run. If it '
-        f'is that one, give it key="{step.key}", and if not, any other key. Then retry the run.'
-    )

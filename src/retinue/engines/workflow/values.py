@@ -80,10 +80,14 @@ def load_value(step: StepEnded, declared: Any) -> Any:
     """The first run reads its value back too, so that it sees just what a replay will."""
     if declared:
         return adapter(declared).validate_python(json.loads(step.value))
-    if step.value_type:
+    return load_stored(Stored(step.value, step.value_type))
+
+
+def load_stored(stored: Stored) -> Any:
+    if stored.type:
         with suppress(MissingCode, TypeError):
-            return adapter(import_object(step.value_type)).validate_json(step.value)
-    return json.loads(step.value)
+            return adapter(import_object(stored.type)).validate_json(stored.json)
+    return json.loads(stored.json)
 
 
 def dump_error(error: Exception) -> Raised:
@@ -102,6 +106,8 @@ def load_error(raised: Raised) -> Exception:
 
 def concealed(step: StepEnded, redact: Callable[[str], str]) -> StepEnded:
     """The step as it is stored. A replay needs any secret in it, so that is kept encrypted."""
+    harmless = {slot: kept for slot, kept in step.restores.items() if redact(kept[0]) == kept[0]}
+    step = replace(step, restores=harmless)
     if step.error:
         text, shown = step.error.message, without_credentials(redact(step.error.message))
         clear = replace(step, error=Raised(step.error.type, shown))

@@ -95,7 +95,7 @@ class HistoryQueries(Queries):
             "SELECT seq FROM events WHERE session = ? AND type = 'turn_started' "
             "ORDER BY seq DESC LIMIT 1 OFFSET ?"
         )
-        return int(self._tx.value(sql, session, turns_back))
+        return int(self._tx.value(sql, session, turns_back) or 0)
 
     def of_tree(self, root: str, after: int, limit: int) -> list[Entry]:
         entries = self._entries("root = ? AND seq > ? ORDER BY seq LIMIT ?", root, after, limit)
