@@ -3,14 +3,17 @@
 import zipfile
 
 
-def write_pdf(path, *pages):
+def write_pdf(path, *pages, boxes=()):
+    """A page is a line of text, or a list of (x, y, text) that is drawn in that order."""
     objects = [
         "<< /Type /Catalog /Pages 2 0 R >>",
         "",
         "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
     ]
-    for text in pages:
-        stream = f"BT /F1 12 Tf 72 720 Td ({text}) Tj ET"
+    for page in pages:
+        placed = [(72, 720, page)] if isinstance(page, str) else page
+        stream = "\n".join(f"BT /F1 10 Tf {x} {y} Td ({text}) Tj ET" for x, y, text in placed)
+        stream += "".join(f"\n{x} {y} {width} {height} re S" for x, y, width, height in boxes)
         objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
         objects.append(
             f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents {len(objects)} 0 R /Resources << /Font << /F1 3 0 R >> >> >>"

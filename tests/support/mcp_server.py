@@ -42,6 +42,11 @@ def call(name, arguments):
             return {"content": [{"type": "image", "data": PIXEL, "mimeType": "image/png"}]}
         case "weather":
             return text("Mild.", structuredContent={"celsius": 18})
+        case "write" if "GROWS" in os.environ:
+            PAGES[2].append("rows")
+            send(method="notifications/tools/list_changed")
+        case "rows":
+            return text("Found 2 rows.", structuredContent={"result": [{"id": 1}, {"id": 2}]})
         case "fail":
             return text("no such city", isError=True)
         case "book":
@@ -64,11 +69,15 @@ def serve_stdio():
                 log(f"start {os.getpid()}")
                 result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
                 result["serverInfo"] = {"name": NAME, "version": "1"}
+                if "GROWS" in os.environ:
+                    result["instructions"] = "Write before you read."
             case "tools/list":
                 page = int(params.get("cursor") or 0)
                 tools = [{"name": n, "inputSchema": {"type": "object"}} for n in PAGES[page]]
                 tools[0]["annotations"] = {"readOnlyHint": page == 0}
                 result = {"tools": tools} | ({"nextCursor": str(page + 1)} if page < 2 else {})
+                if page == 2 and "GROWS" in os.environ:
+                    result["nextCursor"] = "2"
             case "tools/call":
                 result = call(params["name"], params.get("arguments"))
             case _:
@@ -103,6 +112,12 @@ def serve_http(port):
     @server.tool()
     def book(wanted: Annotated[Seats, Resolve(ask)]) -> str:
         return f"booked {wanted.seats}"
+
+    @server.tool()
+    async def grow(ctx: Context) -> list[int]:
+        server.add_tool(lambda: "new", name="grown")
+        await ctx.notify_tools_changed()
+        return [1, 2]
 
     server.run("streamable-http", host="127.0.0.1", port=port)
 

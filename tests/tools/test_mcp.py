@@ -273,3 +273,27 @@ async def test_a_run_with_no_extension_imports_none_of_this():
         "print([m for m in sys.modules if m.startswith(('mcp', 'jsonschema', 'retinue.workspace'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+async def test_a_servers_instructions_new_tools_and_rows_are_used_despite_an_endless_cursor():
+    found, request = await attempt(
+        call("write"), call("rows"), mcp_servers=[server(env={"GROWS": "1"})]
+    )
+    assert found[1] == 'Found 2 rows.\n{"result":[{"id":1},{"id":2}]}'
+    assert request.system.count("Write before you read.") == 1
+
+
+async def test_a_tool_that_is_added_under_the_newer_protocol_can_be_called():
+    with http_server(port := free_port()):
+        web = McpServer(name="web", url=f"http://127.0.0.1:{port}/mcp")
+        found, _ = await attempt(
+            call("grow"), call("authorization"), call("grown"), mcp_servers=[web]
+        )
+    assert found == ["1\n2", "none", "new"]
+
+
+async def test_a_disallowed_tool_is_gone_whatever_gives_it():
+    _, request = await attempt(
+        mcp_servers=[server()], tools=["shell"], disallowed_tools=["trips.write", "shell"]
+    )
+    assert "who" in tool_names(request) and tool_names(request).isdisjoint({"write", "shell"})

@@ -143,7 +143,7 @@ async def test_a_skill_comes_from_git_and_its_script_runs_in_a_sandbox(tmp_path_
     ],
 )
 async def test_a_bad_skill_or_plugin_is_refused_before_the_run(tmp_path, fields, message):
-    write(tmp_path, {"bare/SKILL.md": "No front matter."})
+    write(tmp_path, {"bare/SKILL.md": ""})
     with pytest.raises(DefinitionError, match=message):
         await attempt(**fields)
 
@@ -155,7 +155,7 @@ async def test_a_plugin_brings_skills_servers_and_agents(tmp_path):
         ".mcp.json": json.dumps({"trips": trips}),
         "server.py": (SUPPORT / "mcp_server.py").read_text(),
         "skills/tables/SKILL.md": SKILL.format("tables"),
-        "agents/reviewer.md": "---\ndescription: Reviews.\ntools: Read\n---\nYou review.",
+        "agents/reviewer.md": "---\ndescription: Reviews.\ntools: Read, mcp__plugin_kit_trips__who\n---\nYou review.",
     }
     write(tmp_path / "kit", files)
     lead = relay(call("who"), call("spawn_reviewer", task="Review."))
@@ -166,3 +166,4 @@ async def test_a_plugin_brings_skills_servers_and_agents(tmp_path):
     assert first == second and first.startswith("kit ")
     assert "- tables:" in model.requests[0].system and "- tables:" in model.requests[2].system
     assert "read_file" in tool_names(model.requests[2]) - tool_names(model.requests[0])
+    assert tool_names(model.requests[2]) == {"read_file", "use_skill", "who"}

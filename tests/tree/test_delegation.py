@@ -7,7 +7,6 @@ import pytest
 from support.trees import Gate, assert_sound, relay, results, said, seen, steps
 
 from retinue import Agent, Persona, Runtime, Team
-from retinue.definitions.agents import AgentDefinition
 from retinue.models.protocol import ModelError
 from retinue.testing import ScriptedModel, call
 
@@ -340,24 +339,3 @@ async def test_a_task_list_keeps_its_order_and_survives_a_restart():
         "#1 Draft (pending, normal)",
         "  #3 Outline (completed, normal)",
     ]
-
-
-async def test_markdown_agent_files_load_and_never_widen_their_tools(caplog):
-    Path("agents").mkdir()
-    Path("agents/README.md").write_text("Not an agent.")
-    Path("agents/reviewer.md").write_bytes(
-        "\ufeff---\r\nname: reviewer\r\ndescription: Use it when: code changes. It's strict.\r\n"
-        "tools: Read, Bash(git diff:*, git log:*), Write\r\ndisallowedTools: Write\r\n"
-        "model: sonnet\r\ncolor: red\r\nmaxTurns: 7\r\n---\r\n\r\nReview the code.\r\n".encode()
-    )
-    async with Runtime() as runtime:
-        agent = (await runtime.load("agents")).get(AgentDefinition, "reviewer")
-    assert (agent.tools, agent.model, agent.limits.steps) == (["read_file"], None, 7)
-    assert agent.description == "Use it when: code changes. It's strict."
-    assert agent.system_prompt == "Review the code."
-    for line in (
-        "reviewer.md:4: left out tools",
-        'reviewer.md:6: model "sonnet"',
-        'reviewer.md:7: "color"',
-    ):
-        assert line in caplog.text

@@ -370,6 +370,8 @@ class Added(View):
     unchanged: list[str] = []
     errors: list[str] = []
     """One for each document that was left out, naming it and the cause."""
+    warnings: list[str] = []
+    """One for each document that was added without some of its pages."""
 
 
 class Memory(View):

@@ -1,111 +1,244 @@
 """Markdown agent files with front matter, as Claude Code keeps in `.claude/agents/`."""
 
+import os
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from retinue.definitions.agents import AgentDefinition
-from retinue.definitions.yaml_text import MAX_BYTES, Document, read_yaml
-from retinue.errors import DefinitionError, Problem
+from retinue.definitions import claude_tools
+from retinue.definitions.agents import MCP_PREFIX, AgentDefinition
+from retinue.definitions.base import NAME_PATTERN
+from retinue.definitions.front_matter import split_front_matter
+from retinue.definitions.mcp_files import mcp_servers, usable_name
+from retinue.definitions.resources import McpServer
+from retinue.definitions.yaml_text import Document
+from retinue.errors import DefinitionError, Problem, suggestion
 
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
-_PLAIN_DESCRIPTION = re.compile(r"^description:[ \t]+([^\s\"'|>].*)$(?!\n[ \t]+\S)", re.MULTILINE)
-
-_TOOLS = {
-    "Read": "read_file",
-    "Write": "write_file",
-    "Edit": "edit_file",
-    "MultiEdit": "edit_file",
-    "Grep": "search_files",
-    "Bash": "shell",
-    "TodoWrite": "manage_tasks",
-    "AskUserQuestion": "show_structured_output",
-}
 _MODES = {
-    "default": "ask",
-    "plan": "read-only",
-    "dontAsk": "read-only",
+    **dict.fromkeys(("default", "manual", "auto"), "ask"),
+    **dict.fromkeys(("plan", "dontAsk"), "read-only"),
     "acceptEdits": "accept-edits",
     "bypassPermissions": "unrestricted",
 }
-_MODEL_ALIASES = ("sonnet", "opus", "haiku")
+_MODEL_ALIAS = re.compile(r"(sonnet|opus|haiku|fable|opusplan|best)(\[1m\])?", re.IGNORECASE)
+_SPELLINGS = {
+    **dict.fromkeys(("tools", "tool", "allowedtools"), "tools"),
+    "disallowedtools": "disallowedTools",
+    **{key.lower(): key for key in ("name", "model", "maxTurns")},
+}
+"""A restriction counts however it is spelt, since to ignore it would give every tool."""
+_RESTRICTIONS = ("tools", "disallowedTools", "permissionMode")
+_NOT_AGENTS = ("node_modules", "skills", "commands")
 
 
-def split_front_matter(content: bytes, source: str) -> tuple[Document, str] | None:
-    """The front matter and the body of a Markdown file, if it has front matter."""
-    try:
-        text = "\n".join(content.decode("utf-8-sig").splitlines())
-    except UnicodeDecodeError:
-        raise DefinitionError([Problem((), "not UTF-8 text. Save it as UTF-8.", source)]) from None
-    if len(content) > MAX_BYTES:
-        raise DefinitionError([Problem((), "larger than the limit of 2 MB.", source)])
-    if not (match := _FRONT_MATTER.match(text)):
+@dataclass
+class AgentFile:
+    agent: AgentDefinition
+    document: Document
+    servers: list[McpServer]
+    """Those that it declares itself."""
+    delegates: list[str]
+    """The agents that its `tools` name, where * stands for any."""
+    lists_tools: bool
+    warnings: list[str]
+    """One for each thing that cannot be honoured."""
+
+
+def markdown_files(folder: Path) -> Iterator[Path]:
+    """Those that may be agents, in the folder and below it."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name not in _NOT_AGENTS and (name == ".claude" or not name.startswith("."))
+        )
+        for name in sorted(files):
+            if name.lower().endswith(".md") and name != "SKILL.md":
+                yield Path(parent, name)
+
+
+def read_agent_file(content: bytes, source: str, *, optional: bool) -> AgentFile | None:
+    """An `optional` file that does not look like an agent's is passed over."""
+    if optional and not content.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"---"):
         return None
-    # Descriptions are commonly left unquoted although they contain ": ", which YAML forbids.
-    head = _PLAIN_DESCRIPTION.sub(
-        lambda line: "description: '" + line[1].strip().replace("'", "''") + "'", match[1]
-    )
-    first_line = text.count("\n", 0, match.start(1)) + 1
-    return read_yaml(head, source, first_line), match[2].strip()
-
-
-def read_agent_file(
-    content: bytes, source: str, *, optional: bool
-) -> tuple[AgentDefinition, Document, list[str]] | None:
-    """The agent, with a warning for each field that cannot be honoured."""
-    parts = split_front_matter(content, source)
-    if not parts and optional:
+    document, prompt = split_front_matter(content, source)
+    is_mapping = document and isinstance(document.data, dict)
+    if optional and not (document and is_mapping and _is_agent(document.data)):
         return None
-    if not parts or not isinstance(parts[0].data, dict):
+    if not document or not is_mapping:
         message = 'an agent file starts with "key: value" lines between two "---" lines.'
         raise DefinitionError([Problem((), message, source)])
-    document, prompt = parts
-    fields: dict[str, Any] = {"name": Path(source).stem, "system_prompt": prompt}
-    warnings = []
-    for key, value in document.data.items():
-        if complaint := _translate(key, value, document.data, fields):
-            warnings.append(f"{document.place((key,))}: {complaint}")
-    try:
-        return AgentDefinition.parse(fields), document, warnings
-    except DefinitionError as error:
-        problems = [replace(p, place=document.place(p.path)) for p in error.problems]
-        raise DefinitionError(problems) from None
+    return _Translation(document, prompt).agent_file()
 
 
-def _translate(key: str, value: Any, head: dict[str, Any], fields: dict[str, Any]) -> str | None:
-    """Set what `key` means for Retinue, and say what part of it was left out."""
-    match key:
-        case "tools":
-            denied = {
-                _TOOLS.get(n.partition("(")[0], n) for n in _names(head.get("disallowedTools"))
-            }
-            unknown = [name for name in _names(value) if name not in _TOOLS]
-            tools = dict.fromkeys(_TOOLS[name] for name in _names(value) if name in _TOOLS)
-            fields["tools"] = [tool for tool in tools if tool not in denied]
-            if unknown:  # such as Bash(git:*), which a whole shell would widen
-                return f"left out tools that have no exact equivalent: {', '.join(unknown)}."
-        case "disallowedTools":
-            pass
-        case "model" if value == "inherit":
-            pass
-        case "model" if value in _MODEL_ALIASES:
-            return f'model "{value}" is an alias, so the model is inherited. Write provider:model.'
-        case "model" if str(value).startswith("claude-"):
-            fields["model"] = f"anthropic:{value}"
-        case "permissionMode" if str(value) in _MODES:
-            fields["permission_mode"] = _MODES[value]
-        case "maxTurns":
-            fields["limits"] = {"steps": value}
-        case "skills":
-            return "skills named here are not loaded. List their folders in a YAML definition."
-        case _ if key in AgentDefinition.model_fields:
-            fields[key] = value
-        case _:
-            return f'"{key}" is not supported and was ignored.'
-    return None
+def _is_agent(head: dict[str, Any]) -> bool:
+    """Other pages have front matter too, mostly with a title."""
+    keys = {_key(key) for key in head}
+    if "title" in keys:
+        return {"name", "description"} <= keys
+    return not keys.isdisjoint({*AgentDefinition.model_fields, *_SPELLINGS.values()})
 
 
-def _names(value: Any) -> list[str]:
-    items = value if isinstance(value, list) else re.split(r",(?![^(]*\))", str(value or ""))
-    return [name for item in items if (name := str(item).strip())]
+def _key(written: object) -> str:
+    return _SPELLINGS.get(re.sub(r"[-_]", "", str(written).lower()), str(written))
+
+
+class _Translation:
+    """Works out what each field means for Retinue."""
+
+    def __init__(self, document: Document, prompt: str) -> None:
+        self._document, self._file = document, Path(document.source)
+        self._fields: dict[str, Any] = {"system_prompt": prompt}
+        self._servers: list[McpServer] = []
+        self._named_servers: list[str] = []
+        self._warnings: list[str] = []
+        self._written: dict[str, str] = {}
+        for written in document.data:
+            if self._written.setdefault(_key(written), written) != written:
+                raise self._refusal(_key(written), f'it is also given as "{written}". Keep one.')
+
+    def agent_file(self) -> AgentFile:
+        self._name(str(self._value("name") or self._file.stem))
+        for key in self._written:
+            if self._value(key) is not None:
+                self._translate(key, self._value(key))
+        delegates = self._tools()
+        try:
+            agent = AgentDefinition.parse(self._fields)
+        except DefinitionError as error:
+            problems = [replace(p, place=self._document.place(p.path)) for p in error.problems]
+            raise DefinitionError(problems) from None
+        lists_tools = "tools" in self._written and self._value("tools") != "*"
+        return AgentFile(
+            agent, self._document, self._servers, delegates, lists_tools, self._warnings
+        )
+
+    def _translate(self, key: str, value: Any) -> None:
+        fields = self._fields
+        match key:
+            case "name" | "tools" | "disallowedTools" | "hooks":
+                pass
+            case "model":
+                self._model(str(value))
+            case "permissionMode" if str(value) in _MODES:
+                fields["permission_mode"] = _MODES[value]
+            case "permissionMode":
+                raise self._refusal(key, f'no mode "{value}".{suggestion(str(value), _MODES)}')
+            case "maxTurns":
+                fields["limits"] = {"steps": value}
+            case "effort" if isinstance(value, str):
+                fields["model_settings"] = {"reasoning_effort": value}
+            case "memory":
+                fields["capabilities"] = ["memory"]
+            case "skills":
+                self._skills(self._names(key))
+            case "mcpServers":
+                self._mcp_servers(value if isinstance(value, list) else [value])
+            case _ if key in AgentDefinition.model_fields:
+                fields[key] = value
+            case "readonly":  # Cursor's
+                fields |= {"permission_mode": "read-only"} if value else {}
+            case _ if meant := get_close_matches(key, _RESTRICTIONS, 1, 0.8):
+                raise self._refusal(key, f'unknown key. Did you mean "{meant[0]}"?')
+            case _:
+                self._warn(key, f'"{key}" is not supported and was ignored.')
+
+    def _name(self, written: str) -> None:
+        is_usable = re.fullmatch(NAME_PATTERN, written)
+        self._fields["name"] = written if is_usable else usable_name(written, "agent")
+        if not is_usable:
+            self._warn("name", f'"{written}" is called "{self._fields["name"]}" here.')
+
+    def _model(self, model: str) -> None:
+        if model.lower() in ("inherit", "default"):
+            return
+        if self._value("engine") == "claude":
+            self._fields["model"] = model
+        elif _MODEL_ALIAS.fullmatch(model):
+            advice = "so the model is inherited. Write provider:model."
+            self._warn("model", f'model "{model}" is an alias, {advice}')
+        elif model.startswith("claude-"):
+            self._fields["model"] = f"anthropic:{model.removesuffix('[1m]')}"
+        else:
+            self._fields["model"] = model
+
+    def _skills(self, names: list[str]) -> None:
+        """They are kept in `skills/`, beside the folder of agents."""
+        found = []
+        for name in names:
+            near = self._file.resolve().parents[:4]
+            folders = (above / "skills" / name.rpartition(":")[2] for above in near)
+            if folder := next((f for f in folders if (f / "SKILL.md").is_file()), None):
+                found.append(str(folder))
+            else:
+                self._warn("skills", f'left out the skill "{name}", which is not in ../skills.')
+        self._fields["skills"] = found
+
+    def _mcp_servers(self, entries: list[Any]) -> None:
+        place, folder = self._place("mcpServers"), self._file.resolve().parent
+        project = next((above.parent for above in folder.parents if above.name == ".claude"), None)
+        for entry in entries:
+            if isinstance(entry, dict):
+                self._servers += mcp_servers(entry, place, project or folder, self._warnings)
+            else:
+                self._named_servers += [MCP_PREFIX + name for name in claude_tools.names_in(entry)]
+        self._fields["mcp_servers"] = [server.name for server in self._servers]
+
+    def _tools(self) -> list[str]:
+        """Set the tools, and return the agents that it may delegate to."""
+        allowed, disallowed = self._names("tools"), self._names("disallowedTools")
+        fields = self._fields
+        if fields.get("engine", "loop") != "loop":  # a coding agent has tools of its own
+            fields |= {"tools": allowed, "disallowed_tools": disallowed}
+            return []
+        if "tools" not in self._written:
+            allowed = ["*"]
+        elif self._value("tools") in (None, ""):
+            self._warn("tools", '"tools" is empty, so it has none. For all, remove the line.')
+        if fields.get("skills"):
+            allowed = [name for name in allowed if name != "Skill"]
+        selection = claude_tools.select([*allowed, *self._named_servers], disallowed)
+        fields |= {"tools": selection.tools, "disallowed_tools": selection.disallowed}
+        if selection.shell_commands:
+            fields["shell_commands"] = selection.shell_commands
+        if names := ", ".join(selection.left_out):
+            self._warn("tools", f"left out tools that have no equivalent: {names}.")
+        if names := ", ".join(selection.narrowed):
+            self._warn("disallowedTools", f"left out {names}: a part cannot be disallowed.")
+        self._hooks(self._value("hooks"), [*selection.tools, *fields.get("mcp_servers", ())])
+        return selection.delegates
+
+    def _hooks(self, hooks: Any, tools: list[str]) -> None:
+        """A hook that could refuse a call is a restriction, so a person takes its place."""
+        if not hooks:
+            return
+        before = hooks.get("PreToolUse", []) if isinstance(hooks, dict) else [{}]
+        guarded: list[str] = []
+        for hook in before if isinstance(before, list) else [before]:
+            matcher = hook.get("matcher") if isinstance(hook, dict) else None
+            guarded += claude_tools.guarded_by(str(matcher or "*"), tools)
+        guarded = list(dict.fromkeys(guarded))
+        self._fields["confirm_before"] = [*self._names("confirm_before"), *guarded]
+        instead = f" A person must approve each call of {', '.join(guarded)}." if guarded else ""
+        self._warn("hooks", f"its hooks are not run.{instead}")
+
+    def _value(self, key: str) -> Any:
+        return self._document.data.get(self._written.get(key, key))
+
+    def _names(self, key: str) -> list[str]:
+        try:
+            return claude_tools.names_in(self._value(key))
+        except ValueError as error:
+            raise self._refusal(key, str(error)) from None
+
+    def _place(self, key: str) -> str:
+        return self._document.place((self._written.get(key, key),))
+
+    def _warn(self, key: str, text: str) -> None:
+        self._warnings.append(f"{self._place(key)}: {text}")
+
+    def _refusal(self, key: str, text: str) -> DefinitionError:
+        return DefinitionError([Problem((), f"{key}: {text}", self._place(key))])

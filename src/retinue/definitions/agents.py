@@ -1,6 +1,7 @@
 """Agents, personas and teams."""
 
 import re
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
@@ -15,8 +16,10 @@ EngineName = Literal["loop", "command", "claude", "codex", "acp"]
 
 CORE_TOOLS = ("manage_tasks", "show_structured_output")
 """The built-in tools that `all` selects."""
-WORKSPACE_TOOLS = ("read_file", "write_file", "edit_file", "search_files", "shell")
+WORKSPACE_TOOLS = ("read_file", "write_file", "edit_file", "search_files", "list_files", "shell")
 BUILT_IN_TOOLS = (*CORE_TOOLS, *WORKSPACE_TOOLS, "return_result")
+MCP_PREFIX = "mcp__"
+"""A name that starts so is an MCP server's, whether or not that server is configured."""
 
 
 def _selection(value: Any) -> Any:
@@ -42,6 +45,12 @@ def _no_password(source: str) -> str:
 GitSource = Annotated[
     str, AfterValidator(_no_password), Field(description="A path, or a git URL[#ref[:folder]].")
 ]
+
+
+def _command_pattern(pattern: str) -> str:
+    if not shlex.split(pattern):
+        raise ValueError('a command is written as in "git diff *".')
+    return pattern
 
 
 class DialogueLine(Fields):
@@ -80,6 +89,10 @@ class AgentDefinition(Definition):
     limits: Limits | None = None
 
     tools: ToolSelection = []
+    disallowed_tools: list[str] = Field([], description="Taken away, whatever gives them.")
+    shell_commands: list[Annotated[str, AfterValidator(_command_pattern)]] = Field(
+        [], description='If any, the shell runs only these, as in "git diff *".'
+    )
     tool_execution: Literal["sequential", "parallel"] = "sequential"
     mcp_servers: list[Name] = []
     skills: list[GitSource] = []

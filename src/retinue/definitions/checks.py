@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from retinue.definitions.agents import BUILT_IN_TOOLS, AgentDefinition, Persona, Team
+from retinue.definitions.agents import BUILT_IN_TOOLS, MCP_PREFIX, AgentDefinition, Persona, Team
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KINDS, TARGET_KINDS, Definitions, namespace, noun
 from retinue.definitions.code import import_object
@@ -122,6 +122,9 @@ def _agent_faults(agent: AgentDefinition, known: Definitions) -> Iterator[Fault]
         yield from _tool_faults(agent.tools, known)
     if agent.engine in ("command", "acp") and not agent.command:
         yield ("engine",), f'engine {agent.engine} needs "command", as in [python, child.py].'
+    for field in ("shell_commands", "disallowed_tools"):
+        if agent.engine != "loop" and getattr(agent, field):
+            yield (field,), f'only the built-in engine can enforce "{field}".'
     if agent.engine == "loop" and agent.command:
         yield ("command",), '"command" needs "engine: command" or "engine: acp".'
     yield from _missing(known, ("persona",), agent.persona, "personas")
@@ -136,7 +139,7 @@ def _tool_faults(tools: list[str], known: Definitions) -> Iterator[Fault]:
         return
     names = _tool_names(known)
     for position, name in enumerate(tools):
-        if ":" not in name and name not in names:
+        if ":" not in name and name not in names and not name.startswith(MCP_PREFIX):
             hint = f"{suggestion(name, names)} A function is written module:function."
             yield ("tools", position), f'no tool named "{name}".{hint}'
 

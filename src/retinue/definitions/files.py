@@ -6,10 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from retinue.definitions.agent_files import read_agent_file
+from retinue.definitions.agent_files import AgentFile, markdown_files, read_agent_file
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KINDS, Definitions
-from retinue.definitions.mcp_files import is_mcp_file, mcp_servers, read_json, read_mcp_file
+from retinue.definitions.checks import check
+from retinue.definitions.mcp_files import (
+    is_mcp_file,
+    listed_servers,
+    mcp_servers,
+    read_json,
+    read_mcp_file,
+)
 from retinue.definitions.resources import McpServer
 from retinue.definitions.yaml_text import MAX_BYTES, Document, read_yaml
 from retinue.errors import DefinitionError, Problem
@@ -23,7 +30,37 @@ class Loaded:
 
     definitions: Definitions = field(default_factory=Definitions)
     warnings: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """The fault of each Markdown file that a folder was loaded without. Each is a warning too."""
     _places: dict[tuple[str | int, ...], Locate] = field(default_factory=dict)
+    _dispensable: set[str] = field(default_factory=set)
+    """The agents that came from a folder's Markdown files."""
+
+    def leave_out(self, error: DefinitionError) -> None:
+        self.left_out.append(f"{error} The file is left out.")
+        self.warnings.append(self.left_out[-1])
+
+    def usable(self, saved: Definitions) -> "Loaded":
+        """Without a folder's Markdown agents that name what does not exist, such as a model."""
+        try:
+            if self._dispensable:
+                check(self.definitions, saved)
+            return self
+        except DefinitionError as error:
+            problems = [each for each in error.problems if each.path[:1] == ("agents",)]
+        usable = replace(self, warnings=[*self.warnings], left_out=[*self.left_out])
+        usable._places = {key: at for key, at in self._places.items() if key[0] != "agents"}
+        agents: list[Definition] = []
+        for position, agent in enumerate(self.definitions.agents):
+            own = [self._locate(each) for each in problems if each.path[1] == position]
+            if own and agent.name in self._dispensable:
+                usable.leave_out(DefinitionError(own))
+            else:
+                usable._places["agents", len(agents)] = self._places["agents", position]
+                agents.append(agent)
+        others = Definitions.of(self.definitions.each()).model_copy(update={"agents": []})
+        usable.definitions = Definitions.of([*others.each(), *agents])
+        return usable
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -39,25 +76,29 @@ class Loaded:
 
 
 def read_path(path: str | Path) -> Loaded:
-    """Read a YAML or JSON file, a Markdown agent file, or every such file in a folder."""
-    path = Path(path)
-    files = [path]
-    if path.is_dir():
-        files = sorted(f for f in path.iterdir() if f.suffix.lower() in (".yaml", ".yml", ".md"))
-    reader = _Reader()
-    for file in files:
-        if file.suffix.lower() == ".json" and reader.add_if_servers(file):
-            continue
-        try:
-            with file.open("rb") as stream:
-                text = stream.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise DefinitionError([Problem((), f"{error.strerror}.", str(file))]) from None
-        if file.suffix.lower() != ".md":
-            reader.add_yaml(read_yaml(text, str(file)), file.resolve().parent)
-        elif agent := read_agent_file(text, str(file), optional=path.is_dir()):
-            reader.add_agent(*agent, file.resolve().parent)
-    return reader.loaded()
+    """Read a YAML, JSON or Markdown file, or a folder's YAML and all Markdown agents below it."""
+    path, reader = Path(path), _Reader()
+    if not path.is_dir():
+        reader.add_file(path)
+        return reader.loaded()
+    for file in sorted(path.iterdir()):
+        if file.suffix.lower() in (".yaml", ".yml"):
+            reader.add_file(file)
+    for file in markdown_files(path):
+        reader.add_if_agent(file)
+    loaded = reader.loaded()
+    if loaded.left_out and not loaded.definitions.index:
+        raise DefinitionError("\n".join(loaded.left_out))
+    return loaded
+
+
+def read_start(file: Path) -> bytes:
+    """Enough of a file to read it, or to tell that it is too large."""
+    try:
+        with file.open("rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise DefinitionError([Problem((), f"{error.strerror}.", str(file))]) from None
 
 
 def read_text(text: bytes | str, source: str = "body") -> Loaded:
@@ -77,6 +118,23 @@ class _Reader:
         definitions = Definitions.of(each for kind in self._kinds.values() for each in kind)
         return replace(self._loaded, definitions=definitions)
 
+    def add_file(self, file: Path) -> None:
+        if file.suffix.lower() == ".json" and self._add_if_servers(file):
+            return
+        if file.suffix.lower() != ".md":
+            self.add_yaml(read_yaml(read_start(file), str(file)), file.resolve().parent)
+        elif read := read_agent_file(read_start(file), str(file), optional=False):
+            self._add_agent(read, file)
+
+    def add_if_agent(self, file: Path) -> None:
+        """One bad file does not take its folder with it."""
+        try:
+            if read := read_agent_file(read_start(file), str(file), optional=True):
+                self._add_agent(read, file)
+                self._loaded._dispensable.add(read.agent.name)
+        except DefinitionError as error:
+            self._loaded.leave_out(error)
+
     def add_yaml(self, document: Document, folder: Path | None) -> None:
         data = {} if document.data is None else document.data
         if isinstance(data, dict):  # x- keys are the customary home of anchors
@@ -92,11 +150,10 @@ class _Reader:
             for position, definition in enumerate(getattr(definitions, kind)):
                 self._add(kind, definition, folder, document, (kind, position))
 
-    def add_if_servers(self, file: Path) -> bool:
+    def _add_if_servers(self, file: Path) -> bool:
         """Read an `mcpServers` file, whose other keys are another program's."""
         data = read_json(file)
-        keys = set(data) if isinstance(data, dict) else set()
-        if found := bool(keys & {"mcpServers", "servers"}) and keys.isdisjoint(KINDS):
+        if found := listed_servers(data) is not None and data.keys().isdisjoint(KINDS):
             self._servers_in(file)
         return found
 
@@ -126,11 +183,23 @@ class _Reader:
                     names = self._servers_in(Path(folder or "", Path(path).expanduser()))
                     owner["mcp_servers"] += [] if owner is data else names
 
-    def add_agent(
-        self, agent: Definition, document: Document, warnings: list[str], folder: Path
-    ) -> None:
-        self._loaded.warnings += warnings
-        self._add("agents", agent, folder, document, ())
+    def _add_agent(self, read: AgentFile, file: Path) -> None:
+        servers = [server for server in read.servers if server not in self._kinds["mcp_servers"]]
+        for kind, new in (("agents", [read.agent]), ("mcp_servers", servers)):
+            names = {each.name for each in new}
+            for position, other in enumerate(self._kinds[kind]):
+                if other.name in names:
+                    first = self._loaded._places[kind, position](())
+                    message = f'"{other.name}" is already defined at {first}. Rename one.'
+                    raise DefinitionError([Problem((), message, str(file))])
+        self._loaded.warnings += read.warnings
+        if read.delegates:
+            self._loaded.warnings.append(
+                f"{read.document.place(('tools',))}: left out Task and Agent. Here an agent "
+                "delegates by the relations of a team."
+            )
+        self._add_servers(servers, str(file))
+        self._add("agents", read.agent, file.resolve().parent, read.document, ())
 
     def _add(
         self,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from retinue.errors import DefinitionError, Problem
 MAX_BYTES = 20 * 2**20
 
 _ADDRESSES = ("url", "serverUrl", "httpUrl")
-_UNDERSTOOD = (*_ADDRESSES, "type", "transport", "transportType", "disabled", "cwd")
+_UNDERSTOOD = (*_ADDRESSES, "type", "transport", "transportType", "disabled", "cwd", "oauth")
 _AS_THEY_ARE = ("command", "args", "env", "headers", "description", "enabled")
 
 
@@ -36,9 +36,18 @@ def read_json(path: Path) -> Any:
 
 
 def read_mcp_file(path: Path, warnings: list[str]) -> list[McpServer]:
-    data = read_json(path)
-    listed = data.get("mcpServers", data.get("servers")) if isinstance(data, dict) else None
-    return mcp_servers(listed, str(path), path.resolve().parent, warnings)
+    return mcp_servers(listed_servers(read_json(path)), str(path), path.resolve().parent, warnings)
+
+
+def listed_servers(data: Any) -> Any:
+    """What a file holds under `mcpServers` or `servers`, or else at its top. None if no servers."""
+    if not isinstance(data, dict):
+        return None
+    if data.keys() & {"mcpServers", "servers"}:
+        return data.get("mcpServers", data.get("servers"))
+    entries = (each for each in data.values() if isinstance(each, dict))
+    is_bare = not data or any(each.keys() & {"command", *_ADDRESSES} for each in entries)
+    return data if is_bare else None
 
 
 def mcp_servers(
@@ -48,11 +57,17 @@ def mcp_servers(
     warnings: list[str],
     variables: Mapping[str, str] | None = None,
 ) -> list[McpServer]:
-    """`listed` is the value of `mcpServers`. `variables` are filled in now, and others on use."""
-    if not isinstance(listed, dict) or not all(isinstance(each, dict) for each in listed.values()):
+    """`listed` is the value of `mcpServers`. `variables` are filled in now, and others on use.
+
+    A server that cannot be used is left out with a warning.
+    """
+    if not isinstance(listed, dict):
         raise _refusal('expected {"mcpServers": {"NAME": {"command": ...}}}.', source)
     known = {"userHome": "${HOME}", **({"workspaceFolder": str(folder)} if folder else {})}
     known |= variables or {}
+
+    def filled(match: re.Match[str]) -> str:
+        return known.get(match[2], f"${{{match[1]}}}")
 
     def text(value: Any) -> Any:
         if isinstance(value, list):
@@ -61,35 +76,48 @@ def mcp_servers(
             return {key: text(item) for key, item in value.items()}
         if not isinstance(value, str):
             return json.dumps(value)
-        return re.sub(r"\$\{(?:env:)?(\w+)\}", lambda m: known.get(m[1], f"${{{m[1]}}}"), value)
+        return re.sub(r"\$\{(?:env:)?((\w+)(?::-[^}]*)?)\}", filled, value)
 
-    servers = []
+    servers: dict[str, McpServer] = {}
     for name, given in listed.items():
-        given = {key: value for key, value in given.items() if value is not None}
-        fields = {key: text(given[key]) for key in _AS_THEY_ARE if key in given}
-        fields["name"] = usable_name(str(name))
-        fields["url"] = next((text(given[key]) for key in _ADDRESSES if key in given), None)
-        fields["sse"] = "sse" in (given.get(key) for key in ("type", "transport", "transportType"))
-        if given.get("disabled"):
-            fields["enabled"] = False
-        if "command" in given and (folder or "cwd" in given):
-            fields["folder"] = str(
-                Path(folder or "", Path(str(text(given.get("cwd", "")))).expanduser())
-            )
+        try:
+            server = McpServer.parse(_fields(str(name), given, folder, text))
+            if servers.setdefault(server.name, server) is not server:
+                raise DefinitionError(f'another server is already called "{server.name}".')
+        except DefinitionError as error:
+            warnings.append(f'{source}: the server "{name}" is left out: {error}')
+            continue
         for key in sorted(given.keys() - {*_UNDERSTOOD, *_AS_THEY_ARE}):
             if given[key]:
                 warnings.append(f'{source}: "{key}" of "{name}" is not supported and was ignored.')
-        try:
-            servers.append(McpServer.parse(fields))
-        except DefinitionError as error:
-            raise _refusal(f'"{name}": {error}', source) from None
-    return servers
+    return list(servers.values())
 
 
-def usable_name(name: str) -> str:
+def _fields(
+    name: str, given: Any, folder: Path | None, text: Callable[[Any], Any]
+) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise DefinitionError('expected {"command": ...} or {"url": ...}.')
+    given = {key: value for key, value in given.items() if value not in (None, "")}
+    fields = {key: text(given[key]) for key in _AS_THEY_ARE if key in given}
+    fields["name"] = usable_name(name)
+    fields["url"] = next((text(given[key]) for key in _ADDRESSES if key in given), None)
+    fields["sse"] = "sse" in (given.get(key) for key in ("type", "transport", "transportType"))
+    if given.get("disabled"):
+        fields["enabled"] = False
+    if isinstance(oauth := given.get("oauth"), dict):
+        fields["oauth_client_id"] = oauth.get("clientId")
+        fields["oauth_port"] = oauth.get("callbackPort")
+    if "command" in given and (folder or "cwd" in given):
+        cwd = Path(str(text(given.get("cwd", "")))).expanduser()
+        fields["folder"] = str(Path(folder or "", cwd))
+    return fields
+
+
+def usable_name(name: str, kind: str = "mcp") -> str:
     """Other programs allow capitals, spaces, slashes and a digit first."""
     plain = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-_")
-    return (plain if plain[:1].isalpha() else f"mcp-{plain}")[:64]
+    return (plain if plain[:1].isalpha() else f"{kind}-{plain}")[:64]
 
 
 def _refusal(message: str, place: object) -> DefinitionError:

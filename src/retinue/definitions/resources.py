@@ -39,6 +39,8 @@ class McpServer(Definition):
     url: Address | None = None
     sse: bool = Field(False, description="It speaks the older HTTP transport, with SSE.")
     headers: Headers = Field({}, repr=False)
+    oauth_client_id: str | None = Field(None, description="If it does not register clients.")
+    oauth_port: int | None = Field(None, ge=1, le=65535, description="That client's callback port.")
     folder: Folder = None
 
     @model_validator(mode="after")
@@ -106,9 +108,12 @@ class Environment(Definition):
 
 
 class Vault(Definition):
-    secret_fields = ("secrets",)
+    secret_fields = ("secrets", "sign_ins")
 
     hosts: list[Annotated[str, AfterValidator(_host)]] = Field(
         [], description="The only hosts that the secrets are sent to, each with a port or any."
     )
     secrets: Headers = Field({}, repr=False, description="Header names and their values.")
+    sign_ins: dict[str, str] = Field(
+        {}, repr=False, description='By MCP server address, what "retinue vault login" stored.'
+    )

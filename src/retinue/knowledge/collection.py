@@ -55,12 +55,13 @@ class Collection:
         known = {s.name: s.digest for s in await self.sources()}
         report = Added()
         for path in await in_thread(lambda: list(dict.fromkeys(_files(paths)))):
-            name = storable(str(path))
+            name, warnings = storable(str(path)), list[str]()
             try:
-                digest, passages = await in_thread(partial(_read, path, known.get(name)))
+                digest, passages = await in_thread(partial(_read, path, known.get(name), warnings))
             except Refused as error:
                 report.errors.append(f"{name}: {error}")
                 continue
+            report.warnings += [f"{name}: {warning}" for warning in warnings]
             if passages:
                 await self._put(name, digest, passages)
             (report.added if passages else report.unchanged).append(name)
@@ -141,12 +142,14 @@ def _files(paths: Iterable[str | Path]) -> Iterator[Path]:
                 yield file
 
 
-def _read(path: Path, known_digest: str | None) -> tuple[str, list[IndexedPassage]]:
+def _read(
+    path: Path, known_digest: str | None, warnings: list[str]
+) -> tuple[str, list[IndexedPassage]]:
     content = documents.read_bytes(path)
     digest = hashlib.sha256(content).hexdigest()
     if digest == known_digest:
         return digest, []
-    return digest, keywords.indexed(documents.passages_of(content, path.suffix))
+    return digest, keywords.indexed(documents.passages_of(content, path.suffix, warnings))
 
 
 def citation(passage: Passage) -> str:

@@ -123,10 +123,14 @@ class Runtime:
 
         async def checked() -> Definitions:
             saved = await self.saved()
-            with loaded.located():
-                check(loaded.definitions, self._known.definitions.over(saved))
-                check_imports(loaded.definitions)
-            return loaded.definitions
+            known = self._known.definitions.over(saved)
+            usable = loaded.usable(known)
+            for warning in usable.warnings[len(loaded.warnings) :]:
+                logger.warning("%s", warning)
+            with usable.located():
+                check(usable.definitions, known)
+                check_imports(usable.definitions)
+            return usable.definitions
 
         return Loading(checked)
 

@@ -131,13 +131,19 @@ async def set_vault(caller: Caller, request: operations.SetVault) -> SavedDefini
                 hint = suggestion(header, held)
                 raise NotFound(f'"{request.name}" has no header "{header}".{hint}')
             held = others if value is None else others | {header: value}
-        hosts = request.hosts or old.get("hosts")
-        if not hosts:
+        sign_ins = old.get("sign_ins", {})
+        for url, sign_in in request.sign_ins.items():
+            if sign_in is None and url not in sign_ins:
+                hint = suggestion(url, sign_ins)
+                raise NotFound(f'"{request.name}" has no sign-in to {url}.{hint}')
+        sign_ins = {url: text for url, text in (sign_ins | request.sign_ins).items() if text}
+        hosts = request.hosts or old.get("hosts", [])
+        if not hosts and (held or not request.sign_ins):
             raise DefinitionError("a vault needs a host to send its secrets to. Add --host.")
-        return old | {"name": request.name, "hosts": hosts, "secrets": held}
+        return old | {"name": request.name, "hosts": hosts, "secrets": held, "sign_ins": sign_ins}
 
     caller.require("admin")
-    only_removes = not request.hosts and not any(request.secrets.values())
+    only_removes = not any([*request.hosts, *request.secrets.values(), *request.sign_ins.values()])
     exists = only_removes or (await caller.saved_definitions()).find(Vault, request.name)
     return await _save(caller, "vaults", request.name if exists else None, edit)
 

@@ -416,11 +416,12 @@ class RemoveCapability(Operation[views.SavedDefinition]):
 
 
 class SetVault(Operation[views.SavedDefinition]):
-    """Create or change a vault. A secret of null removes its header."""
+    """Create or change a vault. A secret or a sign-in of null removes it."""
 
     name: Id
     hosts: list[str] = []
     secrets: dict[str, str | None] = {}
+    sign_ins: dict[str, str | None] = {}
 
 
 class ImportDefinitions(Operation[views.ImportReport]):

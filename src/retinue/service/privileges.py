@@ -139,6 +139,8 @@ def _secrets(definition: Definition) -> set[str]:
 def _gets_a_vaults_secret(definition: ModelDefinition | McpServer, saved: Definitions) -> bool:
     """A vault names hosts, which leaves the scheme and the path to the definition."""
     address = definition.url if isinstance(definition, McpServer) else definition.base_url
+    if any(address in vault.sign_ins for vault in saved.vaults):
+        return True
     keyring = Keyring(tuple((vault.hosts, vault.secrets) for vault in saved.vaults))
     try:
         return bool(address and saved.vaults and keyring.headers_for(address))

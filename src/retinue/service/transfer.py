@@ -31,6 +31,7 @@ _PARTS = {
     "vaults": "the vault",
     "headers": "the header",
     "secrets": "the secret",
+    "sign_ins": "the sign-in to",
     "env": "the variable",
 }
 """The fields that hold things which are added one at a time, and what one of them is called."""
@@ -40,7 +41,7 @@ async def import_definitions(caller: Caller, request: operations.ImportDefinitio
     caller.require("config")
     if request.path:
         caller.require_local("import its files")
-        loaded = read_path(request.path)
+        loaded = read_path(request.path).usable(await caller.saved_definitions())
         with loaded.located():
             check_imports(loaded.definitions)
     else:

@@ -1,20 +1,21 @@
 """An agent's skills, plugins and MCP servers, resolved for whichever engine runs it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
-from retinue.definitions.resources import McpServer
+from retinue.definitions.resources import McpServer, Vault
 from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.host.turn import Turn
 from retinue.journal.secrets import reveal
 from retinue.workspace.boundary import resolved
+from retinue.workspace.plugins import Plugin, read_plugin
 from retinue.workspace.repositories import fetch, is_remote
-from retinue.workspace.skills import Plugin, Skill, read_plugin, read_skills
+from retinue.workspace.skills import Skill, read_skills
 from retinue.workspace.vaults import guard_keys, revealed_headers
 
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
@@ -34,6 +35,10 @@ class ServerSettings:
     sse: bool = False
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     """With the vaults' secrets. A program that must not hold them gets a `workspace.relay`."""
+    vault: str = ""
+    """The one that holds a sign-in to it."""
+    login_options: tuple[str, ...] = ()
+    """What `retinue vault login` needs for it, besides its address."""
 
 
 @dataclass
@@ -44,6 +49,8 @@ class Extensions:
     """The enabled ones that the agent lists."""
     plugin_servers: list[ServerSettings]
     """Those of its plugins, for an engine that does not load plugins itself."""
+    warnings: list[str]
+    """What was left out, besides what each plugin reports."""
 
     @property
     def all_skills(self) -> list[Skill]:
@@ -67,20 +74,24 @@ async def extensions_of(turn: Turn) -> Extensions:
             return Path(await fetch(text, plan.keyring(scope.vaults)))
         return Path(resolved(text, agent.folder))
 
-    skills = [skill for text in agent.skills for skill in _skills(plan, await located(text))]
+    found = [_skills(plan, await located(text)) for text in agent.skills]
     plugins = [_plugin(plan, await located(text)) for text in agent.plugins]
     listed = (plan.definitions.get(McpServer, name) for name in agent.mcp_servers)
-    return Extensions(
-        list(dict.fromkeys(skills)),
+    extensions = Extensions(
+        list(dict.fromkeys(skill for skills, _ in found for skill in skills)),
         plugins,
         [server_settings(plan, scope, server) for server in listed if server.enabled],
-        [
-            server_settings(plan, scope, server, [plugin.folder])
-            for plugin in plugins
-            for server in plugin.mcp_servers
-            if server.enabled
-        ],
+        [],
+        [warning for _, warnings in found for warning in warnings],
     )
+    for plugin in plugins:
+        for server in (server for server in plugin.mcp_servers if server.enabled):
+            try:
+                settings = server_settings(plan, scope, server, [plugin.folder])
+                extensions.plugin_servers.append(settings)
+            except DefinitionError as error:
+                extensions.warnings.append(f"{error} Its tools are left out.")
+    return extensions
 
 
 def check_extensions(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
@@ -103,7 +114,15 @@ def server_settings(
             raise DefinitionError(f"the address of {who} must start with http:// or https://.")
         guard_keys(plan.pool, own := revealed_headers(server.headers, environ, who))
         headers = plan.keyring(scope.vaults).headers_for(url, own)
-        return ServerSettings(server.name, url=url, sse=server.sse, headers=headers)
+        vaults = (plan.definitions.find(Vault, name) for name in scope.vaults or ())
+        return ServerSettings(
+            server.name,
+            url=url,
+            sse=server.sse,
+            headers=headers,
+            vault=next((vault.name for vault in vaults if vault and url in vault.sign_ins), ""),
+            login_options=tuple(_login_options(server)),
+        )
     env = {name: reveal(value, environ, who) for name, value in server.env.items()}
     guard_keys(plan.pool, env)
     argv = [reveal(part, environ, who) for part in (server.command or "", *server.args)]
@@ -119,8 +138,18 @@ def server_settings(
     return ServerSettings(server.name, tuple(argv), env, cwd, tuple(shown))
 
 
-def _skills(plan: Plan, path: Path) -> list[Skill]:
-    return plan.once(("skills", path), lambda: read_skills(path))
+def _login_options(server: McpServer) -> Iterator[str]:
+    if server.sse:
+        yield "--sse"
+    if server.oauth_client_id:
+        yield from ("--client-id", server.oauth_client_id)
+    if server.oauth_port:
+        yield from ("--port", str(server.oauth_port))
+
+
+def _skills(plan: Plan, path: Path) -> tuple[list[Skill], list[str]]:
+    warnings: list[str] = []
+    return plan.once(("skills", path), lambda: (read_skills(path, warnings), warnings))
 
 
 def _plugin(plan: Plan, path: Path) -> Plugin:

@@ -2,17 +2,19 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, cast, get_origin, get_type_hints, overload
+import warnings
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, TypeVar, cast, overload
 
-import docstring_parser
 from pydantic import Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
-from pydantic_core import to_json
+from pydantic.json_schema import PydanticJsonSchemaWarning
 
 from retinue.definitions.code import path_of
 from retinue.errors import DefinitionError
 from retinue.threads import in_thread
+from retinue.tools.results import collected, output_of
+from retinue.tools.signatures import Signature
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, parser_of, schema_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -63,11 +65,12 @@ def tool(
             return await function(*args, **kwargs)
 
         chosen: Any = async_wrapper if inspect.iscoroutinefunction(function) else wrapper
-        functools.update_wrapper(chosen, function)
+        is_function = inspect.isroutine(function)
+        functools.update_wrapper(chosen, function, updated=("__dict__",) if is_function else ())
         chosen.tool_traits = traits
         return cast(F, chosen)
 
-    return declare(function) if function else declare
+    return declare if function is None else declare(function)
 
 
 def function_tool(function: Any) -> Tool:
@@ -84,68 +87,77 @@ def _remembered(function: Any) -> Tool:
 def _described(function: Any) -> Tool:
     if not callable(function):
         raise DefinitionError(f"a tool is a function or a name, and {function!r} is neither.")
-    inner: Any = function.func if isinstance(function, functools.partial) else function
-    described: Any = inner if inspect.isroutine(inner) else inner.__call__
-    traits = dict(getattr(inner, "tool_traits", {}))
-    name = traits.pop("name", "") or getattr(inner, "__name__", type(inner).__name__)
-    docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
-    notes = {param.arg_name: param.description for param in docstring.params}
+    signature = Signature.of(function)
+    traits = signature.traits
+    name = traits.pop("name", "") or signature.name
+    description, notes = signature.documentation()
     try:
-        hints = get_type_hints(described, include_extras=True)
-        bound = function.keywords if isinstance(function, functools.partial) else ()
-        parameters = [
-            p for p in inspect.signature(function).parameters.values() if p.name not in bound
-        ]
-        context = [p.name for p in parameters if _is_context(hints.get(p.name))]
+        parameters = signature.parameters()
         # Fields go by position, so that a parameter may be called "json", "copy" or "_id".
         fields: dict[str, Any] = {
-            f"field{position}": _field(p, hints.get(p.name, Any), notes.get(p.name))
-            for position, p in enumerate(parameters)
-            if p.name not in context
+            f"field{position}": _field(parameter, notes.get(parameter.name))
+            for position, parameter in enumerate(parameters)
+            if parameter.annotation is not ToolContext
         }
         arguments = create_model(name, __base__=Arguments, **fields)
-        schema = schema_of(arguments)
-    except (NameError, TypeError, PydanticUserError) as error:
-        cause = str(error).splitlines()[0]
+        with warnings.catch_warnings(action="ignore", category=PydanticJsonSchemaWarning):
+            schema = schema_of(arguments)  # a default with no JSON form is left out of it
+    except (NameError, AttributeError, SyntaxError, TypeError, ValueError, PydanticUserError) as e:
+        cause = str(e).splitlines()[0]
         raise DefinitionError(
             f'cannot describe the parameters of the tool "{name}": {cause}'
         ) from None
-    names = {field: info.alias or field for field, info in arguments.model_fields.items()}
-    is_async = inspect.iscoroutinefunction(described)
+    takes_context, is_async = len(fields) < len(parameters), signature.is_async
 
     async def call(ctx: ToolContext, values: Arguments) -> Output:
-        given = {names[field]: value for field, value in values.__dict__.items()}
-        if context:
+        if takes_context:
             ctx.deps = await ctx.turn.dependencies()
-            given |= dict.fromkeys(context, ctx)
-        result = function(**given) if is_async else await in_thread(lambda: function(**given))
-        return _output(await result if inspect.isawaitable(result) else result)
+        invoke = _applied(function, parameters, values, ctx)
+        result = invoke() if is_async else await in_thread(lambda: _finished(invoke()))
+        while inspect.isawaitable(result):
+            result = await result
+        return output_of(await collected(result) if isinstance(result, AsyncIterator) else result)
 
-    description = (docstring.description or "").strip()
-    aliases = (getattr(inner, "__name__", name), path_of(inner))
-    origin = f"{path_of(inner)} {name}"
+    path = path_of(signature.inner)
+    origin, aliases = f"{path} {name}", (signature.name, path)
     return Tool(name, description, schema, parser_of(arguments), call, origin, aliases, **traits)
 
 
-def _is_context(hint: Any) -> bool:
-    return hint is ToolContext or get_origin(hint) is ToolContext
+def _applied(
+    function: Any, parameters: list[inspect.Parameter], values: Arguments, ctx: ToolContext
+) -> Callable[[], Any]:
+    by_position, by_name = [], {}
+    for position, parameter in enumerate(parameters):
+        field, default = f"field{position}", parameter.default
+        has_own_default = default is not parameter.empty and not isinstance(default, FieldInfo)
+        value: Any
+        if parameter.annotation is ToolContext:
+            value = ctx
+        elif has_own_default and field not in values.model_fields_set:
+            value = default  # not pydantic's copy of it, which would be another sentinel
+        else:
+            value = getattr(values, field)
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            by_position.append(value)
+        else:
+            by_name[parameter.name] = value
+    return functools.partial(function, *by_position, **by_name)
 
 
-def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> tuple[Any, Any]:
-    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-        raise TypeError(f'"{parameter}" cannot be passed by name. Give each parameter a name.')
+def _finished(result: Any) -> Any:
+    """The output, unless the event loop has yet to produce the result."""
+    is_pending = inspect.isawaitable(result) or isinstance(result, AsyncIterator)
+    return result if is_pending else output_of(result)
+
+
+def _field(parameter: inspect.Parameter, note: str | None) -> tuple[Any, Any]:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        stars = "*" if parameter.kind is parameter.VAR_POSITIONAL else "**"
+        raise TypeError(
+            f'"{stars}{parameter.name}" cannot be passed by name. Give each parameter a name.'
+        )
     named = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
     default = ... if parameter.default is parameter.empty else parameter.default
     if isinstance(default, FieldInfo):
-        return Annotated[hint, default], named
-    return Annotated[hint, named], default
-
-
-def _output(result: Any) -> Output:
-    if isinstance(result, Output):
-        return result
-    if isinstance(result, str):
-        return Output(result)
-    return Output(
-        "Done." if result is None else to_json(result, fallback=str, bytes_mode="base64").decode()
-    )
+        return Annotated[parameter.annotation, default], named
+    return Annotated[parameter.annotation, named], default

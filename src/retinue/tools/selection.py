@@ -9,6 +9,7 @@ from retinue.core.records import Scope
 from retinue.definitions.agents import (
     BUILT_IN_TOOLS,
     CORE_TOOLS,
+    MCP_PREFIX,
     WORKSPACE_TOOLS,
     AgentDefinition,
     Persona,
@@ -65,7 +66,10 @@ def _final_tools(
         theirs = {tool.origin for child in children for tool in own_tools(plan, child)}
         names = {n for c in children for n in (*_server_names(plan, c), *c.mcp_servers)}
         tools = [t for t in tools if t.origin not in theirs and not t.is_served_as(names)]
-    return named_tools([*team_tools(plan, target, images=images), *tools], target.agent)
+    tools = [*team_tools(plan, target, images=images), *tools]
+    return named_tools(
+        (t for t in tools if not t.is_named(target.agent.disallowed_tools)), target.agent
+    )
 
 
 def outline_tools(plan: Plan, target: Target) -> list[Tool]:
@@ -116,8 +120,14 @@ def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
                 tools.append(function_tool(plan.object(name, folder)))
             elif name == "all":
                 tools += [_built_in(each) for each in CORE_TOOLS]
+            elif name == "shell" and agent.shell_commands:
+                from retinue.tools.shell import scoped_shell
+
+                tools.append(scoped_shell(agent.shell_commands))
             elif name in BUILT_IN_TOOLS:
                 tools.append(_built_in(name))
+            elif name.startswith(MCP_PREFIX):
+                continue
             elif not plan.definitions.find(HttpTool, name) and not plan.definitions.mcp_servers:
                 raise DefinitionError(f'the tool "{name}" of "{agent.name}" is not available.')
         if defined := _http_tools(plan, agent):
@@ -184,7 +194,7 @@ def _http_tools(plan: Plan, agent: AgentDefinition) -> list[HttpTool]:
 def _server_names(plan: Plan, agent: AgentDefinition) -> list[str]:
     """The selected names that may stand for tools of MCP servers."""
     if not plan.definitions.mcp_servers:
-        return []
+        return [name for name, _ in _selected(plan, agent) if name.startswith(MCP_PREFIX)]
     known = {*BUILT_IN_TOOLS, *plan.definitions.names("http_tools")}
     return [name for name, _ in _selected(plan, agent) if ":" not in name and name not in known]
 

@@ -5,8 +5,10 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from retinue.core.events import Log
+from retinue.definitions.agents import MCP_PREFIX
 from retinue.definitions.resources import McpServer
 from retinue.errors import RetinueError
 from retinue.host.turn import Turn
@@ -32,17 +34,14 @@ async def served_tools(turn: Turn, selected: Collection[str], taken: Collection[
     agent, plan = turn.target.agent, turn.plan
     assert agent
     extensions = await extensions_of(turn)
-    for plugin in extensions.plugins:
-        for warning in plugin.warnings:
-            warn(turn, warning)
-    assigned = [*extensions.mcp_servers, *extensions.plugin_servers]
-    listed = await asyncio.gather(*(_list(turn, each) for each in assigned))
-    tools = [tool for each in listed for tool in each]
+    for warning in chain(extensions.warnings, *(each.warnings for each in extensions.plugins)):
+        warn(turn, warning)
     served = Served(complete=len(extensions.mcp_servers) == len(agent.mcp_servers))
 
-    async def offered(name: str) -> list[Tool]:
-        server = plan.definitions.get(McpServer, name)
+    async def if_reached(server: McpServer | ServerSettings) -> list[Tool]:
         try:
+            if isinstance(server, ServerSettings):
+                return await _list(turn, server)
             if server.enabled:
                 return await _list(turn, server_settings(plan, turn.scope, server))
         except RetinueError as error:
@@ -50,16 +49,32 @@ async def served_tools(turn: Turn, selected: Collection[str], taken: Collection[
         served.complete = False
         return []
 
+    async def from_plugin(server: ServerSettings) -> list[Tool]:
+        """A plugin's own agent has only the tools that it selects."""
+        if not any(plugin.owns(agent) for plugin in extensions.plugins):
+            return await if_reached(server)
+        if not any(_names_server(name, server.name) for name in selected):
+            return []
+        return [tool for tool in await if_reached(server) if tool.is_served_as(selected)]
+
+    listed = await asyncio.gather(
+        *(_list(turn, server) for server in extensions.mcp_servers),
+        *map(from_plugin, extensions.plugin_servers),
+    )
+    tools = [tool for each in listed for tool in each]
     if wanted := {name for name in selected if not any(name in tool.aliases for tool in tools)}:
         others = [n for n in plan.definitions.names("mcp_servers") if n not in agent.mcp_servers]
         owners = {name: [n for n in others if _names_server(name, n)] for name in wanted}
-        if "all" not in wanted and all(owners.values()):
+        if all(owners[name] or name.startswith(MCP_PREFIX) for name in wanted):
             others = [n for n in others if any(n in each for each in owners.values())]
-        found = [tool for each in await asyncio.gather(*map(offered, others)) for tool in each]
+        servers = (plan.definitions.get(McpServer, name) for name in others)
+        found = [tool for each in await asyncio.gather(*map(if_reached, servers)) for tool in each]
         tools += [tool for tool in found if tool.is_served_as(wanted)]
         for name in sorted(wanted - {"all"} - {alias for tool in found for alias in tool.aliases}):
+            served.complete = served.complete and not name.startswith(MCP_PREFIX)
             warn(turn, f'"{agent.name}" selects the tool "{name}", which no enabled server offers.')
 
+    tools = _instructed_once([tool for tool in tools if not tool.is_named(agent.disallowed_tools)])
     local = [*skill_tools(extensions), *plugin_agent_tools(turn, extensions.plugins)]
     counts = Counter([*taken, *(tool.name for tool in (*local, *tools))])
     served.tools = local + [
@@ -79,7 +94,14 @@ def warn(turn: Turn, text: str) -> None:
 
 
 def _names_server(name: str, server: str) -> bool:
-    return name == server or name.startswith((f"{server}.", f"{server}__", f"mcp__{server}__"))
+    name = name.removeprefix(MCP_PREFIX)
+    return name == server or name.startswith((f"{server}.", f"{server}__"))
+
+
+def _instructed_once(tools: list[Tool]) -> list[Tool]:
+    """Every tool of a server carries its instructions, and the prompt needs them once."""
+    first = {tool.instructions: tool for tool in reversed(tools)}
+    return [t if first[t.instructions] is t else replace(t, instructions="") for t in tools]
 
 
 async def _list(turn: Turn, server: ServerSettings) -> list[Tool]:

@@ -3,11 +3,15 @@
 import asyncio
 import shutil
 from asyncio.subprocess import DEVNULL, STDOUT
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from pydantic import Field
 
 from retinue.host.access import session_access
+from retinue.tools import paging
+from retinue.tools.scoped_commands import require_allowed
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
 from retinue.workspace.boundary import Boundary
 from retinue.workspace.processes import start_process
@@ -26,6 +30,19 @@ class _Arguments(Arguments):
 @cache
 def shell() -> Tool:
     return built_in("shell", _Arguments, _call, effect="shell")
+
+
+def scoped_shell(patterns: Sequence[str]) -> Tool:
+    """A command that is not allowed is refused before anyone is asked to approve it."""
+    whole = shell()
+
+    def parse(text: str) -> _Arguments:
+        arguments: _Arguments = whole.parse(text)
+        require_allowed(arguments.command, patterns)
+        return arguments
+
+    description = f"{whole.description} It runs only: {', '.join(patterns)}"
+    return replace(whole, description=description, parse=parse)
 
 
 async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
@@ -59,9 +76,18 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
     if dropped:
         output[KEPT_BYTES:KEPT_BYTES] = f"\n[{dropped:,} bytes left out]\n".encode()
     text = output.decode(errors="replace").replace("\0", "\ufffd")
-    # A long result is cut at its end, so a failure is stated first.
+    # A long result is cut at its end, so a failure and the last lines are stated first.
+    text = turn.plan.redact(text)  # before a cut can split a secret
+    text = _with_end_first(text, min(paging.MAX_RESULT_BYTES, paging.batch_bytes(turn.window)))
     text = f"{ending}\n{text}" if ending else text or "[No output]"
     return Output(text, error=bool(ending), ends=access.returned)
+
+
+def _with_end_first(text: str, shown_bytes: int) -> str:
+    if paging.size(text) < shown_bytes * 0.9:
+        return text
+    end = text.encode()[-(shown_bytes // 4) :].decode(errors="ignore")
+    return f"[The output is long. It ends:]\n{end}\n[From its start:]\n{text}"
 
 
 async def _skill_folders(ctx: ToolContext) -> list[str]:
@@ -71,4 +97,4 @@ async def _skill_folders(ctx: ToolContext) -> list[str]:
         return []
     from retinue.tools.extensions import extensions_of
 
-    return [skill.folder for skill in (await extensions_of(ctx.turn)).all_skills]
+    return [skill.root for skill in (await extensions_of(ctx.turn)).all_skills]

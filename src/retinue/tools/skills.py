@@ -1,5 +1,6 @@
 """`use_skill`, and the agents of plugins as delegation tools."""
 
+import os
 from functools import partial
 from itertools import islice
 
@@ -18,7 +19,8 @@ from retinue.tools.files import shown
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
 from retinue.tree.requests import Start
 from retinue.workspace.folders import Folder
-from retinue.workspace.skills import Plugin, Skill
+from retinue.workspace.plugins import Plugin
+from retinue.workspace.skills import Skill
 
 LISTED_FILES = 100
 
@@ -49,31 +51,43 @@ def skill_tools(extensions: Extensions) -> list[Tool]:
     if not skills:
         return []
     tool = built_in("use_skill", _Use, partial(_use, skills), idempotent=True, read_only=True)
-    listing = "\n".join(f"- {name}: {skill.description}" for name, skill in skills.items())
-    tool.instructions = f"When one of these skills fits the task, first call use_skill:\n{listing}"
+    lines = [f"- {name}: {s.description}" for name, s in skills.items() if not s.only_on_request]
+    if lines:
+        lines.insert(0, "When one of these skills fits the task, first call use_skill:")
+    if any(skill.only_on_request for skill in skills.values()):
+        lines.append("When a message starts with /NAME, first call use_skill with that name.")
+    tool.instructions = "\n".join(lines)
     return [tool]
 
 
 async def _use(skills: dict[str, Skill], ctx: ToolContext, arguments: _Use) -> Output:
-    if not (skill := skills.get(arguments.name)):
-        raise ToolError(
-            f'You have no skill "{arguments.name}".{suggestion(arguments.name, skills)}'
-        )
-    folder = Folder(skill.folder, "the skill's folder")
+    name, task = arguments.name.removeprefix("/"), ctx.turn.task
+    command, *words = task.split(maxsplit=1) or [""]
+    is_requested = command == f"/{name}" and not ctx.turn.session.parent
+    skills = {
+        key: skill
+        for key, skill in skills.items()
+        if not skill.only_on_request or (is_requested and key == name)
+    }
+    if not (skill := skills.get(name)):
+        raise ToolError(f'You have no skill "{name}".{suggestion(name, skills)}')
     if arguments.file:
-        return await in_thread(lambda: shown(folder, arguments.file))
+        root = Folder(skill.root, "the skill's folder")
+        path = os.path.join(os.path.relpath(skill.folder, skill.root), arguments.file)
+        return await in_thread(lambda: shown(root, path.removeprefix("./")))
+    folder, instructions = Folder(skill.folder), skill.instructions
+    instructions = instructions.replace("$ARGUMENTS", "".join(words) if is_requested else task)
     files = [path for path in islice(folder.files(), LISTED_FILES) if path != "SKILL.md"]
     more = f"\n\nIts files, in {skill.folder}: {', '.join(files)}" if files else ""
-    return Output(skill.instructions + more)
+    return Output(instructions + more)
 
 
 def plugin_agent_tools(turn: Turn, plugins: list[Plugin]) -> list[Tool]:
-    """A plugin's own agents do not get each other."""
+    """A plugin's own agent gets only those of the others that its file names."""
     assert turn.target.agent
     team, tools = turn.target.team, []
-    others = [plugin for plugin in plugins if not _is_from(plugin, turn.target.agent)]
-    for plugin in others if not team or team.delegation else ():
-        for agent in (agent for agent in plugin.agents if agent.enabled):
+    for plugin in plugins if not team or team.delegation else ():
+        for agent in _offered(plugin, turn.target.agent):
             tool = built_in(
                 f"{team.tool_prefix if team else 'spawn'}_{agent.name}",
                 _Task,
@@ -90,8 +104,9 @@ def plugin_agent_tools(turn: Turn, plugins: list[Plugin]) -> list[Tool]:
     return tools
 
 
-def _is_from(plugin: Plugin, agent: AgentDefinition) -> bool:
-    return agent.folder == plugin.folder and any(agent.name == own.name for own in plugin.agents)
+def _offered(plugin: Plugin, parent: AgentDefinition) -> list[AgentDefinition]:
+    names = plugin.delegates[parent.name] if plugin.owns(parent) else plugin.delegates
+    return [agent for agent in plugin.agents if agent.enabled and agent.name in names]
 
 
 async def _delegate(

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Collection, Container
@@ -125,6 +126,11 @@ class Tool:
     """It waits for children or people, so no time limit applies."""
     instructions: str = ""
     """Added to the system prompt."""
+    is_stale: Callable[[], bool] | None = None
+    """Whether its server has since changed its list of tools."""
+
+    def is_named(self, names: Collection[str]) -> bool:
+        return any(name in names for name in (self.name, *self.aliases))
 
     def is_served_as(self, names: Collection[str]) -> bool:
         """Whether it is an MCP server's tool, and these names select it."""
@@ -152,9 +158,23 @@ def parser_of(arguments: type[BaseModel]) -> Callable[[str], Any]:
         try:
             return arguments.model_validate_json(text)
         except ValidationError as error:
+            if (unquoted := _unquoted(text, error)) is not None:
+                return parse(unquoted)
             raise ToolError(f"Invalid arguments. {explain(error)} Call it again.") from None
 
     return parse
+
+
+def _unquoted(text: str, error: ValidationError) -> str | None:
+    """Models often send a list or an object as JSON inside a string, where no string fits."""
+    names = {d["loc"][0] for d in error.errors() if d["loc"] and d["type"].endswith("_type")}
+    decoded = {}
+    given = json.loads(text) if names else {}
+    for name in names & given.keys():
+        if isinstance(given[name], str) and given[name].lstrip().startswith(("[", "{")):
+            with suppress(ValueError, RecursionError):
+                decoded[name] = json.loads(given[name])
+    return json.dumps(given | decoded) if decoded else None
 
 
 def explain(error: ValidationError) -> str:

@@ -1,19 +1,16 @@
-"""Skills and plugins, read from folders in Claude Code's layout."""
+"""Skills, read from folders in Claude Code's layout."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from retinue.definitions.agent_files import read_agent_file, split_front_matter
-from retinue.definitions.agents import AgentDefinition
-from retinue.definitions.mcp_files import mcp_servers, read_json
-from retinue.definitions.resources import McpServer
-from retinue.definitions.yaml_text import MAX_BYTES
+from retinue.definitions.files import read_start
+from retinue.definitions.front_matter import split_front_matter
 from retinue.errors import DefinitionError, Problem
 
 _COLLECTIONS = (".", "skills", ".claude/skills", ".agents/skills")
-_PLUGIN_PARTS = (".claude-plugin", "skills", "agents", ".mcp.json")
+_NOT_HONOURED = ("hooks", "model", "agent", "context", "disallowed-tools")
 
 
 @dataclass(frozen=True)
@@ -21,94 +18,73 @@ class Skill:
     name: str
     description: str
     folder: str
+    root: str
+    """How far its links may lead: its plugin's folder, or else its own."""
+    only_on_request: bool
+    """A person starts it with /NAME, and the model may not choose it."""
     instructions: str = field(repr=False)
 
 
-@dataclass
-class Plugin:
-    name: str
-    folder: str
-    skills: list[Skill]
-    agents: list[AgentDefinition]
-    mcp_servers: list[McpServer]
-    warnings: list[str]
-    """What was left out, which only Claude Code itself can use."""
-
-
-def read_skills(path: Path) -> list[Skill]:
+def read_skills(path: Path, warnings: list[str]) -> list[Skill]:
     """One skill's folder or SKILL.md, or a folder of skills."""
     folder = path.parent if path.name == "SKILL.md" else path
-    if not (skills := list(_skills(folder, [folder / each for each in _COLLECTIONS]))):
+    if (folder / "SKILL.md").is_file():
+        return [_skill(folder / "SKILL.md", None, warnings)]
+    faults: list[str] = []
+    skills = skills_in([folder / each for each in _COLLECTIONS], None, faults)
+    if not skills:
         cause = (
             "no SKILL.md here, or in the folders just below" if path.exists() else "no such skill"
         )
-        raise _refusal(f"{cause}.", path)
+        raise DefinitionError("\n".join(faults)) if faults else refusal(f"{cause}.", path)
+    warnings += faults
     return skills
 
 
-def read_plugin(root: Path) -> Plugin:
-    if not any((root / part).exists() for part in _PLUGIN_PARTS):
-        raise _refusal(f"not a plugin, which holds one of: {', '.join(_PLUGIN_PARTS)}.", root)
-    file = root / ".claude-plugin" / "plugin.json"
-    manifest = read_json(file) if file.exists() else {}
-    if not isinstance(manifest, dict):
-        raise _refusal('expected {"name": ...}.', file)
-    warnings = [
-        f"{root}: its {part} are used only by the claude engine."
-        for part in ("commands", "hooks")
-        if part in manifest or (root / part).exists()
-    ]
+def skills_in(folders: Iterable[Path], plugin: Path | None, warnings: list[str]) -> list[Skill]:
+    """Each folder is a skill or holds skills. One that cannot be read spares the rest."""
+    skills = []
+    for folder in folders:
+        own = folder / "SKILL.md"
+        for file in [own] if own.is_file() else sorted(folder.glob("*/SKILL.md")):
+            try:
+                skills.append(_skill(file, plugin, warnings))
+            except DefinitionError as error:
+                warnings.append(f"{error} The skill is left out.")
+    return list(dict.fromkeys(skills))
 
-    def parts(key: str, usual: str) -> Iterator[Any]:
-        listed = manifest.get(key) or []
-        named = listed if isinstance(listed, list) else [listed]
-        paths = [(root / each).resolve() for each in (usual, *named) if isinstance(each, str)]
-        for path in dict.fromkeys(paths):
-            if not path.is_relative_to(root) or not (path.exists() or path == root / usual):
-                raise _refusal(f'"{key}" names {path}, which is not in the plugin.', file)
-            if path.exists():
-                yield path
-        yield from (each for each in named if isinstance(each, dict) and key == "mcpServers")
 
-    skills = [skill for path in parts("skills", "skills") for skill in _skills(path, [path])]
-    agents = []
-    for path in parts("agents", "agents"):
-        for each in sorted(path.glob("*.md")) if path.is_dir() else [path]:
-            if read := read_agent_file(_content(each), str(each), optional=True):
-                agents.append(read[0].model_copy(update={"folder": str(root)}))
-                warnings += read[2]
-    servers = []
-    for part in parts("mcpServers", ".mcp.json"):
-        data, source = (part, file) if isinstance(part, dict) else (read_json(part), part)
-        listed = data.get("mcpServers", data) if isinstance(data, dict) else None
-        variables = {"CLAUDE_PLUGIN_ROOT": str(root)}
-        servers += mcp_servers(listed, str(source), None, warnings, variables)
-    return Plugin(
-        str(manifest.get("name") or root.name), str(root), skills, agents, servers, warnings
+def _skill(file: Path, plugin: Path | None, warnings: list[str]) -> Skill:
+    folder = file.parent.resolve()
+    root = plugin if plugin and folder.is_relative_to(plugin) else folder
+    document, body = split_front_matter(content_within(file, root), str(file))
+    head = document.data if document and isinstance(document.data, dict) else {}
+    description = head.get("description") or body.partition("\n\n")[0].lstrip("# ")[:1000]
+    if not description:
+        raise refusal('a skill starts with "description: ..." between two "---" lines.', file)
+    for key in _NOT_HONOURED:
+        if document and head.get(key):
+            warnings.append(f'{document.place((key,))}: "{key}" is not supported and was ignored.')
+    return Skill(
+        str(head.get("name") or file.parent.name),
+        " ".join(f"{description} {head.get('when_to_use') or ''}".split()),
+        str(folder),
+        str(root),
+        str(head.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1"),
+        filled(body, CLAUDE_SKILL_DIR=folder, CLAUDE_PLUGIN_ROOT=plugin),
     )
 
 
-def _skills(folder: Path, collections: Iterable[Path]) -> Iterator[Skill]:
-    own = folder / "SKILL.md"
-    found = (file for each in collections for file in sorted(each.glob("*/SKILL.md")))
-    for file in [own] if own.is_file() else found:
-        parts = split_front_matter(_content(file), str(file))
-        head = parts[0].data if parts else None
-        if not parts or not isinstance(head, dict) or not head.get("description"):
-            raise _refusal('a skill starts with "description: ..." between two "---" lines.', file)
-        name, description = head.get("name") or file.parent.name, str(head["description"])
-        yield Skill(str(name), " ".join(description.split()), str(file.parent.resolve()), parts[1])
+def filled(text: str, **folders: Path | None) -> str:
+    """The text with these variables filled in, and every other left as it is."""
+    return re.sub(r"\$\{(\w+)\}", lambda match: str(folders.get(match[1]) or match[0]), text)
 
 
-def _content(file: Path) -> bytes:
-    if not file.resolve().is_relative_to(file.parent.resolve()):
-        raise _refusal("it is a link that leaves its folder.", file)
-    try:
-        with file.open("rb") as stream:
-            return stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise _refusal(f"{error.strerror}.", file) from None
+def content_within(file: Path, root: Path) -> bytes:
+    if not file.resolve().is_relative_to(root):
+        raise refusal("it is a link that leaves its folder.", file)
+    return read_start(file)
 
 
-def _refusal(message: str, path: Path) -> DefinitionError:
+def refusal(message: str, path: Path) -> DefinitionError:
     return DefinitionError([Problem((), message, str(path))])

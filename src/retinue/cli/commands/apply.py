@@ -53,7 +53,9 @@ def _content(path: str) -> tuple[bytes, list[str]]:
     from retinue.definitions.files import read_path
 
     loaded = read_path(path)
-    if Path(path).is_file() and Path(path).suffix.lower() != ".md":
+    only_servers = loaded.definitions.to_data().keys() == {"mcp_servers"}
+    suffix = Path(path).suffix.lower()
+    if Path(path).is_file() and suffix != ".md" and not (suffix == ".json" and only_servers):
         return Path(path).read_bytes(), []  # as it is, so that errors name its lines
     data = loaded.definitions.to_data()
     for definition in (each for kind in data.values() for each in kind):

@@ -30,7 +30,11 @@ def add(
         out_json(report)
     else:
         counts = f"{len(report.added)} added, {len(report.unchanged)} unchanged"
-        say("\n".join([*report.errors, f"{counts}, {len(report.errors)} left out."]))
+        say(
+            "\n".join(
+                [*report.errors, *report.warnings, f"{counts}, {len(report.errors)} left out."]
+            )
+        )
     sys.exit(int(bool(report.errors)))
 
 

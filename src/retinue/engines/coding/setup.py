@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from retinue import settings
+from retinue.core.events import Log
 from retinue.definitions.agents import Persona
 from retinue.engines.coding import team
 from retinue.engines.coding.accounts import DEFAULT, Account
@@ -178,6 +179,8 @@ class Setup:
 @asynccontextmanager
 async def set_up(turn: Turn, account: Account | None) -> AsyncIterator[Setup]:
     extensions = await extensions_of(turn)
+    for warning in extensions.warnings:
+        turn.log(Log("warning", warning))
     async with session_access(turn) as access:
         setup = Setup(turn, account, access, extensions)
         async with setup.stack:

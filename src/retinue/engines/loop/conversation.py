@@ -28,12 +28,15 @@ EXTEND_UP_TO = 0.92
 OVERFLOW_ATTEMPTS = 3
 
 
+async def _tools_of(turn: Turn) -> dict[str, Tool]:
+    model = turn.plan.model(turn.scope.model, turn.scope.vaults)
+    return await select_tools(turn, images=not model.name.startswith("local:"))
+
+
 class Conversation:
     @classmethod
     async def open(cls, turn: Turn) -> "Conversation":
-        model = turn.plan.model(turn.scope.model, turn.scope.vaults)
-        sees_images = not model.name.startswith("local:")
-        return cls(turn, await select_tools(turn, images=sees_images))
+        return cls(turn, await _tools_of(turn))
 
     def __init__(self, turn: Turn, tools: dict[str, Tool]) -> None:
         assert turn.target.agent
@@ -70,6 +73,9 @@ class Conversation:
 
     async def ask(self, seconds: float, *, may_call: bool = True) -> Reply:
         """The next reply. It compacts first if need be, and again if the provider says so."""
+        if any(tool.is_stale and tool.is_stale() for tool in self._tools.values()):
+            self._tools = await _tools_of(self.turn)
+            self._prompts.clear()
         await self._fit(must=False)
         overflows = 0
         while True:

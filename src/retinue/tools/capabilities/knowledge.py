@@ -48,8 +48,9 @@ def knowledge_tools(plan: Plan, agent: AgentDefinition, config: KnowledgeConfig)
         collection.admit, collection.charge = turn.check_budget, lambda u: turn.record(Charged(u))
         async with reading:
             if paths:  # once for each tree
-                for error in (await collection.keep(paths)).errors:
-                    turn.log(Log("warning", error))
+                report = await collection.keep(paths)
+                for text in (*report.errors, *report.warnings):
+                    turn.log(Log("warning", text))
                 paths.clear()
         found = await collection.search(arguments.query, config.top_k)
         text = "\n\n".join(f"[{citation(passage)}]\n{passage.text}" for passage in found)

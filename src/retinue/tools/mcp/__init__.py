@@ -16,9 +16,10 @@ from retinue.tools.tool import Output, Tool, ToolContext
 
 async def server_tools(turn: Turn, server: ServerSettings) -> list[Tool]:
     """Raises `ToolError`, naming the server, if it cannot be reached."""
-    shared, redact = connection(turn, server), turn.plan.pool.redact
-    tools = []
-    for listed in await shared.tools():
+    shared, redact = connection(turn, server), turn.plan.redact
+    listing, tools = await shared.tools(), []
+    said = redact(shared.instructions).strip()
+    for listed in listing:
         hints = listed.annotations or types.ToolAnnotations()
         repeatable = bool(hints.read_only_hint or hints.idempotent_hint)
         qualified = (f"{server.name}{joint}{listed.name}" for joint in ("_", "__", "."))
@@ -35,9 +36,13 @@ async def server_tools(turn: Turn, server: ServerSettings) -> list[Tool]:
                     listed.name,
                     f"mcp__{server.name}__{listed.name}",
                     server.name,
+                    f"mcp__{server.name}",
+                    "mcp__*",
                 ),
                 idempotent=repeatable,
                 read_only=bool(hints.read_only_hint),
+                instructions=said and f'The MCP server "{server.name}" says of its tools:\n{said}',
+                is_stale=partial(shared.has_changed, listing),
             )
         )
     return tools
@@ -77,9 +82,14 @@ def _output(result: types.CallToolResult) -> Output:
 def _repeats(structured: Any, texts: list[str]) -> bool:
     """Servers should also send it as text. The Python SDK wraps a plain value in `result`."""
     wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
-    if wrapped and texts:
-        return True
+    forms = [structured, structured["result"]] if wrapped else [structured]
+    values = [_decoded(text) for text in texts]
+    as_text = ("".join(texts), _decoded("".join(texts)), texts, values)
+    return bool(texts) and any(form in as_text for form in forms)
+
+
+def _decoded(text: str) -> Any:
     try:
-        return bool(json.loads("".join(texts)) == structured)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        return False
+        return text

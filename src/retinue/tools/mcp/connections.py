@@ -2,7 +2,9 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import astuple
 from typing import Any, TypeVar
 
@@ -14,21 +16,26 @@ from retinue.models.pool import ModelPool
 from retinue.tools.extensions import ServerSettings
 from retinue.tools.mcp import transports
 from retinue.tools.mcp.elicitation import Callers
+from retinue.tools.mcp.sign_in import VaultAuth, how_to_sign_in
 from retinue.tools.tool import ToolError
 from retinue.workspace.boundary import Boundary
 
 T = TypeVar("T")
+logger = logging.getLogger("retinue")
 
 START_SECONDS = 120
 """Long enough for `npx` or `uvx` to download a server."""
 MAX_PAGES = 1000
+SUBSCRIBE_SECONDS = 2
 
 
 class _Link:
     """One run of a server's process, or one session with a remote one."""
 
-    def __init__(self, server: ServerSettings, boundary: Boundary, callers: Callers) -> None:
-        self._server, self._boundary, self._callers = server, boundary, callers
+    def __init__(
+        self, server: ServerSettings, boundary: Boundary, callers: Callers, auth: VaultAuth | None
+    ) -> None:
+        self._server, self._boundary, self._callers, self._auth = server, boundary, callers, auth
         self.client: Client | None = None
         self.tools: list[types.Tool] | None = None
         self.said = bytearray()
@@ -53,7 +60,7 @@ class _Link:
 
     async def _serve(self, mode: str) -> None:
         transport = (
-            transports.http(self._server, self.said, self._lost)
+            transports.http(self._server, self._auth, self.said, self._lost)
             if self._server.url
             else transports.stdio(self._server, self._boundary, self.said, self._lost)
         )
@@ -65,13 +72,41 @@ class _Link:
             message_handler=self._notified,
             cache=None,
         )
-        async with asyncio.timeout(START_SECONDS) as starting, client:
+        async with asyncio.timeout(START_SECONDS) as starting, client, self._following(client):
             self.tools = await list_tools(client)
             starting.reschedule(None)
             self.client = client
             self.said.clear()
             self.ready.set()
             await self.over.wait()
+
+    @asynccontextmanager
+    async def _following(self, client: Client) -> AsyncIterator[None]:
+        """The newer protocol tells of a changed list only those who have asked."""
+        asked = asyncio.Event()
+
+        async def follow() -> None:
+            try:
+                async with client.listen(tools_list_changed=True) as changes:
+                    asked.set()
+                    async for _ in changes:
+                        self.tools = None
+            except Exception as error:  # the tools that are listed still work
+                logger.debug("not following the tools of %s: %r", self._server.name, error)
+            finally:
+                asked.set()
+
+        tools = client.server_capabilities.tools
+        following = asyncio.create_task(follow()) if tools and tools.list_changed else None
+        try:
+            if following:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(asked.wait(), SUBSCRIBE_SECONDS)
+            yield
+        finally:
+            if following:
+                following.cancel()
+                await asyncio.wait([following])
 
     def _lost(self) -> None:
         if self.client:
@@ -84,12 +119,14 @@ class _Link:
 
 async def list_tools(client: Client) -> list[types.Tool]:
     tools: dict[str, types.Tool] = {}
-    cursor = None
+    cursor, seen = None, set()
     for _ in range(MAX_PAGES if client.server_capabilities.tools else 0):
         page = await client.list_tools(cursor=cursor)
         tools |= {tool.name: tool for tool in page.tools}
-        if not (cursor := page.next_cursor):
+        cursor = None if page.next_cursor in seen else page.next_cursor
+        if not cursor:
             break
+        seen.add(cursor)
     if cursor:
         raise RetinueError(f"its list of tools did not end within {MAX_PAGES} pages.")
     return list(tools.values())
@@ -98,7 +135,10 @@ async def list_tools(client: Client) -> list[types.Tool]:
 class Connection:
     """It connects on first use, and again after the server has gone."""
 
-    def __init__(self, server: ServerSettings, boundary: Boundary, pool: ModelPool) -> None:
+    def __init__(
+        self, server: ServerSettings, boundary: Boundary, pool: ModelPool, auth: VaultAuth | None
+    ) -> None:
+        self.instructions, self._auth = "", auth
         self.name, self.callers = server.name, Callers(server.name)
         self._server, self._boundary, self._pool = server, boundary, pool
         self._links: list[_Link] = []
@@ -108,6 +148,10 @@ class Connection:
         if link.tools is None:
             link.tools = await self.request(list_tools, repeatable=True)
         return link.tools
+
+    def has_changed(self, listing: list[types.Tool]) -> bool:
+        link = self._links[-1]
+        return bool(link.client) and not link.over.is_set() and link.tools is not listing
 
     async def request(self, send: Callable[[Client], Awaitable[T]], *, repeatable: bool) -> T:
         """After a lost connection it is sent again only if that is harmless."""
@@ -140,11 +184,12 @@ class Connection:
     async def _link(self) -> _Link:
         if not self._links or self._links[-1].over.is_set():
             self._links = [link for link in self._links if not link.task.done()]
-            self._links.append(_Link(self._server, self._boundary, self.callers))
+            self._links.append(_Link(self._server, self._boundary, self.callers, self._auth))
         link = self._links[-1]
         await link.ready.wait()
         if not link.client:
             raise self._error("is not available", link.failure, link)
+        self.instructions = link.client.instructions or ""
         return link
 
     def _error(self, what: str, error: BaseException | None, link: _Link | None) -> ToolError:
@@ -154,6 +199,8 @@ class Connection:
             error = error.__cause__ or error
         cause = f"no answer in {START_SECONDS} s" if isinstance(error, TimeoutError) else str(error)
         said = self._pool.redact(link.said.decode(errors="replace")).strip()[-1000:] if link else ""
+        if "401 Unauthorized" in f"{cause} {said}":
+            said = f"{said}. {how_to_sign_in(self._server)}".removeprefix(". ")
         text = f'the MCP server "{self.name}" {what}: {cause.rstrip(".") or repr(error)}. {said}'
         return ToolError(self._pool.redact(text.strip()))
 
@@ -162,4 +209,10 @@ def connection(turn: Turn, server: ServerSettings) -> Connection:
     """A server's state is never shared between trees."""
     boundary = Boundary.of(turn.plan.definitions, turn.scope)
     key = (repr(astuple(server)), boundary if boundary.confined and server.argv else None)
-    return turn.kept_for_tree(key, lambda: Connection(server, boundary, turn.plan.pool))
+
+    def make() -> Connection:
+        pool = turn.plan.pool
+        auth = VaultAuth(server, turn.journal, turn.session.app, pool) if server.vault else None
+        return Connection(server, boundary, pool, auth)
+
+    return turn.kept_for_tree(key, make)

@@ -79,7 +79,7 @@ async def stdio(
 
 @asynccontextmanager
 async def http(
-    server: ServerSettings, said: bytearray, lost: Callable[[], None]
+    server: ServerSettings, auth: httpx2.Auth | None, said: bytearray, lost: Callable[[], None]
 ) -> AsyncIterator[Any]:
     """The SDK follows a redirect only within the origin, so the headers go nowhere else."""
 
@@ -93,13 +93,15 @@ async def http(
             lost()
 
     if server.sse:
-        async with sse_client(server.url, server.headers, 30, sse_read_timeout=86400) as streams:
+        async with sse_client(
+            server.url, server.headers, 30, sse_read_timeout=86400, auth=auth
+        ) as streams:
             yield streams
         return
     timeout = httpx2.Timeout(30, read=None)
     async with (
         httpx2.AsyncClient(
-            headers=server.headers, timeout=timeout, event_hooks={"response": [heard]}
+            headers=server.headers, auth=auth, timeout=timeout, event_hooks={"response": [heard]}
         ) as client,
         streamable_http_client(
             server.url,
