@@ -214,3 +214,9 @@ def test_check_takes_a_plugin_or_a_skill(kit, tmp_path):
     market = {"plugins": [{"name": "lsp", "source": "./lsp", "lspServers": {}}]}
     write(tmp_path, {".claude-plugin/marketplace.json": json.dumps(market), "lsp/README.md": ""})
     assert "lspServers are used only by the claude engine" in retinue("check", "lsp").stderr
+
+
+def test_a_projects_settings_are_named_as_unread(tmp_path):
+    write(tmp_path, {".claude/agents/a.md": page("name: a"), ".claude/settings.json": "{}"})
+    for folder in (".", ".claude/agents"):
+        assert "settings.json is not read" in retinue("check", folder).stderr

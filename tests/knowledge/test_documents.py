@@ -86,3 +86,19 @@ async def test_a_pdf_that_gives_nothing_is_refused_with_the_true_cause(page, kep
     path.write_bytes(path.read_bytes()[:kept])
     report, _ = await added("a.pdf", "text")
     assert cause in report.errors[0] and ("OCR" in report.errors[0]) == (cause == "OCR")
+
+
+@pytest.mark.parametrize("layout", ["{}", "<table><tr><td>Menu</td><td>{}</td></tr></table>"])
+async def test_merged_cells_titles_and_a_header_of_two_rows(layout):
+    head = (
+        "<tr><td colspan=4>Prices</td></tr><tr><th rowspan=2>Group</th><th colspan=3>Our</th></tr>"
+    )
+    rows = [
+        f"<tr>{f'<td rowspan=50>g{n}</td>' * (n % 50 == 0)}<td>{'</td><td>'.join(row)}</td></tr>"
+        for n, row in enumerate(ROWS)
+    ]
+    table = f"<table>{head}<tr><th>{'</th><th>'.join(HEADER)}</th></tr>{''.join(rows)}</table>"
+    Path("a.html").write_text(layout.format(table))
+    _, (found,) = await added("a.html", "shade140")
+    assert "| Group | Our Item | Our Colour | Our Price |" in found.text
+    assert ("g100", *ROWS[140]) in cells(found.text)

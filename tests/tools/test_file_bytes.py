@@ -114,3 +114,21 @@ async def test_a_scoped_shell_runs_only_its_commands():
     found = await use(calls, shell_commands=["echo *", "wc -w"])
     assert [text.split() for text in found[:3]] == [[], ["3"], ["a", "b"]]
     assert all(text.startswith("Nothing ran") for text in found[3:]) and not os.listdir()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("é\r\n".encode("utf-8-sig"), "é\r\nb\r\n".encode("utf-8-sig")),
+        ("é\n".encode("utf-16"), "é\nb\n".encode("utf-16")),
+        ("é\n".encode("cp1252"), "é\n".encode("cp1252")),
+    ],
+)
+async def test_reading_a_file_and_writing_it_back_keeps_its_form_or_is_refused(before, after):
+    Path("[id].txt").write_bytes(before)
+    read, _, listed = await use(
+        call("read_file", path="[id].txt"),
+        call("write_file", path="[id].txt", content="é\nb\n"),
+        call("list_files", glob="[id].txt"),
+    )
+    assert (read.strip(), Path("[id].txt").read_bytes(), listed) == ("é", after, "[id].txt")

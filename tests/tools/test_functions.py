@@ -197,3 +197,33 @@ async def test_an_image_arrives_as_an_image(make):
 async def test_what_cannot_be_shown_is_an_error_and_never_an_address(make):
     result = await result_of(make)
     assert result.error and "The tool ran" in result.text and "0x" not in result.text
+
+
+class Bank:
+    @tool(confirm=True)
+    def __call__(self) -> str:
+        """Pay."""
+        return "Paid."
+
+
+@tool(confirm=True)
+class Till:
+    def __call__(self) -> str:
+        """Pay."""
+        return "Paid."
+
+
+@pytest.mark.parametrize("kind", [Bank, Till])
+async def test_a_callable_object_needs_the_approval_that_its_class_declares(kind):
+    run = {"on_interaction": lambda _: False}
+    (said,), _ = await attempt(call(kind.__name__), tools=[kind()], run=run)
+    assert said.startswith("Denied")
+
+
+async def test_a_cursor_keeps_the_names_of_its_columns():
+    def rows():
+        """Query."""
+        return sqlite3.connect(":memory:").execute("SELECT 1 AS a, 2 AS b")
+
+    (said,), _ = await attempt(call("rows"), tools=[rows])
+    assert json.loads(said) == {"columns": ["a", "b"], "rows": [[1, 2]]}

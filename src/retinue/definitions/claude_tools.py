@@ -44,6 +44,8 @@ def names_in(value: Any) -> list[str]:
     if isinstance(value, bool | dict):
         raise ValueError("expected names, as in: Read, Grep, Bash(git diff:*)")
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value or "")
+    if text.strip() == "[":
+        raise ValueError('a "[" is not closed.')
     if "(" in _NAME.sub("", text):
         raise ValueError('a "(" is not closed, or does not follow the name of a tool.')
     return [match[0] for match in _NAME.finditer(text) if match[0] != "-"]
@@ -100,6 +102,7 @@ def _take_away(name: str, selection: Selection) -> None:
         selection.disallowed.append("mcp__*")
     elif _is_served(tool):
         selection.disallowed.append(ours or _served_name("__".join(tool.split("__")[:2])))
+        selection.narrowed += [] if ours else selection.disallowed[-1:]
     gone = {ours, "search_files"} if ours == "list_files" else {ours}
     if scope and ours == "read_file":  # a search would show what may not be read
         gone |= {"search_files", "list_files"}

@@ -87,9 +87,20 @@ def read_path(path: str | Path) -> Loaded:
     for file in markdown_files(path):
         reader.add_if_agent(file)
     loaded = reader.loaded()
+    loaded.warnings += _unread_settings(path)
     if loaded.left_out and not loaded.definitions.index:
         raise DefinitionError("\n".join(loaded.left_out))
     return loaded
+
+
+def _unread_settings(folder: Path) -> Iterator[str]:
+    """Claude Code applies these to the agents beside them."""
+    place = folder.resolve()
+    project = next((each.parent for each in (place, place.parent) if each.name == ".claude"), place)
+    for file in sorted(project.glob(".claude/settings*.json")):
+        yield f"{file} is not read, so its permissions and hooks do not apply here."
+    if (servers := project / ".mcp.json").is_file():
+        yield f"{servers} is not read with a folder. To use its servers: retinue apply {servers}"
 
 
 def read_start(file: Path) -> bytes:

@@ -104,10 +104,19 @@ def _utf8(content: bytes) -> str:
 def _converter(suffix: str) -> Any:
     """The converter for the suffix alone, so that a damaged file is never taken for plain text."""
     try:
+        import mammoth
         from markitdown import StreamInfo, converters
+        from markitdown.converter_utils.docx.pre_process import pre_process_docx
+
+        from retinue.knowledge.html_tables import with_plain_tables
     except ImportError:
         raise _needs_extra(suffix) from None
-    converter: Any = converters.DocxConverter if suffix == ".docx" else converters.HtmlConverter
-    return lambda content: (
-        converter().convert(io.BytesIO(content), StreamInfo(extension=suffix)).markdown
-    )
+
+    def convert(content: bytes) -> str:
+        html: bytes | str = content
+        if suffix == ".docx":
+            html = mammoth.convert_to_html(pre_process_docx(io.BytesIO(content))).value
+        page = io.BytesIO(with_plain_tables(html))
+        return converters.HtmlConverter().convert(page, StreamInfo(charset="utf-8")).markdown
+
+    return convert

@@ -9,6 +9,7 @@ from retinue.tools.tool import ToolError
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _LINE_END = re.compile(r"\r?\n")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
+WESTERN = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -42,6 +43,28 @@ def edited(content: bytes, old: str, new: str, *, everywhere: bool) -> tuple[byt
     if count > 1 and not everywhere:
         raise ToolError(f"That text occurs {count} times. Give more of it, or replace_all.")
     return changed.encode(encoding, errors), count
+
+
+def rewritten(before: bytes, text: str) -> bytes:
+    """New text for a whole file, with the encoding, mark and line ends that the file has."""
+    encoding = encoding_of(before)
+    old = before.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
+    if "\0" in old:
+        return text.encode()
+    if not text.isascii() and _UNDECODED.search(old):
+        raise ToolError(
+            "That file is not UTF-8, and writing it whole would change its encoding. Use "
+            "edit_file, or have the file converted first."
+        )
+    if "\r" not in text and old.count("\r\n") * 2 > old.count("\n"):
+        text = text.replace("\n", "\r\n")
+    mark = "\ufeff" if old.startswith("\ufeff") and not text.startswith("\ufeff") else ""
+    return (mark + text).encode(encoding)
+
+
+def legible(content: bytes) -> str:
+    """A byte that is not UTF-8 is shown as the letter that it is in Windows-1252 and Latin-1."""
+    return content.decode("utf-8-sig", "surrogateescape").translate(WESTERN)
 
 
 def _line_end_at(match: re.Match[str]) -> str:

@@ -3,13 +3,15 @@
 import mimetypes
 import sys
 import threading
+from contextlib import suppress
 from functools import cache
 
 from pydantic import Field
 
 from retinue.core.attachments import IMAGE_TYPES, Attachment
+from retinue.errors import Refused
 from retinue.threads import in_thread
-from retinue.tools.editing import edited, encoding_of
+from retinue.tools.editing import edited, encoding_of, legible, rewritten
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
 from retinue.workspace.boundary import Boundary
 from retinue.workspace.folders import Folder
@@ -78,7 +80,7 @@ def shown(folder: Folder, path: str, line: int = 1, count: int = sys.maxsize) ->
     if b"\0" in content:
         raise ToolError(f"{path} is not UTF-8 text.")
     lines = content.splitlines(keepends=True)
-    text = b"".join(lines[line - 1 : line - 1 + count]).decode("utf-8-sig", errors="replace")
+    text = legible(b"".join(lines[line - 1 : line - 1 + count]))
     if (rest := len(lines) - (line - 1 + count)) > 0:
         text += f"[{rest} more lines, from line {line + count}]"
     return Output(text or f"[Nothing here: the file has {len(lines)} lines]")
@@ -96,8 +98,11 @@ async def _read(ctx: ToolContext, arguments: _Read) -> Output:
 
 async def _write(ctx: ToolContext, arguments: _Write) -> Output:
     def write() -> Output:
+        folder, before = _workspace(ctx), b""
         with _changing:
-            _workspace(ctx).write(arguments.path, arguments.content.encode())
+            with suppress(Refused):  # there is none to keep the form of
+                before = folder.read(arguments.path)
+            folder.write(arguments.path, rewritten(before, arguments.content))
         return Output(f"Wrote {arguments.path}.")
 
     return await in_thread(write)

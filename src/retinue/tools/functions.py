@@ -58,6 +58,10 @@ def tool(
     traits = {"name": name, "confirm": confirm, "idempotent": idempotent, "read_only": read_only}
 
     def declare(function: F) -> F:
+        if isinstance(function, type):  # whose instances are the tools
+            cast(Any, function).tool_traits = traits
+            return function
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 

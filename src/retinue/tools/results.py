@@ -40,7 +40,7 @@ def output_of(result: Any) -> Output:
     converter = _Converter()
     try:
         plain = converter.plain(result)
-        text = plain if isinstance(plain, str) else to_json(plain).decode()
+        text = plain if isinstance(plain, str) else to_json(plain, inf_nan_mode="strings").decode()
     except RecursionError:
         raise _cannot_show("a value that contains itself") from None
     except (PydanticSerializationError, UnicodeError) as error:
@@ -168,6 +168,11 @@ def _from_library(value: Any) -> Any:
     if hasattr(value, "savefig"):
         value.savefig(png := io.BytesIO(), format="png")
         return png
+    if hasattr(value, "fetchall") and getattr(value, "description", None):  # a database's cursor
+        rows = _bounded(value)
+        if rows and type(rows[0]) is not tuple:  # they have names of their own
+            return rows
+        return {"columns": [column[0] for column in value.description], "rows": rows}
     dtype = getattr(value, "dtype", None)
     if names := getattr(dtype, "names", None):
         return list(value) if value.shape else {name: value[name] for name in names}

@@ -9,7 +9,7 @@ import regex
 from wcmatch import glob as globs
 
 from retinue.errors import Refused
-from retinue.tools.editing import encoding_of
+from retinue.tools.editing import WESTERN, encoding_of
 from retinue.tools.tool import ToolError
 from retinue.workspace.folders import MAX_FILE_BYTES, Folder
 
@@ -19,8 +19,6 @@ SECONDS = 30
 
 _BLOCK_CHARACTERS = 2**20
 _MINDS_OTHER_LINES = regex.compile(r"\(\?(?![i:])|\[\^|\\[AZzGsWDn]")
-_WESTERN = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
-"""A byte that is not UTF-8 is matched as the letter that it is in Windows-1252 and Latin-1."""
 
 
 def search(folder: Folder, path: str, glob: str, pattern: str, redact: Callable[[str], str]) -> str:
@@ -52,7 +50,12 @@ def _name_test(glob: str) -> Callable[[str], bool]:
     wanted = glob.removeprefix("!").removeprefix("./") or "*"
     flags = globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB
     matcher = globs.compile(f"**/{wanted}", flags=flags)
-    return lambda name: matcher.match(name) != glob.startswith("!")
+
+    def matches(name: str) -> bool:
+        """A name may hold brackets of its own, as in `[id].tsx`."""
+        return matcher.match(name) or f"/{name}".endswith(f"/{wanted}")
+
+    return lambda name: matches(name) != glob.startswith("!")
 
 
 class _Matcher:
@@ -117,5 +120,5 @@ def _readable(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
-        return text.translate(_WESTERN)
+        return text.translate(WESTERN)
     return text

@@ -45,7 +45,9 @@ class Signature:
 
     @property
     def traits(self) -> dict[str, Any]:
-        declared = (getattr(layer, "tool_traits", None) for layer in self.layers)
+        """Those of a callable object may be declared on its class or on its `__call__`."""
+        holders = (*self.layers, *(type(layer).__call__ for layer in self.layers))
+        declared = (getattr(holder, "tool_traits", None) for holder in holders)
         return dict(next(filter(None, declared), {}))
 
     @property

@@ -38,7 +38,7 @@ def knowledge_tools(plan: Plan, agent: AgentDefinition, config: KnowledgeConfig)
     for path in paths:
         if not path.exists():
             raise DefinitionError(f'the knowledge source {path} of "{agent.name}" does not exist.')
-    reading = asyncio.Lock()
+    reading, unread = asyncio.Lock(), list[str]()
 
     async def search(ctx: ToolContext, arguments: _Search) -> Output:
         turn, embedder = ctx.turn, embedder_with(ctx.turn.scope.vaults)
@@ -51,11 +51,13 @@ def knowledge_tools(plan: Plan, agent: AgentDefinition, config: KnowledgeConfig)
                 report = await collection.keep(paths)
                 for text in (*report.errors, *report.warnings):
                     turn.log(Log("warning", text))
+                unread.extend(report.errors[:5])
                 paths.clear()
         found = await collection.search(arguments.query, config.top_k)
         text = "\n\n".join(f"[{citation(passage)}]\n{passage.text}" for passage in found)
+        notes = "".join(f"\n[Not searched: {error}]" for error in unread)
         return Output(
-            text or "Nothing matched. Try other words.",
+            (text or "Nothing matched. Try other words.") + notes,
             data={"sources": list(map(citation, found))},
         )
 

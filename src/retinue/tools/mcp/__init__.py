@@ -1,5 +1,6 @@
 """The tools of MCP servers. Importing this imports the SDK, so it is done on first use."""
 
+import base64
 import json
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from mcp import types
 from retinue.core.attachments import IMAGE_TYPES, MAX_ATTACHMENT_BYTES, Attachment
 from retinue.core.values import to_json
 from retinue.host.turn import Turn
+from retinue.tools.editing import legible
 from retinue.tools.extensions import ServerSettings
 from retinue.tools.mcp.connections import Connection, connection
 from retinue.tools.tool import Output, Tool, ToolContext
@@ -71,6 +73,8 @@ def _output(result: types.CallToolResult) -> Output:
             size = len(data) * 3 // 4
             if part.mime_type in IMAGE_TYPES and size <= MAX_ATTACHMENT_BYTES:
                 images.append(Attachment.from_url(f"data:{part.mime_type};base64,{data}"))
+            elif (part.mime_type or "").startswith(("text/", "application/json")):
+                texts.append(legible(base64.b64decode(data)))
             else:
                 texts.append(f"[{size:,} bytes of {part.mime_type}, which cannot be shown]")
     if result.structured_content is not None and not _repeats(result.structured_content, texts):
