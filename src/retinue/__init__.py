@@ -7,6 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from retinue.core.attachments import File as File
     from retinue.core.interactions import Interaction as Interaction
     from retinue.core.outcomes import Usage as Usage
     from retinue.core.results import RunResult as RunResult
@@ -38,6 +39,7 @@ _MODULES = {
     "Agent": "library.agent",
     "DefinitionError": "errors",
     "Environment": "definitions.resources",
+    "File": "core.attachments",
     "HttpTool": "definitions.resources",
     "Interaction": "core.interactions",
     "Limits": "definitions.limits",

@@ -14,7 +14,16 @@ from retinue import hooks
 from retinue.core.events import Reply
 from retinue.errors import DefinitionError, install_command
 
-_PROVIDERS = {"openai-chat": "openai", "azure": "azure.ai.openai", "google": "gcp.gemini"}
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "azure": "azure.ai.openai",
+    "azure-chat": "azure.ai.openai",
+    "google": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "bedrock": "aws.bedrock",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
 
 
 def instrument(provider: TracerProvider | None = None, *, content: bool = False) -> "Tracing":
@@ -72,7 +81,8 @@ class Tracing:
                 self._start_turn(event)
             case hooks.TurnEnded(outcome=outcome):
                 error = None if outcome.kind in ("result", "pending") else outcome.kind
-                content = {"gen_ai.output.messages": _message("assistant", outcome.output)}
+                ending = {None: "stop", "limit-reached": "length"}.get(error, "error")
+                content = {"gen_ai.output.messages": _message("assistant", outcome.output, ending)}
                 self._end(event.turn_id, error, {"retinue.outcome": outcome.kind}, content)
             case hooks.ModelCallStarted():
                 provider, _, model = event.model.partition(":")
@@ -84,8 +94,10 @@ class Tracing:
             case hooks.ModelCallEnded(reply=None):
                 self._end(event.turn_id + event.call_id, "no-reply", {}, {})
             case hooks.ModelCallEnded(reply=Reply() as reply):
-                content = {"gen_ai.output.messages": _message("assistant", reply.text)}
-                self._end(event.turn_id + event.call_id, None, _usage(reply), content)
+                ending = "length" if reply.truncated else "tool_call" if reply.calls else "stop"
+                content = {"gen_ai.output.messages": _message("assistant", reply.text, ending)}
+                measured = {"gen_ai.response.finish_reasons": [ending], **_usage(reply)}
+                self._end(event.turn_id + event.call_id, None, measured, content)
             case hooks.ToolCallStarted():
                 facts = {"gen_ai.tool.name": event.tool, "gen_ai.tool.call.id": event.call_id}
                 content = {"gen_ai.tool.call.arguments": event.arguments}
@@ -166,9 +178,11 @@ def _usage(reply: Reply) -> dict[str, int]:
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cache_creation.input_tokens": reply.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": reply.reasoning_tokens,
     }
 
 
-def _message(role: str, text: str) -> str:
-    ending = {"finish_reason": "stop"} if role == "assistant" else {}
+def _message(role: str, text: str, finish_reason: str = "") -> str:
+    ending = {"finish_reason": finish_reason} if finish_reason else {}
     return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]} | ending])

@@ -12,6 +12,7 @@ from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter
+from support.images import image
 from support.provider import KEY, Events, chat_events, chunk, messages_events, responses_events
 
 from retinue import Agent, ModelDefinition, TurnFailed
@@ -59,7 +60,7 @@ def consume(value):
 
 @pytest.mark.parametrize("prefix", PREFIXES)
 def test_requests_fit_the_official_types(provider, prefix, tmp_path):
-    (tmp_path / "a.png").write_bytes(b"picture")
+    (tmp_path / "a.png").write_bytes(image())
     provider.script["m"] = [["Let me see.", call("echo", text="hi")], lambda seen: seen.results[0]]
     settings = {"max_tokens": 2000, "reasoning_effort": "low"}
     result = solo(f"{prefix}:m", model_settings=settings).run_sync("go", images=["a.png"])
@@ -67,7 +68,7 @@ def test_requests_fit_the_official_types(provider, prefix, tmp_path):
     assert (result.output, result.usage.output_tokens, result.usage.requests) == ("hi", 20, 2)
     seen = provider.requests[1]
     assert seen.system == "Be brief." and KEY in str(seen.headers)
-    assert base64.b64encode(b"picture").decode() in str(seen.messages)
+    assert base64.b64encode(image()).decode() in str(seen.messages)
     adapter = TypeAdapter(SDK_TYPES[prefix])
     assert consume(adapter.validate_python(seen.body)) == seen.body
 
@@ -320,13 +321,13 @@ def test_one_request_at_a_time_completes_a_nested_tree(provider):
         (
             "google:m",
             ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"),
-            "/v1beta/openai/chat/completions",
-            "Authorization",
+            "/v1beta/models/m:streamGenerateContent?alt=sse",
+            "x-goog-api-key",
         ),
         (
             "azure:m",
             ("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY"),
-            "/openai/v1/chat/completions",
+            "/openai/v1/responses",
             "api-key",
         ),
         (
@@ -335,7 +336,16 @@ def test_one_request_at_a_time_completes_a_nested_tree(provider):
             "/chat/completions",
             "Authorization",
         ),
-        ("ollama:m", ("OLLAMA_HOST", "OLLAMA_API_KEY"), "/v1/chat/completions", "Authorization"),
+        ("ollama:m", ("OLLAMA_HOST", "OLLAMA_API_KEY"), "/api/chat", "Authorization"),
+        *(
+            (
+                f"{name}:m",
+                (f"{name.upper()}_BASE_URL", f"{name.upper()}_API_KEY"),
+                "/chat/completions",
+                "Authorization",
+            )
+            for name in ("deepseek", "groq", "mistral", "xai")
+        ),
     ],
 )
 def test_each_provider_reads_its_own_variables(

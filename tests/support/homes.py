@@ -4,6 +4,7 @@ import os
 
 CLEARED = ("RETINUE_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "AZURE_", "OPENROUTER_")
 CLEARED += ("OLLAMA_", "CLAUDE", "CODEX_", "XDG_", "HF_TOKEN")
+CLEARED += ("AWS_", "DEEPSEEK_", "GROQ_", "MISTRAL_", "XAI_", "CLOUDSDK_")
 MODEL_CACHE = os.environ.get("HF_HUB_CACHE") or os.path.expanduser("~/.cache/huggingface/hub")
 
 

@@ -1,4 +1,4 @@
-"""A scripted model server that speaks all three wire formats, and refuses an invalid history.
+"""A scripted model server that speaks every wire format, and refuses what real ones do.
 
 `provider.script[model]` is a list of replies, or a function of the `Seen` request that gives one.
 A reply is text, a `call(...)`, a list of these, `Events(...)`, or an aiohttp response.
@@ -8,10 +8,15 @@ import asyncio
 import inspect
 import itertools
 import json
+import re
 import threading
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from aiohttp import web
+
+from support.other_formats import READERS, WRITERS
+from support.strictness import CHECKS
 
 KEY = "sk-made-up-key-0123456789"
 
@@ -36,7 +41,7 @@ class Seen:
 
     @property
     def model(self):
-        return self.body["model"]
+        return self.body.get("model") or unquote(re.search(r"/models?/([^/:]+)", self.path)[1])
 
     @property
     def task(self):
@@ -44,7 +49,7 @@ class Seen:
 
     @property
     def messages(self):
-        return self.body.get("messages") or self.body["input"]
+        return self.body.get("messages") or self.body.get("contents") or self.body["input"]
 
 
 def text_of(content):
@@ -54,9 +59,13 @@ def text_of(content):
 
 
 def read(format, body, request):
-    seen = Seen(format, body, dict(request.headers), request.path_qs)
+    seen = Seen(format, body, dict(request.headers), request.raw_path)
+    CHECKS[format](body)
+    if format in READERS:
+        READERS[format](seen)
+        return seen
     seen.system = text_of(body.get("system") or body.get("instructions"))
-    seen.tools = [tool.get("function", tool)["name"] for tool in body.get("tools", [])]
+    seen.tools = [tool.get("function", tool).get("name") for tool in body.get("tools", [])]
     unanswered, replying = [], False
     for message in seen.messages:
         role, content = message.get("role"), message.get("content")
@@ -165,7 +174,17 @@ def messages_events(text, calls, tokens, before=()):
     yield {"type": "message_stop"}
 
 
-FORMATS = {"completions": chat_events, "responses": responses_events, "messages": messages_events}
+FORMATS = {
+    "completions": chat_events,
+    "responses": responses_events,
+    "messages": messages_events,
+} | WRITERS
+ENDINGS = {
+    "streamGenerateContent": "gemini",
+    "converse-stream": "converse",
+    "chat": "ollama",
+    "streamRawPredict": "messages",
+}
 
 
 class Provider:
@@ -201,7 +220,8 @@ class Provider:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
     async def _handle(self, request):
-        format, raw = request.path.rpartition("/")[2], await request.read()
+        ending, raw = re.split("[/:]", request.path)[-1], await request.read()
+        format = ENDINGS.get(ending, ending)
         try:
             self.requests.append(seen := read(format, json.loads(raw), request))
             script = self.script[seen.model]

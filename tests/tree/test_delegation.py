@@ -105,7 +105,7 @@ async def test_a_child_inherits_its_parents_model_unless_it_has_its_own(provider
 async def test_images_pass_by_url_or_from_inside_the_workspace_only(tmp_path):
     inside = tmp_path / "work"
     inside.mkdir()
-    (inside / "in.png").write_bytes(b"in")
+    (inside / "in.png").write_bytes(b"\x89PNGin")
     Path("out.png").write_bytes(b"out")
     (inside / "link.png").symlink_to(tmp_path / "out.png")
 
@@ -119,7 +119,7 @@ async def test_images_pass_by_url_or_from_inside_the_workspace_only(tmp_path):
     )
     result = await Agent("lead", model=model, delegates=[worker]).run("go", workspace=inside)
     passed, *refused = result.output.split(" | ")
-    assert passed == "('data:image/png;base64,aW4=', 'https://example.com/a.png')"
+    assert passed == "('data:image/png;base64,iVBOR2lu', 'https://example.com/a.png')"
     assert all("outside the workspace" in text for text in refused)
 
 

@@ -21,6 +21,8 @@ _EXTRAS = {
     "documents": ("markitdown", "HTML, PDF and Word knowledge"),
     "claude": ("claude_agent_sdk", "Claude Code"),
     "codex": ("codex_cli_bin", "Codex"),
+    "bedrock": ("botocore", "Amazon Bedrock"),
+    "vertex": ("google.auth", "Vertex AI"),
     "otel": ("opentelemetry.sdk", "exporting traces"),
 }
 _PROGRAMS = {
@@ -38,12 +40,12 @@ class Finding:
     detail: str
 
 
-async def diagnose() -> list[Finding]:
+async def diagnose(model: str | None = None) -> list[Finding]:
     findings = []
     try:
         async with Runtime() as runtime:
             findings += [finding async for finding in _store(runtime)]
-            findings += _models(runtime, await runtime.saved())
+            findings += _models(runtime, await runtime.saved(), model)
     except RetinueError as error:
         findings.append(Finding("problem", "store", str(error)))
     return [*findings, *_optional()]
@@ -62,8 +64,8 @@ async def _store(runtime: Runtime) -> AsyncIterator[Finding]:
         yield Finding("ok", "approvals", f"{waiting} waiting. See: retinue pending")
 
 
-def _models(runtime: Runtime, saved: Definitions) -> Iterator[Finding]:
-    for name in (None, *saved.names("models")):
+def _models(runtime: Runtime, saved: Definitions, chosen: str | None) -> Iterator[Finding]:
+    for name in dict.fromkeys((chosen, *saved.names("models"))):
         try:
             definition = model_definition(name, saved, os.environ)
             if definition.kind == "chat":
@@ -82,7 +84,12 @@ def _models(runtime: Runtime, saved: Definitions) -> Iterator[Finding]:
 
 def _optional() -> Iterator[Finding]:
     for extra, (module, purpose) in _EXTRAS.items():
-        yield _presence(extra, find_spec(module), purpose, install_command(extra))
+        yield _presence(
+            extra,
+            find_spec(module.partition(".")[0]) and find_spec(module),
+            purpose,
+            install_command(extra),
+        )
     for program, (package, purpose) in _PROGRAMS.items():
         yield _presence(program, shutil.which(program), purpose, f"apt install {package}")
 

@@ -72,6 +72,9 @@ turn_options = _stack(
     click.option("--title", default="", help="A name for the session in listings."),
     override_options,
     click.option("--image", "images", multiple=True, metavar="PATH|URL", help="Attach an image."),
+    click.option(
+        "--file", "files", multiple=True, metavar="PATH|URL", help="Attach a PDF, text or image."
+    ),
 )
 
 

@@ -29,6 +29,12 @@ def give(request: operations.Task[R]) -> R:
     if is_local():
         request.environ = dict(os.environ)
     request.images = [Attachment.read(image).as_url() for image in request.images]
+    if request.files:
+        import asyncio
+
+        from retinue.workspace.given_files import read_files
+
+        request.files = [each.as_named_url() for each in asyncio.run(read_files(request.files))]
     request.folder = folder()
     return call(request)
 

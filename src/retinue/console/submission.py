@@ -1,11 +1,10 @@
 """What a form sent."""
 
-from base64 import b64encode
 from dataclasses import dataclass, field
 
 from starlette.requests import Request
 
-from retinue.core.attachments import IMAGE_TYPES, MAX_ATTACHMENT_BYTES
+from retinue.core.attachments import Attachment
 from retinue.errors import Refused
 from retinue.server.gate import MAX_BODY_BYTES
 
@@ -30,11 +29,11 @@ class Submission:
     def __getitem__(self, name: str) -> str:
         return self.typed.get(name, [""])[0]
 
-    def images(self) -> list[str]:
-        for each in self.uploads:
-            if each.media_type not in IMAGE_TYPES or len(each.content) > MAX_ATTACHMENT_BYTES:
-                raise Refused(f"{each.name} is not a PNG, JPEG, GIF or WebP of at most 20 MB.")
-        return [f"data:{u.media_type};base64,{b64encode(u.content).decode()}" for u in self.uploads]
+    def files(self) -> list[str]:
+        return [
+            Attachment.of(u.content, u.media_type or "", u.name).as_named_url()
+            for u in self.uploads
+        ]
 
 
 async def submitted(request: Request) -> Submission:

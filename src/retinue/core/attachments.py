@@ -2,16 +2,59 @@
 
 import binascii
 import os
+import re
 from base64 import b64decode, b64encode
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, Self, cast
+from urllib.parse import quote, unquote
 
 from retinue.core.values import Value, single_line, storable
 from retinue.errors import Refused
 
 MAX_ATTACHMENT_BYTES = 20 * 2**20
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+PDF = "application/pdf"
+TEXT = "text/plain"
+IMAGE_TOKENS = 1000
+
+_SIGNATURES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    PDF: rb"(\xef\xbb\xbf)?\s*%PDF-\d",
+}
+
+
+@dataclass(frozen=True)
+class File:
+    """A PDF, an image or UTF-8 text, to give to a run or return from a tool."""
+
+    data: bytes | str = field(repr=False)
+    media_type: str | None = None
+    name: str = ""
+
+
+FileSource = str | os.PathLike[str] | File
+
+
+def _type_of(content: bytes, claimed: str, label: str) -> str:
+    """The bytes decide, since providers reject a file that is not what it claims to be."""
+    for media_type, signature in _SIGNATURES.items():
+        if re.match(signature, content, re.DOTALL):
+            return media_type
+    if claimed == PDF:
+        raise Refused(f"{label} is not a PDF.")
+    if claimed.startswith("image/") and claimed != "image/svg+xml":
+        raise Refused(f"{label} is not a PNG, JPEG, GIF or WebP image.")
+    try:
+        if "\0" not in content.decode():
+            return TEXT
+    except UnicodeDecodeError:
+        pass
+    raise Refused(f"{label} is not a PDF, a PNG, JPEG, GIF or WebP image, or UTF-8 text.")
 
 
 def content_hash(content: bytes) -> str:
@@ -30,10 +73,16 @@ class Attachment(Value, dict=True):
     hash: str = ""
     size: int = 0
     url: str = ""
+    name: str = ""
 
     @classmethod
-    def of(cls, content: bytes, media_type: str) -> Self:
-        attachment = cls(media_type, content_hash(content), len(content))
+    def of(cls, content: bytes, media_type: str, name: str = "") -> Self:
+        """Raises `Refused` unless it is a PDF, an image or text, whatever `media_type` claims."""
+        name = single_line(name)[:200]
+        if len(content) > MAX_ATTACHMENT_BYTES:
+            raise Refused(f"{name or 'the file'} is larger than the limit of 20 MB.")
+        media_type = _type_of(content, media_type, name or "the file")
+        attachment = cls(media_type, content_hash(content), len(content), name=name)
         attachment.fill(content)
         return attachment
 
@@ -42,14 +91,44 @@ class Attachment(Value, dict=True):
         """Never a path, which would name a file of the machine that reads it."""
         if url.startswith(("https://", "http://")):
             return cls(url=storable(url))
-        head, _, data = url.partition(",")
-        if not head.startswith("data:image/") or not head.endswith(";base64"):
+        if not url.startswith("data:image/"):
             raise Refused("an image is an http, https or data:image/TYPE;base64 URL.")
+        return cls.from_data_url(url)
+
+    @classmethod
+    def from_data_url(cls, url: str) -> Self:
+        head, _, data = url.partition(",")
+        if not head.startswith("data:") or not head.endswith(";base64"):
+            raise Refused("a file is sent as a data:TYPE;name=NAME;base64 URL.")
         try:
             content = b64decode("".join(data.split()), validate=True)
         except (binascii.Error, ValueError):
-            raise Refused("the data of an image is not valid base64.") from None
-        return cls.of(content, single_line(head.removeprefix("data:").partition(";")[0]))
+            raise Refused("the data of a file is not valid base64.") from None
+        name = re.search(r";name=([^;]*)", head)
+        return cls.of(content, head[5:].partition(";")[0], unquote(name[1]) if name else "")
+
+    @classmethod
+    def from_file(cls, source: FileSource) -> Self:
+        """A `File`, a data URL or a path."""
+        import mimetypes
+
+        if isinstance(source, File):
+            data = storable(source.data).encode() if isinstance(source.data, str) else source.data
+            return cls.of(bytes(data), source.media_type or "", source.name)
+        if isinstance(source, str) and source.startswith("data:"):
+            return cls.from_data_url(source)
+        if isinstance(source, str) and source.startswith(("https://", "http://")):
+            raise Refused(f"{source} is an address. Download it in a step, and pass a File.")
+        path = Path(source)
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_ATTACHMENT_BYTES + 1)
+        except (OSError, ValueError) as error:
+            raise Refused(
+                f"cannot read the file {source}: {getattr(error, 'strerror', error)}."
+            ) from None
+        claimed = mimetypes.guess_type(path.name)[0] or ""
+        return cls.of(content, claimed if claimed in _SIGNATURES else "", path.name)
 
     @classmethod
     def read(cls, source: "str | os.PathLike[str] | Attachment", within: str | None = None) -> Self:
@@ -57,8 +136,6 @@ class Attachment(Value, dict=True):
 
         With `within`, a path starts from that folder and must lead to a file inside it.
         """
-        import mimetypes
-
         if isinstance(source, Attachment):
             return cast(Self, source)
         if isinstance(source, str) and source.startswith(("https://", "http://", "data:image/")):
@@ -67,13 +144,12 @@ class Attachment(Value, dict=True):
             path = Path(within or "", source).resolve()
             if within is not None and not path.is_relative_to(Path(within).resolve()):
                 raise Refused(f"the image {source} is outside the workspace.")
-            is_webp = path.suffix.lower() == ".webp"
-            media_type = "image/webp" if is_webp else mimetypes.guess_type(path)[0]
-            if media_type not in IMAGE_TYPES:
-                raise Refused(f"the image {source} is not a PNG, JPEG, GIF or WebP file.")
             if path.stat().st_size > MAX_ATTACHMENT_BYTES or not path.is_file():
                 raise Refused(f"the image {source} is not a file of at most 20 MB.")
-            return cls.of(path.read_bytes(), media_type)
+            content = path.read_bytes()
+            if _type_of(content, "image/*", str(source)) == PDF:
+                raise Refused(f"{source} is a PDF, not an image. Attach it as a file.")
+            return cls.of(content, "")
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             raise Refused(f"cannot read the image {source}: {cause}.") from None
@@ -89,6 +165,29 @@ class Attachment(Value, dict=True):
     def content(self) -> bytes:
         content: bytes = self.__dict__["content"]
         return content
+
+    @property
+    def forms(self) -> dict[str, Any]:
+        """What it was made into for each model, so that it is converted once."""
+        forms: dict[str, Any] = self.__dict__.setdefault("forms", {})
+        return forms
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type not in (PDF, TEXT)
+
+    @property
+    def label(self) -> str:
+        kind = "image" if self.is_image else "file"
+        return f'the {kind} "{self.name}"' if self.name else f"an attached {kind}"
+
+    @property
+    def tokens(self) -> int:
+        """A guess, until the provider has counted. A PDF's size says little about its pages."""
+        return self.size // 4 if self.media_type == TEXT else IMAGE_TOKENS
+
+    def as_named_url(self) -> str:
+        return f"data:{self.media_type};name={quote(self.name, safe='')};base64,{self.as_base64()}"
 
     def as_base64(self) -> str:
         return b64encode(self.content).decode()

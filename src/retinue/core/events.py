@@ -79,6 +79,11 @@ class Reply(Event, tag="reply"):
     """The hash under which the request's system prompt, tools and settings are kept."""
     history: str = ""
     """A digest of the request's history. With `model` and `prompt`, it identifies the request."""
+    bound_to: str = ""
+    """For a model that signs it with its thinking: a digest of the request as it was sent."""
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    """Parts of the usage's input and output, where the provider says."""
 
 
 class ToolStarted(Event, tag="tool_started"):

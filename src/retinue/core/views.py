@@ -116,6 +116,7 @@ class _Said(View, tag_field="role"):
 
 class UserMessage(_Said, tag="user"):
     images: list[str]
+    files: list[str]
     source: str
     """Where the input came from: user, parent, child, room or runtime."""
     sender: str | None
@@ -129,6 +130,7 @@ class AssistantMessage(_Said, tag="assistant"):
 
 class ToolMessage(_Said, tag="tool"):
     images: list[str]
+    files: list[str]
     call_id: str
     tool: str
     error: bool

@@ -17,7 +17,8 @@ EngineName = Literal["loop", "command", "claude", "codex", "acp"]
 CORE_TOOLS = ("manage_tasks", "show_structured_output")
 """The built-in tools that `all` selects."""
 WORKSPACE_TOOLS = ("read_file", "write_file", "edit_file", "search_files", "list_files", "shell")
-BUILT_IN_TOOLS = (*CORE_TOOLS, *WORKSPACE_TOOLS, "return_result")
+WEB_TOOLS = ("web_search", "web_fetch")
+BUILT_IN_TOOLS = (*CORE_TOOLS, *WORKSPACE_TOOLS, *WEB_TOOLS, "return_result")
 MCP_PREFIX = "mcp__"
 """A name that starts so is an MCP server's, whether or not that server is configured."""
 

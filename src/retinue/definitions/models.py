@@ -14,7 +14,14 @@ PROVIDERS = (
     "openai-chat",
     "anthropic",
     "google",
+    "vertex",
+    "bedrock",
     "azure",
+    "azure-chat",
+    "deepseek",
+    "groq",
+    "mistral",
+    "xai",
     "openrouter",
     "ollama",
     "local",
@@ -66,7 +73,10 @@ class ModelSettings(Fields):
     stop: list[str] | None = None
     seed: int | None = None
     reasoning_effort: str | None = Field(None, description="Such as low, medium or high.")
-    thinking_tokens: Positive | None = Field(None, description="Anthropic's thinking budget.")
+    thinking_tokens: Positive | None = Field(None, description="A budget for thinking.")
+    tool_choice: str | None = Field(
+        None, description="auto, none, required or a tool's name. The last two bind the first step."
+    )
     extra_body: dict[str, JsonValue] = Field({}, description="Added to each request as it is.")
 
     def over(self, other: "ModelSettings") -> "ModelSettings":

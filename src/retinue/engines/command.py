@@ -42,7 +42,7 @@ async def run(turn: Turn) -> Outcome:
             return Outcome("hangup", _printed(turn), programs.VANISHED)
         turn.log(Log("warning", "its process ended when the runtime did, so it starts over."))
     if turn.row.spec.attachments:
-        raise Refused(f'"{agent.name}" runs a command, so it takes no images.')
+        raise Refused(f'"{agent.name}" runs a command, so it takes no images or files.')
 
     files = _files_beside(agent)
     argv, prompt = [files.get(word, word) for word in agent.command], _prompt(turn)

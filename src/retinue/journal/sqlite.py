@@ -225,6 +225,7 @@ class SqliteDatabase:
         try:
             self._when_free("VACUUM")
         finally:
+            self._writer.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the cache
             self._writer.execute("PRAGMA temp_store = MEMORY")
 
     async def _empty_log(self) -> bool:

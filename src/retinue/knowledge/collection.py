@@ -17,9 +17,9 @@ from retinue.errors import DefinitionError, Refused
 from retinue.journal.journal import Journal
 from retinue.journal.queries.passages import CollectionId, IndexedPassage
 from retinue.knowledge import documents, keywords
+from retinue.models.connection import Vaulted
 from retinue.models.embeddings import Embedder, Vectors
 from retinue.models.pool import ModelPool, unnamed_model
-from retinue.models.providers import Vaulted
 from retinue.threads import in_thread
 
 _FUSION_OFFSET = 60

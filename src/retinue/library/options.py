@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+from retinue.core.attachments import FileSource
 from retinue.core.records import PERMISSION_MODES, PermissionMode
 from retinue.definitions.limits import Limits
 from retinue.errors import DefinitionError, suggestion
@@ -25,6 +26,7 @@ class StartOptions(OverrideOptions, total=False):
     session: str | None
     """Continue this conversation."""
     images: Sequence[str | Path]
+    files: Sequence[FileSource]
     title: str
     workspace: str | Path | None
     user: str | None

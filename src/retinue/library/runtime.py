@@ -34,6 +34,7 @@ from retinue.library.session import Session, answer_interaction
 from retinue.service import browsing, dispatching, operations, people
 from retinue.service.callers import Caller, UserCaller
 from retinue.service.dispatching import Local
+from retinue.workspace.given_files import read_files
 
 if TYPE_CHECKING:
     from retinue.knowledge.collection import Collection
@@ -236,7 +237,10 @@ class Runtime:
         local = Local(
             program=program,
             values=values,
-            attachments=tuple(map(Attachment.read, as_list(options.get("images", ())))),
+            attachments=(
+                *map(Attachment.read, as_list(options.get("images", ()))),
+                *await read_files(options.get("files", ())),
+            ),
             workspace=str(Path(workspace).resolve()) if workspace else None,
         )
         fields: dict[str, Any] = {

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 from pydantic import TypeAdapter
 
-from retinue.core.attachments import Attachment
+from retinue.core.attachments import Attachment, FileSource
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.core.results import RunResult
@@ -31,6 +31,7 @@ from retinue.service import (
 )
 from retinue.service.callers import Caller
 from retinue.service.dispatching import Local
+from retinue.workspace.given_files import read_files
 
 KEPT_TURNS = 100
 """How many of its latest turns a handle can give their deps again."""
@@ -134,11 +135,16 @@ class Session:
         await self._send(request)
 
     async def send(
-        self, text: str, *, images: Sequence[str | Path] = (), id: str | None = None
+        self,
+        text: str,
+        *,
+        images: Sequence[str | Path] = (),
+        files: Sequence[FileSource] = (),
+        id: str | None = None,
     ) -> "Session":
         """Reach the running turn at its next step, or start a turn. `wait` then waits for it."""
         request = operations.SendMessage(session=self.id, prompt=text, id=id, joins=True)
-        await self._send(request, tuple(map(Attachment.read, images)))
+        await self._send(request, (*map(Attachment.read, images), *await read_files(files)))
         return self
 
     async def respond(

@@ -8,18 +8,35 @@ import msgspec
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
+from retinue.models import claude
+from retinue.models.connection import Connection
 from retinue.models.failures import from_error
-from retinue.models.protocol import CallDraft, Draft, Request, present, wire_id
-from retinue.models.providers import Connection
+from retinue.models.framing import ServerSentEvents
+from retinue.models.protocol import (
+    CallDraft,
+    Draft,
+    Prompt,
+    merged_turn,
+    nonblank,
+    present,
+    wire_id,
+)
 
-PATH = "/v1/messages"
-DEFAULT_MAX_TOKENS = 16_384
+Frames = ServerSentEvents
+OPTIONAL = {"thinking.display": r"\bdisplay\b"}
+MAX_SEARCHES = 5
 
 Block = dict[str, Any]
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 
 
-def encode(request: Request, connection: Connection) -> dict[str, Any]:
+def path(connection: Connection) -> str:
+    if connection.provider.cloud:
+        return f"/publishers/anthropic/models/{connection.model}:streamRawPredict"
+    return "/v1/messages"
+
+
+def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     settings, origin = request.settings, connection.origin
     messages = request.prefix.messages(request.items, origin, partial(_messages, origin))
     system: list[Block] = [{"type": "text", "text": request.system}] if request.system else []
@@ -28,28 +45,38 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
         users = [m["content"] for m in messages if isinstance(m, dict) and m["role"] == "user"]
         for blocks in filter(None, (system, *users[-2:])):
             blocks[-1] = blocks[-1] | _CACHE
-    tools = [
+    tools: list[Block] = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
     ]
-    budget, effort = settings.thinking_tokens, settings.reasoning_effort
-    thinking = {"type": "enabled", "budget_tokens": budget} if budget else None
+    if request.search:
+        tools.append(
+            {"type": "web_search_20250305", "name": "web_search", "max_uses": MAX_SEARCHES}
+        )
+    chosen, on_vertex = claude.sampling(request, connection.family), connection.provider.cloud
+    output = request.output and {"type": "json_schema", "schema": request.output.schema}
     return present(
         {
-            "model": connection.model,
-            "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS + (budget or 0),
+            "model": None if on_vertex else connection.model,
+            "anthropic_version": "vertex-2023-10-16" if on_vertex else None,
+            "max_tokens": chosen.max_tokens,
             "system": system or None,
             "messages": messages,
             "tools": tools or None,
-            "tool_choice": {"type": "none"} if tools and not request.may_call else None,
+            "tool_choice": _tool_choice(request.tool_choice),
             "stream": True,
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
+            "temperature": chosen.temperature,
+            "top_p": chosen.top_p,
             "stop_sequences": settings.stop,
-            "thinking": thinking or ({"type": "adaptive"} if effort else None),
-            "output_config": {"effort": effort} if effort else None,
+            "thinking": chosen.thinking,
+            "output_config": present({"effort": chosen.effort, "format": output}) or None,
         }
     )
+
+
+def _tool_choice(choice: str) -> Block | None:
+    words = {"auto": None, "none": {"type": "none"}, "required": {"type": "any"}}
+    return words.get(choice, {"type": "tool", "name": choice})
 
 
 def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
@@ -64,23 +91,20 @@ def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
             blocks = [result | {"content": _content(item), "is_error": item.error}]
         else:
             role, blocks = "assistant", _assistant(item, item.origin == origin, ids)
-        if messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += blocks
-        elif blocks:
-            messages.append({"role": role, "content": blocks})
+        merged_turn(messages, role, "content", blocks)
     return messages
 
 
 def _content(item: Message | ToolResult) -> list[Block]:
     blocks = map(attachment_block, item.attachments)
-    return [*blocks, {"type": "text", "text": item.text if item.text.strip() else "(empty)"}]
+    return [*blocks, {"type": "text", "text": nonblank(item.text)}]
 
 
 def attachment_block(attachment: Attachment) -> Block:
     if attachment.url:
         return {"type": "image", "source": {"type": "url", "url": attachment.url}}
     source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.as_base64()}
-    return {"type": "image", "source": source}
+    return {"type": "image" if attachment.is_image else "document", "source": source}
 
 
 def _assistant(reply: Reply, same_origin: bool, ids: dict[str, str]) -> list[Block]:
@@ -99,7 +123,7 @@ class Reader:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._blocks: dict[int, tuple[Block, list[str]]] = {}
-        self._usage: dict[str, int] = {}
+        self._usage: dict[str, Any] = {}
 
     def read(self, data: bytes) -> bool:
         if data == b"[DONE]":
@@ -138,12 +162,14 @@ class Reader:
             self._draft.reasoning.append(text)
         elif signature := delta.get("signature"):
             block["signature"] = (block.get("signature") or "") + signature
+        for citation in delta.get("citations") or [delta.get("citation") or {}]:
+            self._draft.cite(citation)
         parts.append(text or delta.get("partial_json") or "")
 
     def _read_state(self, state: dict[str, Any], usage: dict[str, Any] | None) -> None:
         self._usage |= {key: value for key, value in (usage or {}).items() if value}
-        if state.get("stop_reason") in ("max_tokens", "model_context_window_exceeded"):
-            self._draft.truncated = True
+        details = state.get("stop_details") or {}
+        self._draft.end(state.get("stop_reason"), details.get("explanation"))
 
     def _finish(self) -> None:
         draft, kept = self._draft, []
@@ -169,3 +195,5 @@ class Reader:
         total.input_tokens = usage.get("input_tokens", 0) + total.cached_tokens
         total.input_tokens += draft.cache_write_tokens
         total.output_tokens = usage.get("output_tokens", 0)
+        draft.reasoning_tokens = usage.get("output_tokens_details", {}).get("thinking_tokens") or 0
+        draft.searches = usage.get("server_tool_use", {}).get("web_search_requests") or 0

@@ -15,12 +15,12 @@ from yarl import URL
 from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, install_command
+from retinue.models.connection import Vaulted
 from retinue.models.failures import from_response
 from retinue.models.local import download
 from retinue.models.pool import ModelPool
 from retinue.models.prices import Tariff
 from retinue.models.protocol import ModelError
-from retinue.models.providers import Vaulted
 from retinue.models.remote import proxy_for
 from retinue.models.retries import with_retries
 from retinue.threads import in_thread
@@ -44,12 +44,12 @@ class Embedder:
         self.name = f"{definition.model}/{definition.embedding_dim or ''}"
         self._pool, self._definition = pool, definition
         self._local = definition.model.startswith("local:")
-        if definition.model.startswith("anthropic:"):
-            raise DefinitionError("anthropic has no embedding models. Choose another provider.")
         if self._local and not (find_spec("onnxruntime") and find_spec("tokenizers")):
             raise DefinitionError(f"{definition.model} needs an extra: {install_command('local')}")
         if not self._local:
-            self._connection, self._endpoint = pool.connect(definition, environ, vaulted)
+            self._connection, self._endpoint = pool.connect(
+                definition.model_copy(update={"kind": "embedding"}), environ, vaulted
+            )
             self._tariff = Tariff(definition, self._connection.provider.price_list)
         self.priced = self._local or self._tariff.known
 

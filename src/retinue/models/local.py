@@ -15,6 +15,8 @@ from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, install_command
 from retinue.models import local_prompt
+from retinue.models.families import family_of
+from retinue.models.files import fit_files
 from retinue.models.protocol import ContextOverflow, Draft, ModelError, Request
 from retinue.threads import in_thread
 
@@ -37,8 +39,7 @@ class LocalModel:
         self.context_tokens = definition.context_tokens or DEFAULT_CONTEXT_TOKENS
 
     async def reply(self, request: Request) -> Reply:
-        if any(getattr(item, "attachments", ()) for item in request.items):
-            raise ModelError(f"{self.name} reads only text. Use another model for images.")
+        request.items = await fit_files(request.items, family_of(self.name), None, self.name)
         request.settings = request.settings.over(self._definition.settings)
         runner = await in_thread(lambda: load(self.name.partition(":")[2]))
         if request.admit:

@@ -52,12 +52,17 @@ def grammar(request: Request) -> str | None:
     """In llguidance's Lark dialect."""
     if not request.tools and not request.output_schema:
         return None
+    choice = request.tool_choice()
     answer = _json(request.output_schema) if request.output_schema else r"/[^<\[{\s](.|\n)*/"
-    if not request.tools or not request.may_call:
+    if not request.tools or choice == "none":
         return f"start: {answer}"
-    calls = " | ".join(f"call{position}" for position in range(len(request.tools)))
+    offered = (
+        n for n, tool in enumerate(request.tools) if choice in ("auto", "required", tool.name)
+    )
+    calls = " | ".join(f"call{position}" for position in offered)
+    unforced = "answer | " if choice == "auto" else ""
     rules = [
-        f'start: answer | "{OPEN}[" call (", " call){{0,{MAX_CALLS - 1}}} "]{CLOSE}"',
+        f'start: {unforced}"{OPEN}[" call (", " call){{0,{MAX_CALLS - 1}}} "]{CLOSE}"',
         f"answer: {answer}",
         f"call: {calls}",
     ]

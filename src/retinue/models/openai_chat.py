@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -9,37 +10,44 @@ from msgspec import Struct
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
+from retinue.models.connection import Connection
 from retinue.models.failures import from_error
+from retinue.models.framing import ServerSentEvents
 from retinue.models.protocol import (
     CallDraft,
     Draft,
-    ModelError,
-    Request,
+    Prompt,
     is_json_object,
     present,
     wire_id,
 )
-from retinue.models.providers import Connection
 
-PATH = "/chat/completions"
+Frames = ServerSentEvents
+OPTIONAL = {"stream_options": r"stream_options|include_usage"}
 
 
-def encode(request: Request, connection: Connection) -> dict[str, Any]:
-    settings, origin = request.settings, connection.origin
+def path(connection: Connection) -> str:
+    return "/chat/completions"
+
+
+def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
+    settings, origin, provider = request.settings, connection.origin, connection.provider
     system = [{"role": "system", "content": request.system}] if request.system else []
-    messages = request.prefix.messages(request.items, origin, partial(_messages, origin))
+    messages = request.prefix.messages(request.items, origin, partial(_messages, connection))
     body = present(
         {
             "model": connection.model,
             "messages": [*system, *messages],
             "stream": True,
-            "stream_options": {"include_usage": True},
+            "stream_options": {"include_usage": True} if provider.asks_for_usage else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             connection.provider.max_tokens_field: settings.max_tokens,
             "stop": settings.stop,
-            "seed": settings.seed,
-            "reasoning_effort": settings.reasoning_effort,
+            provider.seed_field: settings.seed,
+            "reasoning_effort": None
+            if connection.family.thinking == "none"
+            else settings.reasoning_effort,
         }
     )
     if request.tools:
@@ -54,14 +62,21 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
             }
             for t in request.tools
         ]
-        if not request.may_call:
-            body["tool_choice"] = "none"
+    if request.tool_choice in ("none", "required"):
+        body["tool_choice"] = request.tool_choice
+    elif request.forces_call:
+        body["tool_choice"] = {"type": "function", "function": {"name": request.tool_choice}}
+    if request.search:
+        body["tools"] = [{"type": "openrouter:web_search"}]
+    if request.output:
+        schema = {"name": "answer", "schema": request.output.schema, "strict": True}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
     if connection.definition.cache_control and connection.name.startswith("openrouter:anthropic/"):
         body["cache_control"] = {"type": "ephemeral"}
     return body
 
 
-def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
+def _messages(connection: Connection, items: Sequence[Item]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     ids: dict[str, str] = {}
     held: list[Attachment] = []
@@ -71,32 +86,49 @@ def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
             messages.append({"role": "tool", "tool_call_id": id, "content": item.text})
             held += item.attachments
             if held and not ids:  # tool messages hold only text, and may not be interrupted
-                messages.append(_user("Images from the tool results above:", held))
+                _add_user(messages, connection, "Files from the tool results above:", held)
                 held = []
         elif isinstance(item, Message):
-            messages.append(_user(item.text, item.attachments))
-        else:
-            messages.append(_assistant(item, item.origin == origin, ids))
+            _add_user(messages, connection, item.text, item.attachments)
+        elif item.text or item.calls:  # some providers reject an empty one
+            messages.append(_assistant(item, connection, ids))
     return messages
 
 
-def _user(text: str, attachments: Sequence[Attachment]) -> dict[str, Any]:
-    if not attachments:
-        return {"role": "user", "content": text}
-    parts = [{"type": "image_url", "image_url": {"url": each.as_url()}} for each in attachments]
-    return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
+def _add_user(
+    messages: list[dict[str, Any]], connection: Connection, text: str, files: Sequence[Attachment]
+) -> None:
+    if connection.provider.strict_roles and messages and messages[-1]["role"] == "tool":
+        messages.append({"role": "assistant", "content": "OK"})
+    parts = [{"type": "text", "text": text}, *map(_attachment, files)]
+    messages.append({"role": "user", "content": parts if files else text})
 
 
-def _assistant(reply: Reply, same_origin: bool, ids: dict[str, str]) -> dict[str, Any]:
+def _attachment(each: Attachment) -> dict[str, Any]:
+    if each.is_image:
+        return {"type": "image_url", "image_url": {"url": each.as_url()}}
+    return {
+        "type": "file",
+        "file": {"filename": each.name or "file.pdf", "file_data": each.as_url()},
+    }
+
+
+def _assistant(reply: Reply, connection: Connection, ids: dict[str, str]) -> dict[str, Any]:
+    same_origin, provider = reply.origin == connection.origin, connection.provider
     message: dict[str, Any] = {"role": "assistant", "content": reply.text}
     if reply.calls:
         message["content"] = reply.text or None
         calls = message["tool_calls"] = []
         for call in reply.calls:
-            id = ids[call.id] = wire_id(call, same_origin)
+            id = wire_id(call, same_origin)
+            if provider.strict_roles and id == call.id:
+                id = sha256(id.encode()).hexdigest()[:9]
+            ids[call.id] = id
             function = {"name": call.name, "arguments": call.arguments}
             calls.append({"id": id, "type": "function", "function": function})
-    if same_origin and reply.opaque:
+        if connection.prefix == "deepseek":  # it rejects calls without this, even another's
+            message["reasoning_content"] = ""
+    if same_origin and reply.opaque and provider.takes_reasoning_back:
         if field := reply.opaque.get("reasoning_field"):
             message[field] = reply.reasoning
         message |= reply.opaque.get("message", {})
@@ -125,6 +157,7 @@ class _Delta(Struct, gc=False):
     reasoning_details: list[dict[str, Any]] | None = None
     extra_content: Any = None
     tool_calls: list[_CallDelta] | None = None
+    annotations: list[dict[str, Any]] | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -137,8 +170,10 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
+    x_groq: dict[str, Any] | None = None
 
 
+_CACHED_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
@@ -147,6 +182,7 @@ class Reader:
         self._draft = draft
         self._by_index: dict[int | None, int] = {}
         self._by_id: dict[str, int] = {}
+        self._refusal = ""
 
     def read(self, data: bytes) -> bool:
         draft = self._draft
@@ -156,30 +192,51 @@ class Reader:
         chunk = _decode(data)
         if chunk.error:
             raise from_error(chunk.error)
-        if usage := chunk.usage:  # some servers repeat a running total in every chunk
-            total, details = draft.usage, usage.get("prompt_tokens_details") or {}
-            total.input_tokens = usage.get("prompt_tokens") or total.input_tokens
-            total.output_tokens = usage.get("completion_tokens") or total.output_tokens
-            total.cached_tokens = details.get("cached_tokens") or total.cached_tokens
-            draft.cache_write_tokens = details.get("cache_write_tokens") or draft.cache_write_tokens
+        if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
+            self._read_usage(usage)
         if not chunk.choices:
             return False
         choice = chunk.choices[0]
         delta = choice.delta or choice.message
         progress = self._read_delta(delta) if delta else False
         if reason := choice.finish_reason:
-            if reason in ("error", "content_filter"):
-                raise ModelError(f"the reply ended with {reason}", transient=reason == "error")
+            draft.end(reason)
             draft.finished = progress = True
-            draft.truncated = draft.truncated or reason == "length"
+        elif choice.message and not choice.delta:  # a whole reply, which may give no reason
+            draft.finished = True
         return progress
 
+    def _read_usage(self, usage: dict[str, Any]) -> None:
+        """Some servers repeat a running total in every chunk."""
+        draft, total = self._draft, self._draft.usage
+        details = usage.get("prompt_tokens_details") or {}
+        total.input_tokens = usage.get("prompt_tokens") or total.input_tokens
+        # Gemini and xAI bill their thinking, and count it only in the total.
+        unprompted = (usage.get("total_tokens") or 0) - total.input_tokens
+        total.output_tokens = max(usage.get("completion_tokens") or total.output_tokens, unprompted)
+        cached = (details.get("cached_tokens"), *map(usage.get, _CACHED_FIELDS))
+        total.cached_tokens = next(filter(None, cached), total.cached_tokens)
+        draft.cache_write_tokens = details.get("cache_write_tokens") or draft.cache_write_tokens
+        draft.reasoning_tokens = (usage.get("completion_tokens_details") or {}).get(
+            "reasoning_tokens"
+        ) or 0
+        if isinstance(cost := usage.get("cost"), int | float):
+            upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
+            total.usd = cost + upstream if usage.get("is_byok") else cost
+
     def _read_delta(self, delta: _Delta) -> bool:
-        draft = self._draft
-        if text := delta.content or delta.refusal:
-            if isinstance(text, list):
-                text = "".join(part.get("text") or "" for part in text)
+        draft, text = self._draft, delta.content
+        if isinstance(text, list):
+            for part in text:
+                draft.text.append(part.get("text") or "")
+                draft.reasoning += [each.get("text") or "" for each in part.get("thinking") or ()]
+        elif text:
             draft.text.append(text)
+        if delta.refusal:
+            self._refusal += delta.refusal
+            draft.end("refusal", self._refusal)
+        for annotation in delta.annotations or ():
+            draft.cite(annotation.get("url_citation") or {})
         if delta.reasoning_content is not None or delta.reasoning:
             draft.reasoning.append(delta.reasoning_content or delta.reasoning or "")
             field = "reasoning" if delta.reasoning_content is None else "reasoning_content"

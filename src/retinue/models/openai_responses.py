@@ -6,18 +6,30 @@ from typing import Any
 
 import msgspec
 
+from retinue.core.attachments import Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
+from retinue.models.connection import Connection
 from retinue.models.failures import from_error
-from retinue.models.protocol import CallDraft, Draft, ModelError, Request, present, wire_id
-from retinue.models.providers import Connection
+from retinue.models.families import effort_for
+from retinue.models.framing import ServerSentEvents
+from retinue.models.protocol import CallDraft, Draft, Prompt, present, wire_id
 
-PATH = "/responses"
+Frames = ServerSentEvents
+OPTIONAL = {
+    "include": r"\binclude\b|encrypted content is not supported",
+    "reasoning.summary": r"reasoning.summar",
+}
 
 
-def encode(request: Request, connection: Connection) -> dict[str, Any]:
+def path(connection: Connection) -> str:
+    return "/responses"
+
+
+def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     settings, origin = request.settings, connection.origin
-    effort = settings.reasoning_effort
-    tools = [
+    thinks, budget = connection.family.thinking != "none", settings.thinking_tokens
+    effort = settings.reasoning_effort or (effort_for(budget) if budget else None)
+    tools: list[dict[str, Any]] = [
         {
             "type": "function",
             "name": tool.name,
@@ -27,20 +39,32 @@ def encode(request: Request, connection: Connection) -> dict[str, Any]:
         }
         for tool in request.tools
     ]
+    if request.search:
+        tools.append({"type": "web_search"})
+    choice: Any = request.tool_choice
+    if choice not in ("auto", "none", "required"):
+        choice = {"type": "function", "name": choice}
+    output = request.output and {
+        "type": "json_schema",
+        "name": "answer",
+        "schema": request.output.schema,
+        "strict": True,
+    }
     return present(
         {
             "model": connection.model,
             "instructions": request.system or None,
             "input": request.prefix.messages(request.items, origin, partial(_input, origin)),
             "tools": tools or None,
-            "tool_choice": "none" if tools and not request.may_call else None,
+            "tool_choice": None if choice == "auto" else choice,
+            "text": {"format": output} if output else None,
             "stream": True,
             "store": False,
-            "include": ["reasoning.encrypted_content"],
+            "include": ["reasoning.encrypted_content"] if thinks else None,
             "temperature": settings.temperature,
             "top_p": settings.top_p,
             "max_output_tokens": settings.max_tokens,
-            "reasoning": {"effort": effort, "summary": "auto"} if effort else None,
+            "reasoning": {"effort": effort, "summary": "auto"} if effort and thinks else None,
         }
     )
 
@@ -62,11 +86,13 @@ def _input(origin: str, history: Sequence[Item]) -> list[dict[str, Any]]:
 def _content(item: Message | ToolResult) -> Any:
     if not item.attachments:
         return item.text
-    images = [
-        {"type": "input_image", "image_url": each.as_url(), "detail": "auto"}
-        for each in item.attachments
-    ]
-    return [{"type": "input_text", "text": item.text}, *images]
+    return [{"type": "input_text", "text": item.text}, *map(_attachment, item.attachments)]
+
+
+def _attachment(each: Attachment) -> dict[str, Any]:
+    if each.is_image:
+        return {"type": "input_image", "image_url": each.as_url(), "detail": "auto"}
+    return {"type": "input_file", "filename": each.name or "file.pdf", "file_data": each.as_url()}
 
 
 def _assistant(reply: Reply, same_origin: bool, ids: dict[str, str]) -> list[dict[str, Any]]:
@@ -115,13 +141,25 @@ class Reader:
     def _finish(self, response: dict[str, Any]) -> None:
         draft = self._draft
         reason = (response.get("incomplete_details") or {}).get("reason")
-        if reason == "content_filter":
-            raise ModelError("the reply ended with content_filter")
+        draft.end(reason)
         output = max(self._items, response.get("output") or [], key=len)
         draft.finished, draft.truncated = True, bool(reason)
         parts = [p for i in output if i["type"] == "message" for p in i.get("content") or ()]
         if not draft.text:
             draft.text += [part.get("text") or part.get("refusal") or "" for part in parts]
+        if not draft.reasoning:
+            items = [item for item in output if item["type"] == "reasoning"]
+            thoughts = [
+                p for i in items for p in (i.get("summary") or []) + (i.get("content") or [])
+            ]
+            draft.reasoning.append("\n\n".join(part.get("text") or "" for part in thoughts))
+        for part in parts:
+            if part.get("refusal"):
+                draft.end("refusal", part["refusal"])
+            for annotation in part.get("annotations") or ():
+                draft.cite(annotation)
+        actions = [i.get("action") or {} for i in output if i["type"] == "web_search_call"]
+        draft.searches = sum(action.get("type", "search") == "search" for action in actions)
         draft.calls = [
             CallDraft(item.get("name") or "", item.get("call_id"), [item.get("arguments") or ""])
             for item in output
@@ -137,6 +175,9 @@ class Reader:
         draft.usage.output_tokens = usage.get("output_tokens") or 0
         draft.usage.cached_tokens = details.get("cached_tokens") or 0
         draft.cache_write_tokens = details.get("cache_write_tokens") or 0
+        draft.reasoning_tokens = (usage.get("output_tokens_details") or {}).get(
+            "reasoning_tokens"
+        ) or 0
 
 
 def _replayable(item: dict[str, Any]) -> dict[str, Any]:

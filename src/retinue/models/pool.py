@@ -1,5 +1,7 @@
 """The models of one process, and the connections and endpoint limits that they share."""
 
+import ssl
+import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from importlib.util import find_spec
@@ -9,10 +11,10 @@ import aiohttp
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, NotFound, install_command, suggestion
+from retinue.models.connection import Connection, Vaulted, connect
 from retinue.models.endpoint import Endpoint
 from retinue.models.local import DEFAULT_LOCAL_MODEL, LocalModel
 from retinue.models.protocol import Model
-from retinue.models.providers import Connection, Vaulted, connect
 from retinue.models.remote import RemoteModel
 
 
@@ -43,6 +45,15 @@ def model_definition(
     )
 
 
+def certificates() -> ssl.SSLContext | bool:
+    """On macOS they are in the keychain, where OpenSSL does not look."""
+    if sys.platform == "darwin":
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return True
+
+
 class ModelPools:
     """A pool for each app, so that one app's limits and secrets never act on another's work."""
 
@@ -57,7 +68,7 @@ class ModelPools:
         """Keeps no cookies and sets no timeouts: each request brings its own."""
         if not self._http:
             self._http = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, ssl=certificates()),
                 timeout=aiohttp.ClientTimeout(),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
@@ -71,7 +82,8 @@ class ModelPools:
 class ModelPool:
     def __init__(self, http: Callable[[], aiohttp.ClientSession]) -> None:
         self.http = http
-        self._endpoints: dict[tuple[str, int, tuple[str, ...]], Endpoint] = {}
+        self._endpoints: dict[tuple[str, int, tuple[str, ...], object], Endpoint] = {}
+        self._refused: dict[tuple[Endpoint, str], set[str]] = {}
         self._secrets: list[str] = []
         """The longest first, since one may hold another."""
 
@@ -84,7 +96,9 @@ class ModelPool:
         """Raises `DefinitionError` if its key or address is missing. Sends nothing."""
         if definition.model.startswith("local:"):
             return LocalModel(definition)
-        return RemoteModel(*self.connect(definition, environ, vaulted), self.http)
+        connection, endpoint = self.connect(definition, environ, vaulted)
+        refused = self._refused.setdefault((endpoint, connection.model), set())
+        return RemoteModel(connection, endpoint, self.http, refused)
 
     def connect(
         self,
@@ -96,7 +110,7 @@ class ModelPool:
         self.guard(*connection.secrets)
         limit = definition.max_concurrency
         # A provider limits each key by itself, so one key's rest must not hold up another's.
-        key = (connection.base_url, limit, tuple(connection.headers.values()))
+        key = (connection.base_url, limit, tuple(connection.headers.values()), connection.account)
         if key not in self._endpoints:
             self._endpoints[key] = Endpoint(limit)
         return connection, self._endpoints[key]

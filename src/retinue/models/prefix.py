@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from retinue.core.events import Item, Reply
+from retinue.models.thinking import Bindings
 
 Encode = Callable[[Sequence[Item]], list[dict[str, Any]]]
 
@@ -20,6 +21,7 @@ class Prefix:
         self._origin = ""
         self._items: Sequence[Item] = []
         self._json = b""
+        self.bindings = Bindings()
 
     def messages(self, items: Sequence[Item], origin: str, encode: Encode) -> list[Any]:
         """What `encode(items)` would give. The last two replies and their results are not yet

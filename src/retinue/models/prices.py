@@ -4,6 +4,8 @@ from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelDefinition, Price
 from retinue.models.price_list import Listing, listing
 
+USUAL_THOUSAND_SEARCHES = 10.0
+
 
 class Tariff:
     def __init__(self, definition: ModelDefinition, price_list: str | None) -> None:
@@ -23,6 +25,11 @@ class Tariff:
             + cache_write_tokens * (plain if cache_write is None else cache_write)
             + usage.output_tokens * output
         ) / 1e6
+
+    def search_cost(self, searches: int) -> float:
+        """A model with no listed rate is charged the usual one, so that budgets still bind."""
+        listed = _rate(self._listing().rates.get("web_searches_kcount", []), 0)
+        return searches * (USUAL_THOUSAND_SEARCHES if listed is None else listed) / 1000
 
     def _listing(self) -> Listing:
         return listing(self._model, self._price_list) if self._price_list else Listing()

@@ -10,10 +10,37 @@ import msgspec
 from retinue.core.events import Call, Delta, Event, Item, Reply
 from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelSettings
-from retinue.errors import RetinueError
+from retinue.errors import RetinueError, suggestion
 from retinue.models.prefix import Prefix
+from retinue.models.schemas import OutputFormat
 
 MAX_REPLY_BYTES = 64 * 2**20
+
+_CUT_OFF = {
+    "length",
+    "model_length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_context_window_exceeded",
+}
+_BROKEN = {"schema_enforcement_failed", "unexpected_tool_call", "too_many_tool_calls"}
+_INTERRUPTED = {"error", "network_error", "insufficient_system_resource"}
+_DECLINED = {
+    "refusal",
+    "content_filter",
+    "content_filtered",
+    "guardrail_intervened",
+    "sensitive",
+    "safety",
+    "recitation",
+    "language",
+    "blocklist",
+    "prohibited_content",
+    "spii",
+    "model_armor",
+    "other",
+    "missing_thought_signature",
+}
 
 
 class ModelError(RetinueError):
@@ -34,6 +61,10 @@ class ContextOverflow(ModelError):
 
 class Rejected(ModelError):
     """The provider will not take this request, perhaps for one thing in its history."""
+
+
+class Declined(ModelError):
+    """The model refused, or a filter stopped it. What it wrote is no answer, and no call runs."""
 
 
 class Malformed(ModelError):
@@ -71,6 +102,49 @@ class Request:
     """Give the same one to each request of a conversation."""
     retries: int | None = None
     """In place of the default number of quick retries."""
+    first_step: bool = True
+    """Only then does `tool_choice` force a call, or the model could never answer."""
+    charge: Callable[[Usage], None] | None = None
+    """Called with the usage of an attempt that was paid for and gave no reply."""
+    search: bool = False
+    """Have the provider search the web, and list its sources in the reply's text."""
+
+    def tool_choice(self) -> str:
+        """`auto`, `none`, `required` or the name of a tool."""
+        choice, names = self.settings.tool_choice or "auto", [tool.name for tool in self.tools]
+        if not names:
+            return "auto"
+        if not self.may_call or choice == "none":
+            return "none"
+        if choice not in ("auto", "required", *names):
+            hint = suggestion(choice, ["auto", "none", "required", *names])
+            raise ModelError(f'tool_choice is "{choice}", and there is no such tool.{hint}')
+        return choice if self.first_step else "auto"
+
+
+@dataclass(slots=True)
+class FittedTool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Prompt:
+    """A request, fitted to one model, for a codec to encode."""
+
+    system: str
+    items: Sequence[Item]
+    tools: list[FittedTool]
+    settings: ModelSettings
+    tool_choice: str
+    output: OutputFormat | None
+    search: bool
+    prefix: Prefix
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
 
 
 class Model(Protocol):
@@ -103,7 +177,12 @@ class Draft:
         self.calls: list[CallDraft] = []
         self.opaque: Any = None
         self.usage = Usage(requests=1)
-        self.cache_write_tokens = 0
+        self.cache_write_tokens = self.reasoning_tokens = self.searches = 0
+        self.sources: dict[str, str] = {}
+        """The title of each address that a search cited."""
+        self.fault: ModelError | None = None
+        """Why it is no answer. The stream is still read to its end, for the usage."""
+        self.shows_text = True
         self.truncated = False
         self.finished = False
         self._emit = emit
@@ -113,7 +192,25 @@ class Draft:
         """Publish what arrived since the last flush, as one delta of each kind."""
         if self._emit:
             self._publish("reasoning", self.reasoning, self._emit)
-            self._publish("text", self.text, self._emit)
+            if self.shows_text:
+                self._publish("text", self.text, self._emit)
+
+    def end(self, reason: str | None, explanation: str | None = None) -> None:
+        """Take a provider's word for why the model stopped."""
+        word = (reason or "").lower()
+        cause = f"the reply ended with {reason}" + (f": {explanation}" if explanation else ".")
+        if word in _CUT_OFF:
+            self.truncated = True
+        elif word in _BROKEN or word.startswith("malformed"):
+            self.fault = Malformed(cause, transient=True)
+        elif word in _INTERRUPTED:
+            self.fault = ModelError(cause, transient=True)
+        elif word in _DECLINED or word.startswith("image_"):
+            self.fault = Declined(cause)
+
+    def cite(self, source: dict[str, Any]) -> None:
+        if url := source.get("url") or source.get("uri"):
+            self.sources.setdefault(url, source.get("title") or "")
 
     def withdraw(self) -> None:
         if self._emit and (self.text or self.reasoning):
@@ -146,6 +243,8 @@ class Draft:
             self.usage,
             round(seconds, 4),
             self.truncated,
+            cache_write_tokens=self.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens,
         )
 
     def _arguments(self, call: CallDraft) -> tuple[str, str | None]:
@@ -169,6 +268,18 @@ def is_json_object(text: str) -> bool:
 def wire_id(call: Call, same_origin: bool) -> str:
     """A provider gets its own ids back. Any other gets ours, which every format accepts."""
     return (same_origin and call.provider_id) or call.id
+
+
+def merged_turn(messages: list[dict[str, Any]], role: str, key: str, blocks: list[Any]) -> None:
+    """Add blocks for a format whose roles must alternate, and whose messages may not be empty."""
+    if messages and messages[-1]["role"] == role:
+        messages[-1][key] += blocks
+    elif blocks:
+        messages.append({"role": role, key: blocks})
+
+
+def nonblank(text: str) -> str:
+    return text if text.strip() else "(empty)"
 
 
 def present(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,31 +1,80 @@
-"""Where each provider is, and which variables hold its key and address."""
+"""The providers: which format each speaks, where it is, and which variables hold its key."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Literal
-from urllib.parse import urlsplit
 
-from retinue.definitions.models import ModelDefinition
-from retinue.errors import DefinitionError
-from retinue.journal.secrets import reveal
+from retinue.core.attachments import IMAGE_TYPES
+from retinue.models.families import NativeOutput
+
+Format = Literal["chat", "responses", "messages", "gemini", "converse", "ollama"]
 
 
 @dataclass(frozen=True)
 class Provider:
-    format: Literal["chat", "responses", "messages"]
+    format: Format
     base_url: str
     url_variable: str
     key_variables: tuple[str, ...]
     price_list: str | None
     key_header: str = "Authorization"
+    cloud: Literal["google", "aws"] | None = None
+    """Whose credentials it takes when there is no key."""
+    embeddings: str | None = ""
+    """The path of its OpenAI-compatible `/embeddings`, if it has one."""
+    native_output: NativeOutput = "always"
+    """At most this, whatever the model could do elsewhere."""
+    search: bool = False
+    pdfs: bool = False
+    image_types: tuple[str, ...] = IMAGE_TYPES
+    image_urls: bool = True
+    context_tokens: int | None = None
+
+    # The dialects of Chat Completions.
     max_tokens_field: str = "max_tokens"
+    seed_field: str = "seed"
+    asks_for_usage: bool = True
+    takes_reasoning_back: bool = True
+    strict_roles: bool = False
+    """A user may not speak straight after a tool, and a call's id is nine letters or digits."""
 
 
-_OPENAI = ("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "openai")
+def _compatible(name: str, url: str, price_list: str | None = None) -> Provider:
+    prefix = name.upper()
+    return Provider("chat", url, f"{prefix}_BASE_URL", (f"{prefix}_API_KEY",), price_list or name)
+
+
+_OPENAI = replace(
+    _compatible("openai", "https://api.openai.com/v1"),
+    pdfs=True,
+    max_tokens_field="max_completion_tokens",
+)
+_AZURE = replace(
+    _OPENAI,
+    base_url="",
+    url_variable="AZURE_OPENAI_ENDPOINT",
+    key_variables=("AZURE_OPENAI_API_KEY",),
+    price_list="azure",
+    key_header="api-key",
+)
+_GOOGLE = Provider(
+    "gemini",
+    "https://generativelanguage.googleapis.com",
+    "GOOGLE_GEMINI_BASE_URL",
+    ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "google",
+    key_header="x-goog-api-key",
+    embeddings="/openai",
+    search=True,
+    pdfs=True,
+    image_types=("image/png", "image/jpeg", "image/webp"),
+)
+_PNG_AND_JPEG = ("image/png", "image/jpeg")
 
 PROVIDERS = {
-    "openai": Provider("responses", *_OPENAI),
-    "openai-chat": Provider("chat", *_OPENAI, max_tokens_field="max_completion_tokens"),
+    "openai": replace(_OPENAI, format="responses", search=True),
+    "openai-chat": _OPENAI,
+    "azure": replace(_AZURE, format="responses", search=True),
+    "azure-chat": replace(_AZURE, pdfs=False),
     "anthropic": Provider(
         "messages",
         "https://api.anthropic.com",
@@ -33,122 +82,78 @@ PROVIDERS = {
         ("ANTHROPIC_API_KEY",),
         "anthropic",
         key_header="x-api-key",
+        embeddings=None,
+        search=True,
+        pdfs=True,
     ),
-    "google": Provider(
-        "chat",
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        "GOOGLE_GEMINI_BASE_URL",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        "google",
+    "google": _GOOGLE,
+    "vertex": replace(
+        _GOOGLE,
+        base_url="https://{region}aiplatform.googleapis.com",
+        url_variable="GOOGLE_VERTEX_BASE_URL",
+        key_variables=("GOOGLE_VERTEX_API_KEY",),
+        cloud="google",
+        embeddings=None,
     ),
-    "azure": Provider(
-        "chat",
-        "",
-        "AZURE_OPENAI_ENDPOINT",
-        ("AZURE_OPENAI_API_KEY",),
-        "azure",
-        key_header="api-key",
-        max_tokens_field="max_completion_tokens",
+    "bedrock": Provider(
+        "converse",
+        "https://bedrock-runtime.{region}.amazonaws.com",
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "aws",
+        cloud="aws",
+        embeddings=None,
+        pdfs=True,
+        image_urls=False,
     ),
-    "openrouter": Provider(
-        "chat",
-        "https://openrouter.ai/api/v1",
-        "OPENROUTER_BASE_URL",
-        ("OPENROUTER_API_KEY",),
-        "openrouter",
+    "openrouter": replace(
+        _compatible("openrouter", "https://openrouter.ai/api/v1"), search=True, pdfs=True
     ),
-    "ollama": Provider("chat", "http://127.0.0.1:11434", "OLLAMA_HOST", ("OLLAMA_API_KEY",), None),
+    "deepseek": replace(
+        _compatible("deepseek", "https://api.deepseek.com"), embeddings=None, native_output="never"
+    ),
+    "groq": replace(
+        _compatible("groq", "https://api.groq.com/openai/v1"),
+        embeddings=None,
+        native_output="without-tools",
+        takes_reasoning_back=False,
+    ),
+    "mistral": replace(
+        _compatible("mistral", "https://api.mistral.ai/v1"),
+        native_output="without-tools",
+        seed_field="random_seed",
+        asks_for_usage=False,
+        strict_roles=True,
+    ),
+    "xai": replace(_compatible("xai", "https://api.x.ai/v1", "x-ai"), image_types=_PNG_AND_JPEG),
+    "ollama": Provider(
+        "ollama",
+        "http://127.0.0.1:11434",
+        "OLLAMA_HOST",
+        ("OLLAMA_API_KEY",),
+        None,
+        embeddings="/v1",
+        native_output="without-tools",
+        image_types=_PNG_AND_JPEG,
+        image_urls=False,
+        context_tokens=32_768,
+    ),
+}
+
+CLOUD_VARIABLES = {
+    "google": ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
+    "aws": (
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "AWS_PROFILE",
+        "AWS_REGION",
+        "AWS_DEFAULT_REGION",
+    ),
 }
 
 PROVIDER_VARIABLES = frozenset(
     {"RETINUE_MODEL", "OPENAI_API_VERSION"}
     | {name for each in PROVIDERS.values() for name in (each.url_variable, *each.key_variables)}
+    | {name for names in CLOUD_VARIABLES.values() for name in names}
 )
-
-
-@dataclass(frozen=True)
-class Connection:
-    """A model definition with its address and key filled in."""
-
-    definition: ModelDefinition
-    provider: Provider
-    name: str
-    model: str
-    base_url: str
-    origin: str
-    """Replies with the same origin may have their reasoning sent back."""
-    query: dict[str, str]
-    headers: dict[str, str] = field(repr=False)
-    secrets: tuple[str, ...] = field(repr=False)
-
-
-Vaulted = Callable[[str], dict[str, str]]
-"""Gives the vaults' headers for an address, named in lower case."""
-
-
-def connect(
-    definition: ModelDefinition, environ: Mapping[str, str], vaulted: Vaulted | None = None
-) -> Connection:
-    prefix, _, model = definition.model.partition(":")
-    provider, who = PROVIDERS[prefix], f"the model {definition.model}"
-    chosen = definition.base_url and reveal(definition.base_url, environ, who)
-    base_url = chosen or environ.get(provider.url_variable) or provider.base_url
-    if not base_url:
-        raise DefinitionError(f"{who} needs an address. Set {provider.url_variable}.")
-    base_url, query = _complete(prefix, base_url.strip().rstrip("/"), definition, environ)
-    if not base_url.startswith(("http://", "https://")):
-        raise DefinitionError(f"the address of {who} must start with http:// or https://.")
-
-    # A provider's variable is for the provider, so an address of the definition's own gets none.
-    elsewhere = chosen and _host(chosen) not in (
-        _host(provider.base_url),
-        _host(environ.get(provider.url_variable, "")),
-    )
-    key = "" if elsewhere else next(filter(None, map(environ.get, provider.key_variables)), "")
-    if definition.api_key:
-        key = reveal(definition.api_key, environ, who)
-    held = vaulted(base_url) if vaulted else {}
-    if (
-        not (key := key.strip())
-        and not elsewhere
-        and provider.price_list
-        and not (definition.headers or held)
-    ):
-        raise DefinitionError(f"{who} needs a key. Set {provider.key_variables[0]}.")
-    extra = {name: reveal(value, environ, who) for name, value in definition.headers.items()}
-    headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
-    if key:
-        bearer = provider.key_header == "Authorization"
-        headers[provider.key_header] = f"Bearer {key}" if bearer else key
-    if provider.format == "messages":
-        headers["anthropic-version"] = definition.api_version or "2023-06-01"
-    headers = {name: v for name, v in (headers | extra).items() if name.lower() not in held} | held
-    if not all(text.isprintable() for pair in headers.items() for text in pair):
-        raise DefinitionError(f"the key or a header of {who} holds a line break. Remove it.")
-    origin = f"{prefix} {_host(base_url)}" + (f" {model}" if prefix == "openrouter" else "")
-    secrets = tuple(secret for secret in (key, *extra.values()) if len(secret) >= 6)
-    return Connection(
-        definition, provider, definition.model, model, base_url, origin, query, headers, secrets
-    )
-
-
-def _host(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2]
-
-
-def _complete(
-    prefix: str, url: str, definition: ModelDefinition, environ: Mapping[str, str]
-) -> tuple[str, dict[str, str]]:
-    """Add the path that a provider's usual variable leaves out."""
-    if prefix == "anthropic":
-        return url.removesuffix("/v1"), {}
-    if prefix == "ollama" and "://" not in url:  # OLLAMA_HOST is often just host or host:port
-        url = f"http://{url}" if ":" in url else f"http://{url}:11434"
-    if urlsplit(url).path:
-        return url, {}
-    version = definition.api_version or environ.get("OPENAI_API_VERSION")
-    if prefix == "azure" and version:
-        deployment = definition.model.partition(":")[2]
-        return f"{url}/openai/deployments/{deployment}", {"api-version": version}
-    paths = {"azure": "/openai/v1", "google": "/v1beta/openai", "ollama": "/v1"}
-    return url + paths.get(prefix, ""), {}

@@ -12,13 +12,24 @@ import msgspec
 from yarl import URL
 
 from retinue.core.events import Reply, Requested
-from retinue.models import anthropic_messages, openai_chat, openai_responses
+from retinue.models import (
+    anthropic_messages,
+    bedrock_converse,
+    gemini,
+    ollama,
+    openai_chat,
+    openai_responses,
+)
+from retinue.models.connection import Connection
 from retinue.models.endpoint import Endpoint
 from retinue.models.failures import from_response
+from retinue.models.files import fit_files
+from retinue.models.fitting import Fitting
+from retinue.models.framing import Frames, Surrogates, Whole
 from retinue.models.prices import Tariff
-from retinue.models.protocol import MAX_REPLY_BYTES, Draft, Malformed, ModelError, Request
-from retinue.models.providers import Connection
+from retinue.models.protocol import MAX_REPLY_BYTES, Draft, Malformed, ModelError, Rejected, Request
 from retinue.models.retries import with_retries
+from retinue.threads import in_thread
 
 LINGER_SECONDS = 3
 
@@ -32,6 +43,9 @@ _FORMATS: dict[str, Any] = {
     "chat": openai_chat,
     "responses": openai_responses,
     "messages": anthropic_messages,
+    "gemini": gemini,
+    "converse": bedrock_converse,
+    "ollama": ollama,
 }
 
 
@@ -42,45 +56,91 @@ def proxy_for(url: URL) -> str | None:
 
 class RemoteModel:
     def __init__(
-        self, connection: Connection, endpoint: Endpoint, http: Callable[[], aiohttp.ClientSession]
+        self,
+        connection: Connection,
+        endpoint: Endpoint,
+        http: Callable[[], aiohttp.ClientSession],
+        refused: set[str],
     ) -> None:
+        """`refused` collects the optional fields that this model turns out not to take."""
+        self._refused = refused
         self._connection, self._endpoint, self._http = connection, endpoint, http
         self._definition = connection.definition
         self._format = _FORMATS[connection.provider.format]
-        self._url = URL(connection.base_url + self._format.PATH).update_query(connection.query)
+        address = URL(
+            connection.base_url + self._format.path(connection),
+            encoded=connection.provider.format == "converse",
+        )
+        self._url = address.update_query(connection.query)
         self._proxy = proxy_for(self._url)
         self._tariff = Tariff(self._definition, connection.provider.price_list)
         self.name = connection.name
-        self.context_tokens = self._tariff.context_tokens
+        self.context_tokens = self._tariff.context_tokens or connection.provider.context_tokens
         self.priced = self._tariff.known
 
     async def reply(self, request: Request) -> Reply:
         request.settings = request.settings.over(self._definition.settings)
-        attempt = partial(self._attempt, request)
+        files = await fit_files(
+            request.items, self._connection.family, self._connection.provider, self.name
+        )
+        attempt = partial(
+            self._attempt, Fitting(request, files, self._connection, self._format, self._refused)
+        )
         return await with_retries(
             self._connection, self._endpoint, attempt, request.admit, request.emit, request.retries
         )
 
-    async def _attempt(self, request: Request) -> Reply:
-        body = self._format.encode(request, self._connection) | request.settings.extra_body
-        payload, draft = msgspec.json.encode(body), Draft(request.emit)
-        del body
+    async def _attempt(self, fitting: Fitting) -> Reply:
+        while True:
+            try:
+                return await self._send(fitting)
+            except Rejected as error:
+                if not fitting.leave_out(str(error)):
+                    raise
+
+    async def _send(self, fitting: Fitting) -> Reply:
+        request = fitting.request
+        payload, draft = fitting.payload(), Draft(request.emit)
+        wrapper = fitting.output if fitting.output and fitting.output.wrapped else None
+        draft.shows_text = not wrapper
         if request.emit:
             request.emit(Requested(draft.id, self.name))
         started = time.monotonic()
         try:
             await self._exchange(payload, draft, request.seconds or float("inf"))
+            self._price(draft, len(payload))
+            if draft.fault:
+                if request.charge:
+                    request.charge(draft.usage)
+                raise draft.fault
         except BaseException:
             draft.withdraw()
             raise
+        if wrapper:
+            draft.text, draft.shows_text = [wrapper.unwrap("".join(draft.text))], True
+        if request.search and draft.sources:
+            listed = (f"\n- {title} <{url}>" for url, title in draft.sources.items())
+            draft.text += ["\n\nSources:", *listed]
+        draft.flush()
+        reply = draft.reply(self.name, self._connection.origin, time.monotonic() - started)
+        reply.bound_to = fitting.bound_to if reply.opaque else ""
+        return reply
+
+    def _price(self, draft: Draft, request_bytes: int) -> None:
         usage = draft.usage
         if not usage.tokens:  # the server reported none, and budgets must still bind
             parts = [*draft.text, *draft.reasoning, *(a for c in draft.calls for a in c.arguments)]
-            usage.input_tokens, usage.output_tokens = len(payload) // 4, sum(map(len, parts)) // 4
-        usage.usd = self._tariff.cost(usage, draft.cache_write_tokens)
-        return draft.reply(self.name, self._connection.origin, time.monotonic() - started)
+            usage.input_tokens, usage.output_tokens = request_bytes // 4, sum(map(len, parts)) // 4
+        is_billed = usage.usd is not None and self._connection.prefix == "openrouter"
+        if self._definition.price or not is_billed:
+            usage.usd = self._tariff.cost(usage, draft.cache_write_tokens)
+            if draft.searches and usage.usd is not None:
+                usage.usd += self._tariff.search_cost(draft.searches)
 
     async def _exchange(self, payload: bytes, draft: Draft, seconds: float) -> None:
+        headers = self._connection.headers
+        if account := self._connection.account:
+            headers = headers | await in_thread(partial(account.sign, str(self._url), payload))
         watch = _Watch(self._definition.idle_seconds, self._definition.stall_seconds, seconds)
         try:
             async with (
@@ -88,7 +148,7 @@ class RemoteModel:
                 self._http().post(
                     self._url,
                     data=aiohttp.BytesPayload(payload, content_type="application/json"),
-                    headers=self._connection.headers,
+                    headers=headers,
                     proxy=self._proxy,
                     allow_redirects=False,
                 ) as response,
@@ -123,32 +183,34 @@ class RemoteModel:
     async def _read_stream(
         self, stream: aiohttp.StreamReader, draft: Draft, watch: "_Watch"
     ) -> None:
-        read = self._format.Reader(draft).read
-        pieces: list[bytes] = []
-        data, size, whole = b"", 0, None
+        reader: Reader = self._format.Reader(draft)
+        frames: Frames | None = None
+        size, surrogates = 0, Surrogates()
+
+        def read(data: bytes) -> bool:
+            if data in (b"", b"null"):
+                return False
+            try:
+                return reader.read(data)
+            except msgspec.DecodeError:
+                return reader.read(surrogates.mend(data))
+
         while chunk := await stream.readany():
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise ModelError(f"the reply passed the limit of {MAX_REPLY_BYTES // 2**20} MB.")
-            pieces.append(chunk)
-            if whole is None:  # some servers ignore `stream`, or send an error as a plain body
-                whole = chunk.lstrip().startswith(b"{")
-            progress = whole
-            if not whole and b"\n" in chunk:
-                *lines, rest = b"".join(pieces).split(b"\n")
-                pieces = [rest]
-                for line in lines:
-                    if line.startswith(b"data:"):
-                        data += line[5:].strip()
-                    elif data and len(line) < 2:
-                        progress |= read(data)
-                        data = b""
-                draft.flush()
+            if not frames:
+                is_whole = chunk.lstrip().startswith(b"{") and self._format is not ollama
+                frames = Whole() if is_whole else self._format.Frames()
+            assert frames
+            progress = isinstance(frames, Whole)
+            for data in frames.feed(chunk):
+                progress |= read(data)
+            draft.flush()
             watch.heard(progress)
             if draft.finished and not stream.at_eof():
                 watch.hurry()
-        rest = b"".join(pieces)
-        if data := rest if whole else data + rest.partition(b"data:")[2].strip():
-            read(data)
+        if frames:
+            read(frames.rest())
         if not draft.finished:
             raise ModelError("the stream ended before the reply did.", transient=True)
 

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from retinue.core.events import Event, Log
+from retinue.models.connection import Connection
 from retinue.models.endpoint import Endpoint
 from retinue.models.protocol import Malformed, ModelError, Outage
-from retinue.models.providers import Connection
 
 T = TypeVar("T")
 

@@ -150,9 +150,10 @@ def _message(tx: Transaction, entry: Entry) -> MessageView:
         return UserMessage(*place, log_text(event), [], "runtime", None)
     assert isinstance(event, Message | ToolResult)
     tx.blobs.load(event.attachments)
-    images = [attachment.as_url() for attachment in event.attachments]
+    images = [attachment.as_url() for attachment in event.attachments if attachment.is_image]
+    files = [each.as_named_url() for each in event.attachments if not each.is_image]
     if isinstance(event, Message):
-        return UserMessage(*place, event.text, images, event.source, event.sender)
+        return UserMessage(*place, event.text, images, files, event.source, event.sender)
     return ToolMessage(
-        *place, event.text, images, event.call_id, event.tool, event.error, event.data
+        *place, event.text, images, files, event.call_id, event.tool, event.error, event.data
     )

@@ -26,6 +26,7 @@ from retinue.tree import dispatch
 from retinue.tree.jobs import require_group
 from retinue.tree.repeats import root_id
 from retinue.tree.requests import Continue, Join, Outsider, Start, Work
+from retinue.workspace.given_files import is_url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,7 @@ async def send_message(
     # Whoever may change a session goes on as its user, unless they name one.
     user = None if request.user is None else caller.acting_user(request.user)
     if caller.access:
-        turn = await inside.dispatch(caller.access, work, request.folder)
+        turn = await _dispatch_inside(caller, request, work)
         return TurnRef(turn.session, turn.number)
     if not caller.is_local:
         await token_rules.check_continuing(caller, request, work, session, root)
@@ -152,7 +153,7 @@ async def start(
     """Begin a session for a caller whose scopes allow that."""
     user = caller.acting_user(given.user)
     if caller.access:
-        return await inside.dispatch(caller.access, work, given.folder)
+        return await _dispatch_inside(caller, given, work)
     kind = given.kind if isinstance(given, operations.StartSession) else None
     if kind or not caller.is_local:
         saved = await caller.saved_definitions()
@@ -175,6 +176,9 @@ def _fill(work: W, given: operations.Task[Any], local: Local) -> W:
         raise Refused("an id is text with no NUL and no lone surrogate.")
     work.key, work.retry, work.program = given.id, given.retry, local.program
     work.attachments = (*map(Attachment.from_url, given.images), *local.attachments)
+    work.attachments += tuple(
+        Attachment.from_data_url(url) for url in given.files if not is_url(url)
+    )
     limits = Limits.parse(given.limits).given() if given.limits else {}
     work.overrides = Overrides(
         limits, given.model, given.permission_mode, given.account, local.workspace
@@ -187,6 +191,15 @@ def _outsider(caller: Caller, user: str | None) -> Outsider:
     return Outsider(caller.app, user, token, may_take_over=caller.has("sessions:write"))
 
 
+async def _dispatch_inside(
+    caller: Caller, given: operations.Task[Any], work: Start | Continue
+) -> TurnRow:
+    assert caller.access
+    if any(map(is_url, given.files)):  # a download from here would escape its network policy
+        raise Refused("a session's process sends its files as data URLs.")
+    return await inside.dispatch(caller.access, work, given.folder)
+
+
 async def _accept(
     caller: Caller,
     given: operations.Task[Any],
@@ -195,6 +208,10 @@ async def _accept(
     local: Local,
 ) -> TurnRow:
     by, values = _outsider(caller, user), local.values or CallerValues(contextvars.copy_context())
+    for url in filter(is_url, given.files):
+        from retinue.workspace.web import download
+
+        work.attachments += ((await download(url, None)).attachment(),)
     return await intake.accept(caller.host, work, by, values, given.environ)
 
 

@@ -54,6 +54,8 @@ class Task(Operation[R], kw_only=True):
     user: Id | None = None
     images: list[str] = []
     """URLs, which may be data URLs."""
+    files: list[str] = []
+    """PDFs, text and images, as data:TYPE;name=NAME;base64 URLs or public addresses."""
     model: Id | None = None
     account: Id | None = None
     limits: dict[str, Any] = {}

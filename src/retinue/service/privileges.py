@@ -11,7 +11,8 @@ from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition
 from retinue.definitions.orchestrations import OrchestrationDefinition
 from retinue.definitions.resources import McpServer
 from retinue.errors import DefinitionError, Forbidden
-from retinue.models.providers import PROVIDERS, connect
+from retinue.models.connection import connect
+from retinue.models.providers import PROVIDERS
 from retinue.workspace.vaults import Keyring
 
 _ALWAYS_FREE = {"name", "description", "enabled", "system_prompt", "preset_dialogue", "limits"}
@@ -157,4 +158,4 @@ def _gets_the_providers_key(model: ModelDefinition) -> bool:
         connection = connect(model.model_copy(update={"headers": {}}), environ)
     except (DefinitionError, ValueError):
         return True
-    return provider.key_header in connection.headers
+    return connection.provider.key_header in connection.headers

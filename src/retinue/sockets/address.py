@@ -33,14 +33,22 @@ class ShortPath:
     """`with` gives a name for a socket's path that fits in the 100 bytes that one may have."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._folder = path, -1
+        self._path, self._link = path, ""
+        self._descriptor = -1
 
     def __enter__(self) -> str:
         if len(os.fsencode(self._path)) < 100:
             return self._path
-        self._folder = os.open(os.path.dirname(self._path), os.O_RDONLY)
-        return f"/proc/self/fd/{self._folder}/{os.path.basename(self._path)}"
+        folder, name = os.path.split(os.path.abspath(self._path))
+        if os.path.isdir("/proc/self/fd"):
+            self._descriptor = os.open(folder, os.O_RDONLY)
+            return f"/proc/self/fd/{self._descriptor}/{name}"
+        self._link = f"/tmp/retinue-{os.urandom(8).hex()}"
+        os.symlink(folder, self._link)
+        return f"{self._link}/{name}"
 
     def __exit__(self, *_: object) -> None:
-        if self._folder >= 0:
-            os.close(self._folder)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        if self._link:
+            os.unlink(self._link)

@@ -16,7 +16,11 @@ from retinue.host.turn import Superseded, Turn
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
 from retinue.tree.crashes import Hangup
 
-_GATED_EFFECTS = {"ask": ("edit", "shell"), "accept-edits": ("shell",)}
+_GATED_EFFECTS = {
+    "read-only": ("web",),
+    "ask": ("edit", "shell", "web"),
+    "accept-edits": ("shell", "web"),
+}
 _UNKNOWN = (
     "This call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
     "Check before you repeat it."

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
-from retinue.core.attachments import MAX_ATTACHMENT_BYTES, Attachment
+from retinue.core.attachments import MAX_ATTACHMENT_BYTES, TEXT, Attachment, File
 from retinue.tools.tool import Output, ToolError
 
 MAX_ITEMS = 1_000_000
@@ -74,6 +74,10 @@ class _Converter:
             return self.plain(value.value)
         if isinstance(value, str):
             return value
+        if isinstance(value, File):
+            value = Attachment.from_file(value)
+            if value.media_type == TEXT:
+                return value.content.decode("utf-8-sig")
         if isinstance(value, Attachment):
             self.attachments.append(value)
             return f"[Attachment {len(self.attachments)}]"

@@ -9,6 +9,7 @@ from retinue.core.records import Scope
 from retinue.definitions.agents import (
     BUILT_IN_TOOLS,
     CORE_TOOLS,
+    WEB_TOOLS,
     MCP_PREFIX,
     WORKSPACE_TOOLS,
     AgentDefinition,
@@ -183,6 +184,10 @@ def _built_in(name: str) -> Tool:
         from retinue.tools.files import file_tools
 
         return file_tools()[name]
+    if name in WEB_TOOLS:
+        from retinue.tools.web import web_tools
+
+        return web_tools()[name]
     return _BUILT_IN[name]()
 
 

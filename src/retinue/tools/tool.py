@@ -118,7 +118,7 @@ class Tool:
     confirm: bool = False
     idempotent: bool = False
     read_only: bool = False
-    effect: Literal["edit", "shell"] | None = None
+    effect: Literal["edit", "shell", "web"] | None = None
     """What the permission modes gate."""
     delegates: bool = False
     """It runs beside the step's other calls."""

@@ -86,7 +86,7 @@ async def new_session(request: Request, target: str = "") -> Response:
 async def start_session(request: Request) -> Response:
     caller, form = caller_of(request), await submitted(request)
     given = operations.StartSession(
-        target=form["target"].strip(), prompt=form["text"], images=form.images(), chat=True
+        target=form["target"].strip(), prompt=form["text"], files=form.files(), chat=True
     )
     session = await caller.session((await dispatching.start_session(caller, given)).session_id)
     section = "runs" if session.kind == "orchestration" else "sessions"

@@ -155,7 +155,7 @@ async def image(request: Request, id: str, seq: Place, index: Place) -> Response
 async def send(request: Request, id: str) -> Response:
     form = await submitted(request)
     message = operations.SendMessage(
-        session=id, prompt=form["text"], images=form.images(), joins=True
+        session=id, prompt=form["text"], files=form.files(), joins=True
     )
     await dispatching.send_message(caller_of(request), message)
     return _back(request, id)

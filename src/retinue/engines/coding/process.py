@@ -5,6 +5,7 @@ import os
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from signal import SIGKILL
 
 from retinue.core.events import Message
@@ -15,6 +16,8 @@ from retinue.engines.coding.history import History
 from retinue.engines.coding.mirrors import VANISHED
 from retinue.engines.coding.wire import RpcError
 from retinue.errors import RetinueError
+from retinue.models.files import as_text
+from retinue.threads import in_thread
 from retinue.tree import inbox
 from retinue.tree.budgets import LimitReached
 from retinue.workspace.processes import start_process
@@ -113,7 +116,11 @@ class _Talk:
         count = len(self._history.messages)
         attachments = [each for message in messages for each in message.attachments]
         await self._client.turn.load(attachments)
-        await self._client.say("\n\n".join(message.text for message in messages), attachments)
+        texts = [message.text for message in messages]
+        texts += [
+            await in_thread(partial(as_text, each)) for each in attachments if not each.is_image
+        ]
+        await self._client.say("\n\n".join(texts), [each for each in attachments if each.is_image])
         self._said = count
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from retinue.core.attachments import content_hash
 from retinue.core.events import Charged, Compacted, Event, Item, Log, Message, Reply, SetAside
+from retinue.core.outcomes import Usage
 from retinue.core.values import to_json
 from retinue.definitions.agents import Persona
 from retinue.engines.loop import compaction, set_aside
@@ -15,6 +16,7 @@ from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.fallbacks import Fallbacks
 from retinue.engines.loop.history import History, attachments_of, tokens_of, without
 from retinue.host.turn import Turn
+from retinue.models.families import family_of
 from retinue.models.prefix import Prefix
 from retinue.models.protocol import ContextOverflow, Rejected, Request
 from retinue.tools.paging import read_result
@@ -30,7 +32,7 @@ OVERFLOW_ATTEMPTS = 3
 
 async def _tools_of(turn: Turn) -> dict[str, Tool]:
     model = turn.plan.model(turn.scope.model, turn.scope.vaults)
-    return await select_tools(turn, images=not model.name.startswith("local:"))
+    return await select_tools(turn, images=family_of(model.name).images)
 
 
 class Conversation:
@@ -46,6 +48,7 @@ class Conversation:
         windows = filter(None, (turn.scope.context_tokens, self._models.model.context_tokens))
         turn.window = self._window = min(windows, default=None)
         self._prefix = Prefix()
+        self._fixes_tools = bool(tools) and family_of(self._models.model.name).binds_thinking
         self._prompts: dict[bool, str] = {}
         self.history = History(turn.events, self._window)
         self.answers = answers_of(turn.plan, self.agent)
@@ -68,8 +71,10 @@ class Conversation:
 
     @property
     def tools(self) -> dict[str, Tool]:
-        """`read_result` joins them once there is something to read."""
-        return self._tools | {"read_result": read_result()} if self.history.was_cut else self._tools
+        """`read_result` joins them once there is something to read, unless a change to the tools
+        would cost the model its thinking."""
+        pages = self.history.was_cut or self._fixes_tools
+        return self._tools | {"read_result": read_result()} if pages else self._tools
 
     async def ask(self, seconds: float, *, may_call: bool = True) -> Reply:
         """The next reply. It compacts first if need be, and again if the provider says so."""
@@ -152,6 +157,7 @@ class Conversation:
         request = self._request(self._system, [*self._preset, *items], seconds, quiet)
         request.tools, request.may_call = list(self.tools.values()), may_call
         request.output_schema, request.prefix = self.answers.schema, prefix
+        request.first_step = not self.history.steps and not quiet
         return await self._models.reply(request)
 
     def _request(self, system: str, items: list[Item], seconds: float, quiet: bool) -> Request:
@@ -159,7 +165,14 @@ class Conversation:
         turn, settings = self.turn, self.agent.model_settings
         emit = self._emit_logs if quiet else turn.emit
         return Request(
-            system, items, (), settings, seconds=seconds, admit=turn.check_budget, emit=emit
+            system,
+            items,
+            (),
+            settings,
+            seconds=seconds,
+            admit=turn.check_budget,
+            emit=emit,
+            charge=self._charge_usage,
         )
 
     def _emit_logs(self, event: Event) -> None:
@@ -187,7 +200,10 @@ class Conversation:
 
     def _charge(self, reply: Reply) -> None:
         if reply.usage:
-            self.turn.record(Charged(reply.usage))
+            self._charge_usage(reply.usage)
+
+    def _charge_usage(self, usage: Usage) -> None:
+        self.turn.record(Charged(usage))
 
     async def _fit(self, *, must: bool) -> bool:
         """Shorten the history if need be. Returns whether it did."""

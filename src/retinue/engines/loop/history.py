@@ -24,7 +24,6 @@ from retinue.tools import paging
 from retinue.tools.tool import valid_name
 
 Capped = TypeVar("Capped", Message, ToolResult)
-IMAGE_TOKENS = 1000
 
 
 class History:
@@ -187,7 +186,7 @@ def tokens_of(item: Item) -> int:
     size = paging.size(item.text) + 16
     if isinstance(item, Reply):
         return (size + sum(len(call.arguments) + len(call.name) + 40 for call in item.calls)) // 4
-    return size // 4 + IMAGE_TOKENS * len(item.attachments)
+    return size // 4 + sum(each.tokens for each in item.attachments)
 
 
 def _answer_in(reply: Reply) -> Outcome:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from retinue.core.attachments import Attachment
+from retinue.core.attachments import Attachment, File, FileSource
 from retinue.core.events import StepEnded
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import TurnRow
@@ -46,7 +46,11 @@ class WorkflowContext:
         self._replay, self._plan, self._own = replay, turn.plan, own
         self._fanout = turn.scope.fanout
         self.session_id, self.user, self.deps = turn.session.id, turn.user, deps
-        self.images = tuple(each.as_url() for each in turn.row.spec.attachments)
+        given = turn.row.spec.attachments
+        self.images = tuple(each.as_url() for each in given if each.is_image)
+        self.files = tuple(
+            File(each.content, each.media_type, each.name) for each in given if not each.is_image
+        )
         """What the workflow's own task came with."""
         self._globals = globals
         self._called: dict[tuple[str, ...], Program] = {}
@@ -58,14 +62,17 @@ class WorkflowContext:
         *,
         key: str | None = None,
         images: Sequence[str | Path] = (),
+        files: Sequence[FileSource] = (),
         title: str = "",
     ) -> Coroutine[Any, Any, Any]:
         """Run a child and return its output, typed if it has an `output_type`.
 
         Any outcome but `result` raises `TurnFailed`. A replay finds the call by `key`, or else by
-        its target, task and images.
+        its target, task, images and files.
         """
-        request = self._request(target, task, key, tuple(map(Attachment.read, images)))
+        request = self._request(
+            target, task, key, (*map(Attachment.read, images), *map(Attachment.from_file, files))
+        )
         request.title = title
         return self._run(request)
 

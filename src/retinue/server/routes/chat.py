@@ -1,6 +1,7 @@
 """Talking to an agent or a team."""
 
 from typing import Annotated, Any, Self
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import structs
@@ -33,6 +34,12 @@ class UiPart(BaseModel):
     type: str
     text: str = ""
     url: str = ""
+    filename: str | None = None
+    media_type: str = Field("image/*", alias="mediaType")
+
+    def named_url(self) -> str:
+        name = f";name={quote(self.filename, safe='')}" if self.filename else ""
+        return self.url.replace(";base64,", f"{name};base64,", 1)
 
 
 class UiMessage(BaseModel):
@@ -45,6 +52,7 @@ class Input(BaseModel):
     content: str = ""
     client_message_id: Label | None = Field(None, description="Repeat it to attach to its turn.")
     images: list[str] = []
+    files: list[str] = []
     messages: list[UiMessage] = Field(
         [], description="What the AI SDK sends, in place of the rest. Only the last is read."
     )
@@ -56,7 +64,11 @@ class Input(BaseModel):
             if last.role != "user":
                 raise ValueError("the last message must be the user's.")
             self.content = "\n".join(part.text for part in last.parts if part.type == "text")
-            self.images = [part.url for part in last.parts if part.type == "file"]
+            for part in (part for part in last.parts if part.type == "file"):
+                if part.media_type.startswith("image/"):
+                    self.images.append(part.url)
+                else:
+                    self.files.append(part.named_url())
             self.client_message_id = self.client_message_id or last.id
         return self
 
@@ -72,6 +84,7 @@ class ChatRequest(Body):
     session_id: Label | None = None
     client_message_id: Label | None = None
     images: list[str] = []
+    files: list[str] = []
     user: Label | None = None
     stream: bool = True
 
@@ -104,7 +117,9 @@ async def send_message(
     caller, seen, key = caller_of(request), _seen(last_event_id), body.client_message_id
     if seen and not key and await _repeats(caller, seen, id, body.content):
         return await _stream(caller, UiMessages(), seen)
-    message = operations.SendMessage(session=id, prompt=body.content, id=key, images=body.images)
+    message = operations.SendMessage(
+        session=id, prompt=body.content, id=key, images=body.images, files=body.files
+    )
     return await _stream(
         caller, UiMessages(), seen, await dispatching.send_message(caller, message)
     )
@@ -171,7 +186,7 @@ async def team_chat(
 
 async def _say(caller: Caller, team: str, text: str, body: ChatRequest) -> TurnRef:
     fields: dict[str, Any] = {"target": team, "prompt": text, "id": body.client_message_id}
-    fields |= {"user": body.user, "images": body.images}
+    fields |= {"user": body.user, "images": body.images, "files": body.files}
     if body.session_id:
         message = operations.SendMessage(session=body.session_id, **fields)
         return await dispatching.send_message(caller, message)

@@ -1,0 +1,251 @@
+"""Amazon Bedrock's `ConverseStream`."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from retinue.core.attachments import Attachment
+from retinue.core.events import Item, Message, Reply, ToolResult
+from retinue.models import claude
+from retinue.models.connection import Connection
+from retinue.models.failures import from_error
+from retinue.models.protocol import (
+    CallDraft,
+    Draft,
+    Malformed,
+    Prompt,
+    merged_turn,
+    nonblank,
+    present,
+    wire_id,
+)
+
+OPTIONAL = {"additionalModelRequestFields.thinking.display": r"\bdisplay\b"}
+
+Block = dict[str, Any]
+_CACHE = {"cachePoint": {"type": "default"}}
+_STATUS = {"throttlingException": 429, "validationException": 400}
+
+
+def path(connection: Connection) -> str:
+    return f"/model/{quote(connection.model, safe='')}/converse-stream"
+
+
+def encode(prompt: Prompt, connection: Connection) -> dict[str, Any]:
+    settings, family = prompt.settings, connection.family
+    tools = _tools(prompt)
+    encoder = partial(_messages, connection.origin, bool(tools))
+    messages = prompt.prefix.messages(prompt.items, f"{connection.origin} {bool(tools)}", encoder)
+    system: list[Block] = [{"text": prompt.system}] if prompt.system else []
+    if connection.definition.cache_control and family.cache_marks:
+        users = [m["content"] for m in messages if isinstance(m, dict) and m["role"] == "user"]
+        for blocks in filter(None, (system, *(users[-2:] if family.maker == "anthropic" else ()))):
+            blocks.append(_CACHE)
+    chosen = claude.Sampling(
+        settings.max_tokens or 0, None, None, settings.temperature, settings.top_p
+    )
+    own: Block = {"reasoning_effort": settings.reasoning_effort}
+    if family.maker == "anthropic":
+        chosen = claude.sampling(prompt, family)
+        own = {
+            "thinking": chosen.thinking,
+            "output_config": chosen.effort and {"effort": chosen.effort},
+        }
+    inference = {
+        "maxTokens": chosen.max_tokens or None,
+        "temperature": chosen.temperature,
+        "topP": chosen.top_p,
+        "stopSequences": settings.stop,
+    }
+    body = {
+        "messages": messages,
+        "system": system or None,
+        "inferenceConfig": present(inference),
+        "toolConfig": tools,
+        "additionalModelRequestFields": present(own) or None,
+    }
+    if prompt.output:
+        schema = {"name": "answer", "schema": msgspec.json.encode(prompt.output.schema).decode()}
+        body["outputConfig"] = {
+            "textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}}
+        }
+    return present(body)
+
+
+def _tools(prompt: Prompt) -> Block | None:
+    """Converse cannot forbid calls. The loop drops those of a closing reply."""
+    if not prompt.tools or prompt.settings.tool_choice == "none":
+        return None
+    tools = [
+        {
+            "toolSpec": {
+                "name": t.name,
+                "description": t.description or t.name,
+                "inputSchema": {"json": t.parameters},
+            }
+        }
+        for t in prompt.tools
+    ]
+    choice: Block = (
+        {"any": {}} if prompt.tool_choice == "required" else {"tool": {"name": prompt.tool_choice}}
+    )
+    return present({"tools": tools, "toolChoice": choice if prompt.forces_call else None})
+
+
+def _messages(origin: str, has_tools: bool, items: Sequence[Item]) -> list[Block]:
+    """A request with no tools may hold no calls, so there they become text."""
+    messages: list[Block] = []
+    ids: dict[str, str] = {}
+    held: list[Block] = []
+    for item in items:
+        if isinstance(item, Reply):
+            blocks = _assistant(item, item.origin == origin, has_tools, ids)
+            merged_turn(messages, "assistant", "content", blocks)
+            continue
+        text: Block = {"text": nonblank(item.text)}
+        held += [
+            _attachment(each, f"{len(messages)}-{len(held) + n}-{_place(messages)}")
+            for n, each in enumerate(item.attachments)
+        ]
+        if isinstance(item, ToolResult) and has_tools:
+            text = {"toolResult": {"toolUseId": ids.pop(item.call_id), "content": [text]}}
+        blocks = [text]
+        if held and (isinstance(item, Message) or not ids):  # files follow the last result
+            blocks, held = [text, *held, {"text": "The files are attached."}], []
+        merged_turn(messages, "user", "content", blocks)
+    return messages
+
+
+def _place(messages: list[Block]) -> int:
+    return len(messages[-1]["content"]) if messages else 0
+
+
+def _attachment(each: Attachment, place: str) -> Block:
+    source = {"bytes": each.as_base64()}
+    if each.is_image:
+        return {"image": {"format": each.media_type.removeprefix("image/"), "source": source}}
+    words = re.findall(r"[A-Za-z0-9]+", each.name)[:8]  # names must be plain, and all different
+    return {
+        "document": {
+            "format": "pdf",
+            "name": " ".join([*words, each.hash[:6], place]),
+            "source": source,
+        }
+    }
+
+
+def _assistant(
+    reply: Reply, same_origin: bool, has_tools: bool, ids: dict[str, str]
+) -> list[Block]:
+    blocks: list[Block] = [{"text": reply.text}] if reply.text.strip() else []
+    if not has_tools:
+        return blocks + [{"text": f"[Called {c.name}({c.arguments})]"} for c in reply.calls]
+    calls = []
+    for call in reply.calls:
+        id = ids[call.id] = wire_id(call, same_origin)
+        calls.append(
+            {"toolUse": {"toolUseId": id, "name": call.name, "input": msgspec.Raw(call.arguments)}}
+        )
+    if same_origin and reply.opaque:
+        remaining = iter(calls)
+        return [next(remaining) if "toolUse" in block else block for block in reply.opaque]
+    return blocks + calls
+
+
+class Frames:
+    """AWS's binary event stream. Each event becomes `{its type: its payload}`."""
+
+    def __init__(self) -> None:
+        from botocore.eventstream import EventStreamBuffer
+
+        self._buffer = EventStreamBuffer()
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        from botocore.eventstream import ParserError
+
+        self._buffer.add_data(chunk)
+        try:
+            for message in self._buffer:
+                kind = message.headers.get(":event-type") or message.headers.get(":exception-type")
+                yield b'{"%s":%s}' % (
+                    (kind or "unknownException").encode(),
+                    message.payload or b"{}",
+                )
+        except ParserError as error:
+            raise Malformed(f"the reply is malformed: {error}", transient=True) from None
+
+    def rest(self) -> bytes:
+        return b""
+
+
+class Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._blocks: dict[int, dict[str, list[str]]] = {}
+        self._calls: dict[int, CallDraft] = {}
+
+    def read(self, data: bytes) -> bool:
+        event = msgspec.json.decode(data)
+        if "output" in event:
+            for index, block in enumerate(event["output"]["message"]["content"]):
+                self._read_block(index, block)
+            event = {"messageStop": event, "metadata": event}
+        for kind, payload in event.items():
+            if kind.endswith("Exception"):
+                raise from_error(payload, _STATUS.get(kind, 500))
+            if kind in ("contentBlockStart", "contentBlockDelta"):
+                self._read_block(
+                    payload["contentBlockIndex"], payload.get("start") or payload.get("delta") or {}
+                )
+            elif kind == "messageStop":
+                self._finish(payload.get("stopReason"))
+            elif kind == "metadata":
+                draft, usage = self._draft, payload.get("usage") or {}
+                cached = draft.usage.cached_tokens = usage.get("cacheReadInputTokens", 0)
+                written = draft.cache_write_tokens = usage.get("cacheWriteInputTokens", 0)
+                draft.usage.input_tokens = usage.get("inputTokens", 0) + cached + written
+                draft.usage.output_tokens = usage.get("outputTokens", 0)
+        return True
+
+    def _read_block(self, index: int, piece: Block) -> None:
+        draft, parts = self._draft, self._blocks.setdefault(index, {})
+        if text := piece.get("text"):
+            draft.text.append(text)
+            parts.setdefault("said", []).append(text)
+        if thought := piece.get("reasoningContent"):
+            thought = thought.get("reasoningText", thought)
+            draft.reasoning.append(thought.get("text") or "")
+            for key, value in thought.items():
+                parts.setdefault(key, []).append(value or "")
+        if use := piece.get("toolUse"):
+            if index not in self._calls:
+                self._calls[index] = CallDraft(use.get("name") or "", use.get("toolUseId"))
+                draft.calls.append(self._calls[index])
+            given = use.get("input", "")
+            self._calls[index].arguments.append(
+                given if isinstance(given, str) else msgspec.json.encode(given).decode()
+            )
+
+    def _finish(self, reason: str | None) -> None:
+        self._draft.end(reason)
+        self._draft.finished = True
+        kept: list[Block] = []
+        for index, parts in self._blocks.items():
+            whole = {key: "".join(pieces) for key, pieces in parts.items()}
+            if index in self._calls:
+                kept.append({"toolUse": {}})
+            elif whole.get("signature"):
+                signed = {"text": whole.get("text", ""), "signature": whole["signature"]}
+                kept.append({"reasoningContent": {"reasoningText": signed}})
+            elif hidden := parts.get("redactedContent"):
+                joined = b64encode(b"".join(map(b64decode, hidden))).decode()
+                kept.append({"reasoningContent": {"redactedContent": joined}})
+            elif whole.get("said", "").strip():
+                kept.append({"text": whole["said"]})
+        if any("reasoningContent" in block for block in kept):
+            self._draft.opaque = kept

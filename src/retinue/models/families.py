@@ -1,0 +1,94 @@
+"""What differs between families of models, whoever serves them.
+
+The first row that matches a model's name applies. Rows name the older models of a family, and its
+last row takes the rest, so a model that is newer than this table is treated as the newest.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+NativeOutput = Literal["never", "without-tools", "always"]
+
+
+@dataclass(frozen=True)
+class Family:
+    maker: Literal["anthropic", "google", "openai", "other"] = "other"
+    thinking: Literal["none", "budget", "effort", "either"] = "effort"
+    """Whether it is told how much to think in tokens, or with a word."""
+    binds_thinking: bool = False
+    """It rejects its own thinking once anything before that has changed."""
+    sampling: bool = True
+    """It takes `temperature` and `top_p`."""
+    forced_calls: bool = True
+    native_output: NativeOutput = "without-tools"
+    """A server that enforces a schema with a grammar often cannot call tools under it."""
+    signs_calls: bool = False
+    """It rejects a call in its history that has no signature."""
+    max_output: int | None = None
+    """Only where that is below what Retinue would ask for."""
+    images: bool = True
+    image_side: int = 4096
+    pdfs: bool = False
+    cache_marks: bool = False
+
+
+# Claude takes 8,000 pixels, but only 2,000 once a request has over 20 images.
+_CLAUDE = Family("anthropic", native_output="always", image_side=2000, pdfs=True, cache_marks=True)
+_CLAUDE_4 = replace(_CLAUDE, thinking="budget", native_output="never")
+_CLAUDE_3 = replace(_CLAUDE_4, thinking="none", cache_marks=False)
+_NEW_CLAUDE = replace(_CLAUDE, sampling=False, binds_thinking=True)
+_GEMINI_2 = Family("google", thinking="budget", pdfs=True)
+_NEW_GEMINI = Family("google", native_output="always", signs_calls=True, pdfs=True)
+_GPT = Family("openai", native_output="always", pdfs=True)
+
+_ROWS = (
+    (r"claude-3-(haiku|sonnet|opus)", replace(_CLAUDE_3, max_output=4096, pdfs=False)),
+    (r"claude-3-5", replace(_CLAUDE_3, max_output=8192)),
+    (r"claude-[a-z]+-4-5", replace(_CLAUDE, thinking="budget")),
+    (r"claude-[a-z]+-4-6", replace(_CLAUDE, thinking="either")),
+    (r"claude-[a-z]+-4-[789]", replace(_CLAUDE, sampling=False)),
+    (r"claude-opus-4", replace(_CLAUDE_4, max_output=32_000)),
+    (r"claude-(3-7|4|sonnet-4)", _CLAUDE_4),
+    (r"claude-(fable|mythos)", replace(_NEW_CLAUDE, forced_calls=False)),
+    (r"claude", _NEW_CLAUDE),
+    (r"gemini-(1|2-0)", replace(_GEMINI_2, thinking="none")),
+    (r"gemini-2", _GEMINI_2),
+    (r"gemini", _NEW_GEMINI),
+    (r"gpt-3|gpt-4($|-turbo|-\d{4})", Family("openai", "none", native_output="never")),
+    (r"gpt-4", replace(_GPT, thinking="none")),
+    (r"\bo[13]-mini", replace(_GPT, images=False, pdfs=False)),
+    (r"gpt-oss|deepseek-(chat|reasoner|r1|v3)", Family(images=False)),
+    (r"gpt-\d|\bo\d\b", _GPT),
+    (r"grok", Family(native_output="always")),
+    (r"nova-micro", Family(native_output="never", images=False, cache_marks=True)),
+    (r"amazon-nova", Family(native_output="never", pdfs=True, cache_marks=True)),
+)
+_BY_PREFIX = {
+    "anthropic": _NEW_CLAUDE,
+    "google": _NEW_GEMINI,
+    "vertex": _NEW_GEMINI,
+    "azure": _GPT,
+    "local": Family(images=False),
+}
+
+_BUDGETS = {"none": 0, "minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384}
+_LARGEST_BUDGET = 24_576
+
+
+@lru_cache(256)
+def family_of(name: str) -> Family:
+    """`name` is `provider:model`. Where the model's name says nothing, its provider decides."""
+    prefix, _, model = name.lower().replace(".", "-").partition(":")
+    rows = () if prefix == "local" else _ROWS
+    matches = (family for pattern, family in rows if re.search(pattern, model))
+    return next(matches, _BY_PREFIX.get(prefix, Family()))
+
+
+def budget_for(effort: str) -> int:
+    return _BUDGETS.get(effort, _LARGEST_BUDGET)
+
+
+def effort_for(budget: int) -> str:
+    return next((word for word in ("low", "medium") if budget <= _BUDGETS[word]), "high")

@@ -1,0 +1,106 @@
+"""`web_search`, which the model's provider carries out, and `web_fetch`."""
+
+from contextlib import suppress
+from functools import cache, partial
+from urllib.parse import urljoin
+
+from pydantic import Field
+
+from retinue.core.attachments import TEXT
+from retinue.core.events import Charged, Message
+from retinue.core.outcomes import Usage
+from retinue.core.records import Scope
+from retinue.definitions.agents import AgentDefinition
+from retinue.host.plan import Plan
+from retinue.models.files import as_text
+from retinue.models.protocol import Model, ModelError, Request
+from retinue.models.providers import PROVIDERS
+from retinue.threads import in_thread
+from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
+from retinue.workspace.web import Page, download
+
+_SEARCHER = "Search the web for this. Report what you find, with dates and figures, and cite it."
+_MARKUP = ("text/html", "application/xhtml+xml")
+
+
+class _Search(Arguments):
+    """Search the web. Gives the findings and their sources."""
+
+    query: str = Field(min_length=1)
+
+
+class _Fetch(Arguments):
+    """Read a web page, PDF or image."""
+
+    url: str
+
+
+@cache
+def web_tools() -> dict[str, Tool]:
+    return {
+        "web_search": built_in("web_search", _Search, _search, idempotent=True, read_only=True),
+        "web_fetch": built_in(
+            "web_fetch", _Fetch, _fetch, idempotent=True, read_only=True, effect="web"
+        ),
+    }
+
+
+def _searcher(plan: Plan, agent: AgentDefinition, scope: Scope) -> Model:
+    models = [plan.model(name, scope.vaults) for name in (scope.model, *agent.fallback_models)]
+    for model in models:
+        provider = PROVIDERS.get(model.name.partition(":")[0])
+        if provider and provider.search:
+            return model
+    raise ToolError(
+        f"web_search needs a provider that hosts a search, and that of {models[0].name} does not. "
+        "Add an MCP server that searches."
+    )
+
+
+async def _search(ctx: ToolContext, arguments: _Search) -> Output:
+    """A request of its own, since some models cannot search beside tools or a typed answer."""
+    turn = ctx.turn
+    assert turn.target.agent
+    model = _searcher(turn.plan, turn.target.agent, turn.scope)
+    request = Request(_SEARCHER, [Message(arguments.query)], search=True, admit=turn.check_budget)
+    request.charge = lambda usage: _charge(ctx, usage)
+    try:
+        reply = await model.reply(request)
+    except ModelError as error:
+        raise ToolError(f"The search failed. {error}") from None
+    if reply.usage:
+        _charge(ctx, reply.usage)
+    return Output(reply.text or "Nothing found.")
+
+
+def _charge(ctx: ToolContext, usage: Usage) -> None:
+    ctx.turn.record(Charged(usage))
+
+
+async def _fetch(ctx: ToolContext, arguments: _Fetch) -> Output:
+    page = await download(arguments.url, ctx.turn.scope.network)
+    return await in_thread(partial(_output, page))
+
+
+def _output(page: Page) -> Output:
+    if page.media_type in _MARKUP:
+        return Output(_markdown(page) or "The page has no text.")
+    if page.charset and page.media_type.startswith("text/"):
+        return Output(page.content.decode(page.charset, errors="replace"))
+    file = page.attachment()
+    if file.is_image:
+        return Output("See the image.", (file,))
+    return Output(page.content.decode("utf-8-sig") if file.media_type == TEXT else as_text(file))
+
+
+def _markdown(page: Page) -> str:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    soup = BeautifulSoup(page.content, "html.parser", from_encoding=page.charset)
+    for unseen in soup(["script", "style", "svg", "template", "img"]):
+        unseen.decompose()
+    for link in soup.select("a[href]"):
+        with suppress(ValueError):
+            link["href"] = urljoin(str(page.url), str(link["href"]))
+    return str(MarkdownConverter(heading_style="ATX").convert_soup(soup)).strip()

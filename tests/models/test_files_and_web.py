@@ -1,0 +1,203 @@
+import base64
+import json
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from support.documents import write_pdf
+from support.images import image
+from support.other_formats import candidate
+from support.programs import retinue
+from support.provider import Events, messages_events, responses_events
+
+from retinue import Agent, Environment, File, Refused, TurnFailed, workflow
+from retinue.testing import call
+
+READERS = [
+    "openai:gpt-5",
+    "openai-chat:gpt-5",
+    "anthropic:claude-opus-5",
+    "google:gemini-3-pro",
+    "bedrock:claude-opus-5",
+]
+
+
+def solo(provider, model, *script, **fields):
+    provider.script[model.partition(":")[2]] = list(script)
+    return Agent("solo", model=model, **fields)
+
+
+def result_of(seen):
+    return seen.results[-1]
+
+
+@pytest.fixture
+def pdf():
+    write_pdf(Path("report.pdf"), "Sales doubled")
+    return Path("report.pdf").read_bytes()
+
+
+@pytest.mark.parametrize("model", READERS)
+def test_files_reach_a_model_as_input_and_as_results(provider, model, pdf):
+    def report() -> File:
+        """Get the report."""
+        return File(pdf, name="report.pdf")
+
+    files = ["report.pdf", File("a,b", name="rows.csv"), File(image())]
+    solo(provider, model, call("report"), "ok", tools=[report]).run_sync("go", files=files)
+    sent = json.dumps(provider.requests[1].body)
+    assert sent.count(base64.b64encode(pdf).decode()) == 2
+    assert "a,b" in sent and "rows.csv" in sent and base64.b64encode(image()).decode() in sent
+
+
+def test_a_model_that_cannot_take_a_file_gets_its_text_or_the_caller_an_error(provider, pdf):
+    agent = solo(provider, "deepseek:deepseek-chat", lambda seen: seen.task)
+    assert "Sales doubled" in agent.run_sync("go", files=["report.pdf"]).output
+    with pytest.raises(
+        TurnFailed, match='cannot take the image "a.png": this model reads only text'
+    ):
+        agent.run_sync("go", files=[File(image(), name="a.png")])
+
+
+def test_an_image_is_typed_by_its_bytes_and_fitted(provider):
+    Path("wide.png").write_bytes(image("jpeg", (9000, 2)))
+    Path("heavy.png").write_bytes(image(size=(1500, 1500), noisy=True))
+    Path("page.png").write_text("<html>Not found</html>")
+    agent = solo(provider, "anthropic:m", "ok")
+    assert agent.run_sync("go", images=["wide.png", "heavy.png"]).output == "ok"
+    assert str(provider.requests[0].body).count("image/jpeg") == 2
+    for option in ("images", "files"):
+        with pytest.raises(Refused, match="page.png is not a PNG"):
+            agent.run_sync("go", **{option: ["page.png"]})
+
+
+def test_a_workflow_passes_its_files_on(provider):
+    reader = solo(provider, "openai:m", lambda seen: seen.task)
+
+    @workflow
+    async def relay(ctx, task: str) -> str:
+        return await ctx.run(reader, task, files=ctx.files)
+
+    assert "the notes" in relay.run_sync("go", files=[File("the notes")]).output
+
+
+def test_commands_take_files(provider):
+    Path("notes.md").write_text("the notes")
+    Path("a.yaml").write_text('agents: [{name: a, model: "openai:m"}]')
+    provider.script["m"] = lambda seen: seen.task
+    retinue("apply", "a.yaml")
+    for command in (["run", "a.yaml"], ["request", "a"]):
+        assert 'file "notes.md"]\nthe notes' in retinue(*command, "go", "--file", "notes.md").stdout
+
+
+@asynccontextmanager
+async def site():
+    visited = []
+
+    async def page(request):
+        visited.append(request.path)
+        if request.path == "/away":
+            raise web.HTTPFound(f"http://localhost:{request.url.port}/secret")
+        html = '<script>hidden()</script><h1>Café</h1><a href="/more">More</a>'
+        return web.Response(text=html, content_type="text/html")
+
+    app = web.Application()
+    app.router.add_get("/{path:.*}", page)
+    async with TestServer(app) as server:
+        yield f"http://127.0.0.1:{server.port}", visited
+
+
+async def fetch(provider, url, approve=True, **fields):
+    agent = solo(
+        provider, "openai:m", call("web_fetch", url=url), result_of, tools=["web_fetch"], **fields
+    )
+    return (await agent.run("go", on_interaction=lambda _: approve)).output
+
+
+async def test_web_fetch_reaches_a_private_address_only_when_named_and_approved(provider):
+    named = {"environment": Environment(name="docs", network=["127.0.0.1"])}
+    async with site() as (url, visited):
+        assert "not a public address" in await fetch(provider, url)
+        assert "not a public address" in await fetch(
+            provider, url.replace("127.0.0.1", "localhost")
+        )
+        assert "not an http or https" in await fetch(provider, "file:///notes.txt")
+        assert "Denied" in await fetch(provider, url, approve=False, **named)
+        assert "Denied" in await fetch(
+            provider, url, approve=False, permission_mode="read-only", **named
+        )
+        assert visited == []
+        assert await fetch(provider, url, **named) == f"# Café\n\n[More]({url}/more)"
+        assert "does not allow localhost" in await fetch(provider, f"{url}/away", **named)
+        assert visited == ["/", "/away"]
+
+
+async def test_a_program_may_attach_a_private_address_and_a_token_may_not(provider, server):
+    async with site() as (url, visited):
+        agent = solo(provider, "openai:m", lambda seen: seen.task)
+        assert "<h1>Café" in (await agent.run("go", files=[url])).output
+        client = server.caller("admin")
+        body = {"target": "openai:m", "prompt": "go", "files": [url]}
+        assert "not a public address" in client.post("/operations/start_session", json=body).text
+        assert visited == ["/"]
+
+
+SOURCE = {"url": "https://example.com/a", "title": "A"}
+
+
+def claude_search():
+    block = ({"type": "text", "text": ""}, [{"type": "citations_delta", "citation": SOURCE}])
+    *events, stop = messages_events("Found.", [], 1, [block])
+    return [
+        *events,
+        {"type": "message_delta", "usage": {"server_tool_use": {"web_search_requests": 1}}},
+        stop,
+    ]
+
+
+def gpt_search():
+    events = list(responses_events("Found.", [], 1, [{"type": "web_search_call", "id": "ws"}]))
+    events[-1]["response"]["output"][1]["content"][0]["annotations"].append(SOURCE)
+    return events
+
+
+def gemini_search():
+    grounding = {
+        "webSearchQueries": ["q"],
+        "groundingChunks": [{"web": {"uri": SOURCE["url"], "title": "A"}}],
+    }
+    return [candidate({"text": "Found."}, finishReason="STOP", groundingMetadata=grounding)]
+
+
+@pytest.mark.parametrize(
+    ("model", "events", "hosted"),
+    [
+        ("anthropic:claude-haiku-4-5", claude_search, "web_search_20250305"),
+        ("openai:gpt-5-nano", gpt_search, "'type': 'web_search'"),
+        ("google:gemini-3-flash-preview", gemini_search, "googleSearch"),
+    ],
+)
+def test_web_search_keeps_its_sources_and_counts_its_cost(provider, model, events, hosted):
+    script = [call("web_search", query="q"), Events(events()), result_of]
+    result = solo(provider, model, *script, tools=["web_search"]).run_sync("go")
+    assert result.output == "Found.\n\nSources:\n- A <https://example.com/a>"
+    assert hosted in str(provider.requests[1].body["tools"])
+    assert result.usage.requests == 3 and 0.01 < result.usage.usd < 0.016
+
+
+def test_without_a_hosted_search_the_error_says_what_to_do(provider):
+    agent = solo(provider, "groq:m", call("web_search", query="q"), result_of, tools=["web_search"])
+    assert "Add an MCP server" in agent.run_sync("go").output
+
+
+def test_doctor_checks_a_model_only_when_asked(provider, monkeypatch):
+    monkeypatch.setenv("RETINUE_MODEL", "openai:m")
+    retinue("doctor")
+    assert not provider.requests
+    provider.script["m"] = ["1 2 3", call("get_code"), result_of, '{"sum": 6}', "OK", "OK"]
+    done = retinue("doctor", "--live", "--json", code=1)
+    found = {each["subject"]: each["status"] for each in json.loads(done.stdout)}
+    assert [found[name] for name in ("tools", "typed", "cache")] == ["ok", "problem", "absent"]
+    assert "which you pay for" in done.stderr and len(provider.requests) == 6
