@@ -11,7 +11,8 @@ from support.trees import relay
 from retinue import Agent, DefinitionError, Runtime
 from retinue.testing import ScriptedModel, call
 
-USUAL = ["read_file", "write_file", "edit_file", "search_files", "shell"]
+WEB = ["web_search", "web_fetch"]
+USUAL = ["read_file", "write_file", "edit_file", "search_files", "shell", *WEB]
 
 
 def usual_but(*names):
@@ -38,6 +39,7 @@ async def agent_of(head):
         ("name: a", USUAL, [], ""),
         ("tools: *", USUAL, [], ""),
         ("tools: []", [], [], ""),
+        ("tools: WebSearch, WebFetch", WEB, [], ""),
         ("tools:", [], [], '"tools" is empty'),
         ("tools: Read Glob MultiEdit", ["read_file", "search_files", "edit_file"], [], ""),
         ("tools:\n  - Glob\n  - TaskList", ["list_files", "manage_tasks"], [], ""),

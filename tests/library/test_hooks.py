@@ -98,6 +98,8 @@ async def test_a_tree_is_one_trace_also_when_it_resumes(content):
         ("invoke_agent second", "chat scripted"),
     }
     assert found[0].attributes["gen_ai.usage.input_tokens"] > 0
+    endings = {each.attributes.get("gen_ai.response.finish_reasons") for each in found}
+    assert endings == {("tool_call",), ("stop",), None}
     assert any("private" in span.to_json() for span in found) == content
 
 

@@ -140,7 +140,7 @@ async def test_a_program_may_attach_a_private_address_and_a_token_may_not(provid
         assert "<h1>Café" in (await agent.run("go", files=[url])).output
         client = server.caller("admin")
         body = {"target": "openai:m", "prompt": "go", "files": [url]}
-        assert "not a public address" in client.post("/operations/start_session", json=body).text
+        assert "not a public address" in client.post("/operations/start-session", json=body).text
         assert visited == ["/"]
 
 

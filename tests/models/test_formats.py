@@ -340,3 +340,15 @@ async def test_vertex_trades_a_service_account_for_one_token(provider, monkeypat
     seen = provider.requests[1]
     assert seen.path.startswith("/v1/projects/p/locations/global/publishers/google/models/m:")
     assert "Bearer made-up-token" in seen.headers.values() and len(grants) == 1
+
+
+def test_thinking_from_before_a_compaction_is_left_out(provider):
+    def reply(seen):
+        if "Summarize" in seen.system + seen.said[-1]:
+            return "A summary."
+        return (thinks("done") if len(provider.requests) > 12 else thinks(times=300))(seen)
+
+    agent = solo(provider, "anthropic:claude-opus-5", limits={"context_tokens": 6000})
+    provider.script["claude-opus-5"] = reply
+    assert agent.run_sync("go").output == "done"
+    assert "A summary." in provider.requests[-1].task

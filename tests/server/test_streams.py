@@ -206,3 +206,36 @@ def test_the_ai_sdk_chats_through_the_stream(server, provider, database):
         ("text", "done", "It is done."),
     ]
     assert provider.asked("lead")[-1].said == ["Go.", "Again."]
+
+
+def test_use_chat_regenerates_and_edits_messages(server, provider):
+    team(server, "lead")
+    provider.script["lead"] = lambda seen: f"answer {len(provider.requests)}"
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+
+    def say(key, text, **fields):
+        message = {"id": key, "role": "user", "parts": [{"type": "text", "text": text}]}
+        stream = server.api.post(f"/sessions/{id}/ai-stream", json={"messages": [message]} | fields)
+        deltas = [event.data for event in sent(stream.text) if "text-delta" in str(event.data)]
+        assert "".join(each["delta"] for each in deltas) == f"answer {len(provider.requests)}"
+        return provider.requests[-1].said
+
+    again = {"trigger": "regenerate-message"}
+    assert say("a", "one") == ["one"]
+    assert say("b", "two") == ["one", "two"]
+    assert say("b", "two", **again) == say("b", "two", **again) == ["one", "two"]
+    assert say("c", "never arrived", **again) == ["one", "two", "never arrived"]
+    assert say("b", "edited", messageId="b") == ["one", "edited"]
+    assert say("d", "more") == ["one", "edited", "more"]
+    assert say("a", "first", messageId="a") == ["first"]
+    assert len(provider.requests) == 8
+
+
+def test_use_chat_can_be_told_to_reset_a_step(server, provider):
+    team(server, "lead")
+    provider.script["lead"] = [Events([chunk({"content": "Half"}), 0.3]), "Whole."]
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+    text = server.api.post(
+        f"/sessions/{id}/ai-stream?reset_steps=true", json={"content": "Go."}
+    ).text
+    assert text.index("Half") < text.index("reset-step") < text.index("ole.")

@@ -32,7 +32,7 @@ def give(request: operations.Task[R]) -> R:
     if request.files:
         import asyncio
 
-        from retinue.workspace.given_files import read_files
+        from retinue.library.given_files import read_files
 
         request.files = [each.as_named_url() for each in asyncio.run(read_files(request.files))]
     request.folder = folder()

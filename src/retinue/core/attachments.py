@@ -40,6 +40,10 @@ class File:
 FileSource = str | os.PathLike[str] | File
 
 
+def is_url(source: FileSource) -> bool:
+    return isinstance(source, str) and source.startswith(("https://", "http://"))
+
+
 def _type_of(content: bytes, claimed: str, label: str) -> str:
     """The bytes decide, since providers reject a file that is not what it claims to be."""
     for media_type, signature in _SIGNATURES.items():
@@ -89,7 +93,7 @@ class Attachment(Value, dict=True):
     @classmethod
     def from_url(cls, url: str) -> Self:
         """Never a path, which would name a file of the machine that reads it."""
-        if url.startswith(("https://", "http://")):
+        if is_url(url):
             return cls(url=storable(url))
         if not url.startswith("data:image/"):
             raise Refused("an image is an http, https or data:image/TYPE;base64 URL.")
@@ -117,7 +121,7 @@ class Attachment(Value, dict=True):
             return cls.of(bytes(data), source.media_type or "", source.name)
         if isinstance(source, str) and source.startswith("data:"):
             return cls.from_data_url(source)
-        if isinstance(source, str) and source.startswith(("https://", "http://")):
+        if is_url(source):
             raise Refused(f"{source} is an address. Download it in a step, and pass a File.")
         path = Path(source)
         try:

@@ -130,6 +130,12 @@ class SetAside(Event, tag="set_aside"):
     whole: tuple[int, ...] = ()
 
 
+class Rewound(Event, tag="rewound"):
+    """From here on, the model does not see the `turns` turns before this one."""
+
+    turns: int
+
+
 class Delayed(Event, tag="delayed"):
     """No model answers. The turn tries again at `until`, and gives up at `deadline`."""
 
@@ -342,6 +348,7 @@ StoredEvent = (
     | ToolResult
     | Compacted
     | SetAside
+    | Rewound
     | Delayed
     | Charged
     | Mail

@@ -96,6 +96,8 @@ class Spec(Value):
     stoppable: bool = True
     """False for a subagent that its program cannot stop by itself."""
     interactive: bool = False
+    replaces: int = 0
+    """The number of a turn that the model forgets, with all after it."""
     position: int = 0
     """Of a workflow's call: its number among those that the function makes itself."""
     captured: dict[str, str] = {}

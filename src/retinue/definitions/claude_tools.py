@@ -15,11 +15,13 @@ EQUIVALENTS = {
     "Grep": "search_files",
     **dict.fromkeys(("Glob", "LS"), "list_files"),
     "Bash": "shell",
+    "WebSearch": "web_search",
+    "WebFetch": "web_fetch",
     **dict.fromkeys(("TodoWrite", "TodoRead"), "manage_tasks"),
     **dict.fromkeys(("TaskCreate", "TaskGet", "TaskList", "TaskUpdate"), "manage_tasks"),
     "AskUserQuestion": "show_structured_output",
 }
-UNLISTED = ("Read", "Write", "Edit", "Grep", "Bash")
+UNLISTED = ("Read", "Write", "Edit", "Grep", "Bash", "WebSearch", "WebFetch")
 """What a file with no `tools` line has."""
 
 _BY_LOWER_CASE = {name.lower(): ours for name, ours in EQUIVALENTS.items()}

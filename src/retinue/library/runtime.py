@@ -28,13 +28,13 @@ from retinue.host.host import Host
 from retinue.host.sweep import sweeping
 from retinue.journal.transaction import Transaction
 from retinue.library.declaration import Declarable, as_list, program_of
+from retinue.library.given_files import read_files
 from retinue.library.options import RunOptions, StartOptions, check_options, choices_of
 from retinue.library.results import RunEvent
 from retinue.library.session import Session, answer_interaction
 from retinue.service import browsing, dispatching, operations, people
 from retinue.service.callers import Caller, UserCaller
 from retinue.service.dispatching import Local
-from retinue.workspace.given_files import read_files
 
 if TYPE_CHECKING:
     from retinue.knowledge.collection import Collection

@@ -18,6 +18,7 @@ from retinue.core.views import SessionStatus, SessionView, TurnRef
 from retinue.errors import DefinitionError
 from retinue.host.caller_values import CallerValues
 from retinue.host.waiter import OnInteraction
+from retinue.library.given_files import read_files
 from retinue.library.options import OverrideOptions, check_options, choices_of
 from retinue.library.results import RunEvent
 from retinue.service import (
@@ -31,7 +32,6 @@ from retinue.service import (
 )
 from retinue.service.callers import Caller
 from retinue.service.dispatching import Local
-from retinue.workspace.given_files import read_files
 
 KEPT_TURNS = 100
 """How many of its latest turns a handle can give their deps again."""

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from retinue.core.attachments import Attachment
+from retinue.core.attachments import Attachment, content_hash
 from retinue.core.events import Item, Message, Reply, ToolResult
 from retinue.models import claude
 from retinue.models.connection import Connection
@@ -108,10 +108,8 @@ def _messages(origin: str, has_tools: bool, items: Sequence[Item]) -> list[Block
             merged_turn(messages, "assistant", "content", blocks)
             continue
         text: Block = {"text": nonblank(item.text)}
-        held += [
-            _attachment(each, f"{len(messages)}-{len(held) + n}-{_place(messages)}")
-            for n, each in enumerate(item.attachments)
-        ]
+        source = item.call_id if isinstance(item, ToolResult) else item.text
+        held += [_attachment(each, f"{source} {n}") for n, each in enumerate(item.attachments)]
         if isinstance(item, ToolResult) and has_tools:
             text = {"toolResult": {"toolUseId": ids.pop(item.call_id), "content": [text]}}
         blocks = [text]
@@ -119,10 +117,6 @@ def _messages(origin: str, has_tools: bool, items: Sequence[Item]) -> list[Block
             blocks, held = [text, *held, {"text": "The files are attached."}], []
         merged_turn(messages, "user", "content", blocks)
     return messages
-
-
-def _place(messages: list[Block]) -> int:
-    return len(messages[-1]["content"]) if messages else 0
 
 
 def _attachment(each: Attachment, place: str) -> Block:
@@ -133,7 +127,7 @@ def _attachment(each: Attachment, place: str) -> Block:
     return {
         "document": {
             "format": "pdf",
-            "name": " ".join([*words, each.hash[:6], place]),
+            "name": " ".join([*words, content_hash(f"{each.hash} {place}".encode())[:8]]),
             "source": source,
         }
     }

@@ -24,6 +24,9 @@ class UiMessages:
     cut_short = frame(_part("error", errorText=_CUT_SHORT).data)
     ends_at_forms = False
 
+    def __init__(self, reset_steps: bool = False) -> None:
+        self._reset_steps = reset_steps
+
     def started(self, session: SessionRow, turn: int) -> Frame:
         metadata = {"session_id": session.id, "turn": turn}
         return _part("start", messageId=f"{session.id}.{turn}", messageMetadata=metadata)
@@ -38,6 +41,8 @@ class UiMessages:
         return _part(f"{kind}-delta", id=id, delta=text)
 
     def withdrawn(self, id: str) -> Frame:
+        if self._reset_steps:
+            return _part("reset-step")
         return _part("data-reply-withdrawn", data={"id": id})
 
     def told(self, entry: Entry, own: bool) -> Iterator[Frame]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from retinue.core.attachments import Attachment
+from retinue.core.attachments import Attachment, is_url
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Overrides, SessionRow, TurnRow
 from retinue.core.values import storable
@@ -22,11 +22,10 @@ from retinue.journal.transaction import Transaction
 from retinue.service import inside, operations, token_rules
 from retinue.service.callers import Caller
 from retinue.service.scopes import WRITE
-from retinue.tree import dispatch
+from retinue.tree import dispatch, repeats
 from retinue.tree.jobs import require_group
 from retinue.tree.repeats import root_id
 from retinue.tree.requests import Continue, Join, Outsider, Start, Work
-from retinue.workspace.given_files import is_url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,9 +59,16 @@ async def send_message(
         return session, tx.session(session.root)
 
     session, root = await caller.read(find)
-    kind = Join if request.joins else Continue
+    kind = Join if request.joins and not request.replaces else Continue
     work = _fill(
-        kind(task=request.prompt, session=session.id, target=request.target), request, local
+        kind(
+            task=request.prompt,
+            session=session.id,
+            target=request.target,
+            replaces=request.replaces,
+        ),
+        request,
+        local,
     )
     # Whoever may change a session goes on as its user, unless they name one.
     user = None if request.user is None else caller.acting_user(request.user)
@@ -77,6 +83,16 @@ async def send_message(
         work.overrides.workspace = work.overrides.workspace or request.folder or None
     turn = await _accept(caller, request, work, user, local)
     return TurnRef(turn.session, turn.number)
+
+
+async def has_message(caller: Caller, session: str, id: str) -> bool:
+    """A client also asks to regenerate a message that never arrived."""
+
+    def find(tx: Transaction, row: SessionRow) -> bool:
+        request = Continue(task="", session=row.id, replaces=id)
+        return repeats.replaced_turn(tx, request, None, row.root) is not None
+
+    return await caller.read_session(session, find)
 
 
 async def open_chat(caller: Caller, request: operations.OpenChat) -> SessionRef:

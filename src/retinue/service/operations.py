@@ -81,6 +81,8 @@ class SendMessage(Task[views.TurnRef], kw_only=True):
     """What the session must be with."""
     joins: bool = False
     """Reach a running turn at its next step, instead of queueing behind it."""
+    replaces: Id | None = None
+    """The id of an earlier message. The model forgets that one and all that followed."""
 
 
 class OpenChat(Operation[views.SessionRef]):

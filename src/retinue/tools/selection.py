@@ -9,8 +9,8 @@ from retinue.core.records import Scope
 from retinue.definitions.agents import (
     BUILT_IN_TOOLS,
     CORE_TOOLS,
-    WEB_TOOLS,
     MCP_PREFIX,
+    WEB_TOOLS,
     WORKSPACE_TOOLS,
     AgentDefinition,
     Persona,

@@ -245,6 +245,10 @@ def _add_turn(
     spec.attachments, spec.blocking = request.attachments, request.blocking and is_own_child
     spec.interactive = isinstance(request, Start) and request.interactive
     spec.position = request.position if isinstance(request, Start) else 0
+    if isinstance(request, Continue) and request.replaces:
+        if not (replaced := repeats.replaced_turn(tx, request, caller, session.root)):
+            raise Refused(f'this session has no message with the id "{request.replaces}".')
+        spec.replaces = replaced.number
     spec.captured = by.captured if isinstance(by, Outsider) else {}
     if retried and retried.outcome:
         spec.task, spec.attachments = retried.spec.task, retried.spec.attachments

@@ -11,6 +11,7 @@ from retinue.core.events import (
     Mail,
     Message,
     Reply,
+    Rewound,
     ToolResult,
     ToolStarted,
     TurnEnded,
@@ -111,6 +112,11 @@ def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
     if placement.is_placed(tx, turn.root):
         placement.offer(tx, turn)
     spec = turn.spec
+    if spec.replaces:
+        begun = tx.history.of_session(
+            session.id, TurnStarted, turns=(spec.replaces, turn.number - 1)
+        )
+        tx.append(turn.root, session.id, turn.number, Rewound(len(begun)))
     if turn.number > 1:
         inbox.drain(tx, session)
     if spec.retry_of:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.values import storable, to_json
@@ -62,6 +63,13 @@ def earlier_turn(tx: Transaction, request: Start | Continue, key: str | None) ->
     if earlier.origin == earlier.id and earlier.spec.attachments != request.attachments:
         raise _conflict(request, "set of attachments")
     return earlier
+
+
+def replaced_turn(
+    tx: Transaction, request: Continue, caller: TurnRow | None, root: str
+) -> TurnRow | None:
+    key = turn_key(replace(request, key=request.replaces), caller, root)
+    return tx.turns.with_key(key) if key else None
 
 
 def is_retried(tx: Transaction, turn: TurnRow, request: Work, caller: TurnRow | None) -> bool:

@@ -57,6 +57,8 @@ class Continue(Work):
     session: str
     target: str | None = None
     """What the caller takes the session to be with."""
+    replaces: str | None = None
+    """The key of an earlier message, from which the conversation starts over."""
 
 
 @dataclass(kw_only=True, slots=True)

@@ -24,6 +24,10 @@ from retinue.service.callers import Caller
 
 router = APIRouter(tags=["Chat"])
 
+ResetSteps = Annotated[
+    bool, Query(description="Withdraw text with reset-step, which older AI SDKs reject.")
+]
+
 
 class NewConversation(Body):
     title: Label = ""
@@ -56,6 +60,15 @@ class Input(BaseModel):
     messages: list[UiMessage] = Field(
         [], description="What the AI SDK sends, in place of the rest. Only the last is read."
     )
+    trigger: str = Field("", description="The AI SDK's: regenerate-message asks for a new answer.")
+    message_id: Label | None = Field(
+        None, alias="messageId", description="The AI SDK's: the message that was edited."
+    )
+
+    @property
+    def starts_over(self) -> bool:
+        is_edit = self.message_id is not None and self.message_id == self.client_message_id
+        return is_edit or self.trigger == "regenerate-message"
 
     @model_validator(mode="after")
     def _from_last_message(self) -> Self:
@@ -111,18 +124,23 @@ async def open_conversation(
 
 @router.post("/sessions/{id}/ai-stream", response_class=Response, responses=STREAM)
 async def send_message(
-    request: Request, id: str, body: Input, last_event_id: LastEventId = None
+    request: Request,
+    id: str,
+    body: Input,
+    last_event_id: LastEventId = None,
+    reset_steps: ResetSteps = False,
 ) -> Response:
     """Start a turn, and stream it as AI SDK UI messages. A message sent mid-turn is queued."""
     caller, seen, key = caller_of(request), _seen(last_event_id), body.client_message_id
-    if seen and not key and await _repeats(caller, seen, id, body.content):
-        return await _stream(caller, UiMessages(), seen)
+    dialect = UiMessages(reset_steps)
+    if seen and (body.starts_over or not key) and await _repeats(caller, seen, id, body.content):
+        return await _stream(caller, dialect, seen)
     message = operations.SendMessage(
         session=id, prompt=body.content, id=key, images=body.images, files=body.files
     )
-    return await _stream(
-        caller, UiMessages(), seen, await dispatching.send_message(caller, message)
-    )
+    if key and body.starts_over and await dispatching.has_message(caller, id, key):
+        message.id, message.replaces = None, key
+    return await _stream(caller, dialect, seen, await dispatching.send_message(caller, message))
 
 
 @router.get(
@@ -135,6 +153,7 @@ async def attach(
     id: str,
     last_event_id: LastEventId = None,
     turn: Annotated[int | None, Query(ge=1, le=2**31, description="Replay this turn.")] = None,
+    reset_steps: ResetSteps = False,
 ) -> Response:
     """Resume a stream, or stream the running turn from its start."""
     caller, seen = caller_of(request), _seen(last_event_id)
@@ -142,10 +161,10 @@ async def attach(
     if seen and seen.session != session.id:
         raise Refused("Last-Event-ID is from the stream of another session.")
     if seen:
-        return await _stream(caller, UiMessages(), seen)
+        return await _stream(caller, UiMessages(reset_steps), seen)
     if not (number := turn or session.running):
         return Response(status_code=204)
-    return await _stream(caller, UiMessages(), None, TurnRef(session.id, number))
+    return await _stream(caller, UiMessages(reset_steps), None, TurnRef(session.id, number))
 
 
 _STREAM_OR_ANSWER: dict[int | str, dict[str, Any]] = {

@@ -2,11 +2,7 @@
 
 from collections.abc import Sequence
 
-from retinue.core.attachments import Attachment, FileSource
-
-
-def is_url(source: FileSource) -> bool:
-    return isinstance(source, str) and source.startswith(("https://", "http://"))
+from retinue.core.attachments import Attachment, FileSource, is_url
 
 
 async def read_files(sources: FileSource | Sequence[FileSource]) -> tuple[Attachment, ...]:
