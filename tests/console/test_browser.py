@@ -57,7 +57,7 @@ def test_a_chat_streams_keeps_text_as_text_and_reconnects(page, server, provider
     assert page.locator("#raw, #transcript img").count() == 0
 
     image = {"name": "dot.png", "mimeType": "image/png", "buffer": PIXEL}
-    page.get_by_label("Attach images").set_input_files(image)
+    page.get_by_label("Attach files").set_input_files(image)
     box = page.get_by_label("Message lead")
     box.fill("Look.")
     box.press("Enter")

@@ -229,6 +229,8 @@ def test_use_chat_regenerates_and_edits_messages(server, provider):
     assert say("d", "more") == ["one", "edited", "more"]
     assert say("a", "first", messageId="a") == ["first"]
     assert len(provider.requests) == 8
+    note = ok(server.api.get(f"/sessions/{id}/messages"))[-3]["content"]
+    assert note == "The next message replaces the last 7 turns."
 
 
 def test_use_chat_can_be_told_to_reset_a_step(server, provider):

@@ -12,6 +12,7 @@ from retinue.core.events import (
     Handoff,
     Message,
     Reply,
+    Rewound,
     SetAside,
     ToolResult,
     TurnEnded,
@@ -21,7 +22,7 @@ from retinue.journal.queries.history import LAST
 from retinue.journal.transaction import Transaction
 
 PAGE = 60
-_SHOWN = (Message, Reply, TurnEnded, Compacted, SetAside, Handoff)
+_SHOWN = (Message, Reply, TurnEnded, Compacted, SetAside, Rewound, Handoff)
 
 
 @dataclass

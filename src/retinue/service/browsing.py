@@ -3,7 +3,16 @@
 import msgspec
 from msgspec import structs
 
-from retinue.core.events import AccountChosen, Entry, Event, Message, Reply, SetAside, ToolResult
+from retinue.core.events import (
+    AccountChosen,
+    Entry,
+    Event,
+    Message,
+    Reply,
+    Rewound,
+    SetAside,
+    ToolResult,
+)
 from retinue.core.logs import log_text
 from retinue.core.records import SessionRow
 from retinue.core.views import (
@@ -81,6 +90,7 @@ async def list_messages(caller: Caller, request: operations.ListMessages) -> Pag
             Reply,
             ToolResult,
             SetAside,
+            Rewound,
             after=request.cursor - 1,
             limit=request.limit + 1,
         )
@@ -146,8 +156,8 @@ def _message(tx: Transaction, entry: Entry) -> MessageView:
             for call in event.calls
         ]
         return AssistantMessage(*place, event.text, event.reasoning, calls, event.model)
-    if isinstance(event, SetAside):
-        return UserMessage(*place, log_text(event), [], "runtime", None)
+    if isinstance(event, SetAside | Rewound):
+        return UserMessage(*place, log_text(event), [], [], "runtime", None)
     assert isinstance(event, Message | ToolResult)
     tx.blobs.load(event.attachments)
     images = [attachment.as_url() for attachment in event.attachments if attachment.is_image]
