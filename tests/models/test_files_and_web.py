@@ -100,6 +100,11 @@ async def site():
         visited.append(request.path)
         if request.path == "/away":
             raise web.HTTPFound(f"http://localhost:{request.url.port}/secret")
+        if request.path == "/loose":
+            rows = "".join(f"<tr><td>Tea<td>{price}" for price in range(600))
+            return web.Response(
+                text=f"<table><tr><th>Item<th>Price{rows}", content_type="text/html"
+            )
         html = '<script>hidden()</script><h1>Café</h1><a href="/more">More</a>'
         return web.Response(text=html, content_type="text/html")
 
@@ -201,3 +206,9 @@ def test_doctor_checks_a_model_only_when_asked(provider, monkeypatch):
     found = {each["subject"]: each["status"] for each in json.loads(done.stdout)}
     assert [found[name] for name in ("tools", "typed", "cache")] == ["ok", "problem", "absent"]
     assert "which you pay for" in done.stderr and len(provider.requests) == 6
+
+
+async def test_a_page_may_leave_out_its_optional_end_tags(provider):
+    named = {"environment": Environment(name="docs", network=["127.0.0.1"])}
+    async with site() as (url, _):
+        assert "\n| Tea | 599 |" in await fetch(provider, f"{url}/loose", **named)

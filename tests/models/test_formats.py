@@ -352,3 +352,26 @@ def test_thinking_from_before_a_compaction_is_left_out(provider):
     provider.script["claude-opus-5"] = reply
     assert agent.run_sync("go").output == "done"
     assert "A summary." in provider.requests[-1].task
+
+
+async def test_claude_does_not_begin_to_think_in_the_middle_of_its_calls(provider):
+    settings = {"tool_choice": "echo", "reasoning_effort": "medium"}
+    script = call("echo"), "Done."
+    await solo(provider, "anthropic:claude-sonnet-4-5", *script, model_settings=settings).run("go")
+    assert ["thinking" in seen.body for seen in provider.requests] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("model", "unwanted"), [("openai:gpt-5", "temperature"), ("google:gemini-3-pro", "MEDIUM")]
+)
+async def test_a_setting_that_a_model_rejects_is_fitted(provider, model, unwanted):
+    settings = {"temperature": 0.2, "reasoning_effort": "medium"}
+    await solo(provider, model, "Done.", model_settings=settings).run("go")
+    assert unwanted not in json.dumps(provider.requests[0].body)
+
+
+async def test_when_every_model_fails_the_error_has_each_cause(provider):
+    provider.script["spare"] = [failure("no credit", 402)]
+    agent = solo(provider, "openai:m", failure("bad key", 401), fallback_models=["openai:spare"])
+    with pytest.raises(TurnFailed, match=r"bad key.*no credit"):
+        await agent.run("go")

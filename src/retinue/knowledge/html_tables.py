@@ -11,7 +11,7 @@ MOST_CELLS = 5_000_000
 
 
 def with_plain_tables(html: bytes | str) -> bytes:
-    page = BeautifulSoup(html, "html.parser")
+    page = BeautifulSoup(html, "lxml")
     for table in page.find_all("table"):
         rows = [row for row in table.find_all("tr") if row.find_parent("table") is table]
         if table.find("table"):  # it only lays the page out

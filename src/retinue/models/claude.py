@@ -1,9 +1,12 @@
 """How Claude is told to think and sample, which is the same whoever serves it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
-from retinue.models.families import Family, budget_for, effort_for
+from retinue.core.events import Item, Reply
+from retinue.models.families import Family, budget_for, effort_for, family_of
 from retinue.models.protocol import Prompt
 
 ANSWER_TOKENS = 16_384
@@ -29,6 +32,8 @@ def sampling(prompt: Prompt, family: Family) -> Sampling:
         budget, effort = budget or (budget_for(effort) if effort else None), None
     else:
         budget, effort = None, effort or (effort_for(budget) if budget else None)
+    if budget and _began_without_thinking(prompt.items):
+        budget = None
     usual = ANSWER_TOKENS + (budget or 0)
     chosen = Sampling(settings.max_tokens or min(usual, family.max_output or usual))
     if budget:
@@ -45,6 +50,16 @@ def sampling(prompt: Prompt, family: Family) -> Sampling:
         else:
             chosen.temperature = min(settings.temperature, 1)
     return chosen
+
+
+def _began_without_thinking(items: Sequence[Item]) -> bool:
+    """A run of tool calls must open with thinking if there is to be any, as after a forced call or
+    another model's it does not."""
+    replies = (item for item in reversed(items) if isinstance(item, Reply))
+    calling = list(takewhile(lambda reply: reply.calls, replies))
+    if not calling:
+        return False
+    return not calling[-1].opaque or family_of(calling[-1].model).maker != "anthropic"
 
 
 def _effort(word: str, family: Family) -> str:

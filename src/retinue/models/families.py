@@ -17,6 +17,7 @@ class Family:
     maker: Literal["anthropic", "google", "openai", "other"] = "other"
     thinking: Literal["none", "budget", "effort", "either"] = "effort"
     """Whether it is told how much to think in tokens, or with a word."""
+    medium_effort: bool = True
     binds_thinking: bool = False
     """It rejects its own thinking once anything before that has changed."""
     sampling: bool = True
@@ -38,7 +39,7 @@ class Family:
 _CLAUDE = Family("anthropic", native_output="always", image_side=2000, pdfs=True, cache_marks=True)
 _CLAUDE_4 = replace(_CLAUDE, thinking="budget", native_output="never")
 _CLAUDE_3 = replace(_CLAUDE_4, thinking="none", cache_marks=False)
-_NEW_CLAUDE = replace(_CLAUDE, sampling=False, binds_thinking=True)
+_NEW_CLAUDE = replace(_CLAUDE, sampling=False, binds_thinking=True, forced_calls=False)
 _GEMINI_2 = Family("google", thinking="budget", pdfs=True)
 _NEW_GEMINI = Family("google", native_output="always", signs_calls=True, pdfs=True)
 _GPT = Family("openai", native_output="always", pdfs=True)
@@ -51,16 +52,18 @@ _ROWS = (
     (r"claude-[a-z]+-4-[789]", replace(_CLAUDE, sampling=False)),
     (r"claude-opus-4", replace(_CLAUDE_4, max_output=32_000)),
     (r"claude-(3-7|4|sonnet-4)", _CLAUDE_4),
-    (r"claude-(fable|mythos)", replace(_NEW_CLAUDE, forced_calls=False)),
+    (r"claude-(opus|sonnet)-5(?!-[1-9]\b)", replace(_NEW_CLAUDE, forced_calls=True)),
     (r"claude", _NEW_CLAUDE),
     (r"gemini-(1|2-0)", replace(_GEMINI_2, thinking="none")),
     (r"gemini-2", _GEMINI_2),
+    (r"gemini-3-pro", replace(_NEW_GEMINI, medium_effort=False)),
     (r"gemini", _NEW_GEMINI),
     (r"gpt-3|gpt-4($|-turbo|-\d{4})", Family("openai", "none", native_output="never")),
     (r"gpt-4", replace(_GPT, thinking="none")),
-    (r"\bo[13]-mini", replace(_GPT, images=False, pdfs=False)),
+    (r"\bo[13]-mini", replace(_GPT, images=False, pdfs=False, sampling=False)),
     (r"gpt-oss|deepseek-(chat|reasoner|r1|v3)", Family(images=False)),
-    (r"gpt-\d|\bo\d\b", _GPT),
+    (r"gpt-5($|-(mini|nano|pro|codex|\d{4}))|\bo\d\b", replace(_GPT, sampling=False)),
+    (r"gpt-\d", _GPT),
     (r"grok", Family(native_output="always")),
     (r"nova-micro", Family(native_output="never", images=False, cache_marks=True)),
     (r"amazon-nova", Family(native_output="never", pdfs=True, cache_marks=True)),

@@ -42,6 +42,8 @@ async def fit_files(
                 raise ModelError(f"{model} cannot take {each.label}: {form}")
             else:
                 texts.append(f"[{each.label} is left out: {form}]")
+        if names := [each.name for each in kept if each.media_type == PDF and each.name]:
+            texts.append(f"[The PDFs, in order: {', '.join(names)}]")  # few formats carry a name
         fitted[place] = replace(item, text="\n\n".join(texts), attachments=tuple(kept))
     return fitted
 

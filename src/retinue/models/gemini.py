@@ -86,6 +86,8 @@ def _thinking(prompt: Prompt, connection: Connection) -> Part | None:
         return {"thinkingBudget": tokens, "includeThoughts": tokens > 0}
     level = effort or effort_for(budget or 0)
     level = {"none": "low", "xhigh": "high", "max": "high"}.get(level, level)
+    if level == "medium" and not connection.family.medium_effort:
+        level = "high"
     return {"thinkingLevel": level.upper(), "includeThoughts": True}
 
 

@@ -61,8 +61,8 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
             "stream": True,
             "store": False,
             "include": ["reasoning.encrypted_content"] if thinks else None,
-            "temperature": settings.temperature,
-            "top_p": settings.top_p,
+            "temperature": settings.temperature if connection.family.sampling else None,
+            "top_p": settings.top_p if connection.family.sampling else None,
             "max_output_tokens": settings.max_tokens,
             "reasoning": {"effort": effort, "summary": "auto"} if effort and thinks else None,
         }

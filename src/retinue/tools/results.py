@@ -80,7 +80,7 @@ class _Converter:
                 return value.content.decode("utf-8-sig")
         if isinstance(value, Attachment):
             self.attachments.append(value)
-            return f"[Attachment {len(self.attachments)}]"
+            return f"[Attachment {len(self.attachments)}{value.name and f': {value.name}'}]"
         if isinstance(value, bytes | bytearray | memoryview):
             return self._bytes(bytes(value))
         if isinstance(value, type):

@@ -97,7 +97,7 @@ def _markdown(page: Page) -> str:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
-    soup = BeautifulSoup(page.content, "html.parser", from_encoding=page.charset)
+    soup = BeautifulSoup(page.content, "lxml", from_encoding=page.charset)
     for unseen in soup(["script", "style", "svg", "template", "img"]):
         unseen.decompose()
     for link in soup.select("a[href]"):

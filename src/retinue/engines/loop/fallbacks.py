@@ -16,6 +16,7 @@ PAUSE_SECONDS = 10
 class Fallbacks:
     def __init__(self, turn: Turn, models: list[Model]) -> None:
         self._turn, self._models = turn, models
+        self._failures: list[str] = []
         self._current = 0
         """A model that has failed is left out for the rest of the turn, unless all fail."""
 
@@ -39,6 +40,7 @@ class Fallbacks:
                     message = f"{outages[0]} It has failed for {OUTAGE_SECONDS / 60:g} minutes."
                     raise ModelError(message) from None
             await self._pause(outages[0], left)
+            self._failures.clear()
             self._current, request = 0, dataclasses.replace(request, retries=0)
 
     async def _first_reply(self, request: Request, outages: list[Outage]) -> Reply:
@@ -53,7 +55,9 @@ class Fallbacks:
                 if isinstance(error, Outage) and (error.has_answered or self._has_replied()):
                     outages.append(error)
                 if self._current + 1 == len(self._models):
+                    error.args = (" Then ".join([*self._failures, str(error)]),)
                     raise
+                self._failures.append(str(error))
                 self._current += 1
                 self._turn.log(Log("warning", f"{error} Falling back to {self.model.name}."))
             finally:
