@@ -141,6 +141,7 @@ class SqliteDatabase:
             fcntl.flock(gate, fcntl.LOCK_EX)
             if self._is_ready():
                 return
+            self._writer.execute("PRAGMA temp_store = MEMORY")
             self._writer.execute("PRAGMA journal_mode = WAL")
             with self._writer:
                 self._when_free("BEGIN IMMEDIATE")

@@ -28,8 +28,12 @@ class Lines:
         if b"\n" not in chunk:
             return []
         *lines, rest = b"".join(self._pieces).split(b"\n")
-        self._pieces = [rest]
+        self._pieces = [rest] if rest else []
         return lines
+
+    @property
+    def is_between_lines(self) -> bool:
+        return not self._pieces
 
     def rest(self) -> bytes:
         return b"".join(self._pieces)
@@ -41,6 +45,10 @@ class ServerSentEvents:
         self._data = b""
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        if chunk.startswith(b"data: ") and chunk.endswith(b"\n\n") and self._is_between_events():
+            whole = chunk[6:-2].split(b"\n\ndata: ")  # as nearly every chunk is
+            if chunk.count(b"\n") == 2 * len(whole):
+                return list(map(bytes.strip, whole))
         events, data = [], self._data
         for line in self._lines.feed(chunk):
             if line.startswith(b"data:"):
@@ -50,6 +58,9 @@ class ServerSentEvents:
                 data = b""
         self._data = data
         return events
+
+    def _is_between_events(self) -> bool:
+        return not self._data and self._lines.is_between_lines
 
     def rest(self) -> bytes:
         return self._data + self._lines.rest().partition(b"data:")[2].strip()

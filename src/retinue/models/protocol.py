@@ -102,6 +102,8 @@ class Request:
     """Give the same one to each request of a conversation."""
     retries: int | None = None
     """In place of the default number of quick retries."""
+    may_have_attachments: bool = True
+    """False saves looking through a long history for them."""
     first_step: bool = True
     """Only then does `tool_choice` force a call, or the model could never answer."""
     charge: Callable[[Usage], None] | None = None

@@ -80,9 +80,9 @@ class RemoteModel:
 
     async def reply(self, request: Request) -> Reply:
         request.settings = request.settings.over(self._definition.settings)
-        files = await fit_files(
-            request.items, self._connection.family, self._connection.provider, self.name
-        )
+        files, connection = request.items, self._connection
+        if request.may_have_attachments:
+            files = await fit_files(files, connection.family, connection.provider, self.name)
         attempt = partial(
             self._attempt, Fitting(request, files, self._connection, self._format, self._refused)
         )

@@ -157,6 +157,7 @@ class Conversation:
         request = self._request(self._system, [*self._preset, *items], seconds, quiet)
         request.tools, request.may_call = list(self.tools.values()), may_call
         request.output_schema, request.prefix = self.answers.schema, prefix
+        request.may_have_attachments = self.history.has_attachments
         request.first_step = not self.history.steps and not quiet
         return await self._models.reply(request)
 
