@@ -5,7 +5,8 @@ from string import Template
 import msgspec
 import pytest
 from contract import wires
-from contract.rows import ROWS, Loosely
+from contract.row import Loosely
+from contract.rows import ROWS
 from contract.world import CALLERS, World
 from support.daemons import stop_daemons
 from support.homes import use_scratch_home
