@@ -10,7 +10,7 @@ def main() -> None:
     try:
         from retinue.cli.group import cli
 
-        cli()
+        cli(prog_name="retinue")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception as error:

@@ -7,6 +7,21 @@ import click
 
 from retinue.cli import INTERRUPTED
 
+SECTIONS = {
+    "Get started": "init doctor check completion",
+    "Give work": "run chat request job launch send resume",
+    "Follow it": "list tree watch wait result inspect logs usage",
+    "Answer what waits": "pending approve deny answer",
+    "Review and merge code": "diff merge worktrees",
+    "Run again": "fork record compare",
+    "End work": "stop close discard adopt",
+    "Configure": "apply definitions export auth vault knowledge memory",
+    "Serve": "serve worker token mcp daemon",
+    "Keep and erase": "backup migrate delete forget prune",
+    "Work inside a session": "session room",
+}
+"""Where `--help` lists each command. One that is not named here goes under "Other"."""
+
 _FOR_SESSIONS = (
     *("request", "wait", "result", "session", "job", "room", "send", "stop", "close", "discard"),
     *("list", "tree", "inspect", "watch", "logs", "pending", "mcp", "check"),
@@ -25,12 +40,36 @@ class _Commands(click.Group):
         files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
         return sorted(name[:-3] for name in files if name.endswith(".py") and name[0] != "_")
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        names = self.list_commands(ctx)
+        width = max(map(len, names))
+        sections = {title: listed.split() for title, listed in SECTIONS.items()}
+        placed = {name for listed in sections.values() for name in listed}
+        sections["Other"] = [name for name in names if name not in placed]
+        for title, listed in sections.items():
+            commands = {name: self.get_command(ctx, name) for name in listed if name in names}
+            rows = [
+                (name.ljust(width), command.get_short_help_str(200))
+                for name, command in commands.items()
+                if command and not command.hidden
+            ]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in (names := self.list_commands(ctx)):
+            if ctx.resilient_parsing:
+                return None
             from retinue.errors import suggestion
 
             ctx.fail(f'no command "{cmd_name}".{suggestion(cmd_name, names)}')
         command: click.Command = import_module(f"retinue.cli.commands.{cmd_name}").command
+        for argument in command.params if ctx.resilient_parsing else ():
+            if isinstance(argument, click.Argument) and argument.name in ("id", "ids"):
+                from retinue.cli.completing import complete_id
+
+                argument.shell_complete = complete_id  # type: ignore[method-assign]
         return command
 
 
