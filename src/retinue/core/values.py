@@ -36,3 +36,7 @@ def storable(text: str) -> str:
 def single_line(text: str) -> str:
     """Text as a column of either database can hold it, with its spacing collapsed."""
     return " ".join(storable(text).replace("\0", "").split())
+
+
+def searchable(text: str) -> str:
+    return storable(text).replace("\0", "").casefold()

@@ -273,8 +273,8 @@ class Host:
             if runner:
                 self.started(runner, turn_id(session, number))
         elif type == "mail":
-            if runner and session in runner.turns:
-                runner.turns[session].mail.set()
+            if runner and (mail := runner.mail.get(turn_id(session, number))):
+                mail.set()
             news.tell(session)
         else:
             news.tell(turn_id(session, number), session, root)
@@ -285,8 +285,9 @@ class Host:
     async def _resync(self, runner: TreeRunner) -> None:
         for row in await self.journal.read(lambda tx: tx.turns.running_in_tree(runner.root)):
             self.started(runner, row.id)
+        for mail in runner.mail.values():
+            mail.set()
         for turn in list(runner.turns.values()):
-            turn.mail.set()
             turn.write(lambda tx: None)  # cancels it if it was stopped or taken over meanwhile
 
 

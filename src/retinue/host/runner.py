@@ -49,6 +49,8 @@ class TreeRunner:
         """Callers that are about to give the tree work, and keep it from being let go."""
         self.gone = asyncio.Event()
         """Set once the host has let it go."""
+        self.mail: dict[str, asyncio.Event] = {}
+        """By turn, from its launch on, so that none is missed while it loads."""
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def await_replays(self, tx: Transaction, running: list[TurnRow]) -> None:
@@ -64,7 +66,7 @@ class TreeRunner:
         if turn_id not in self.tasks and not self.state.suspended:
             task = asyncio.create_task(self._run(turn_id), context=contextvars.Context())
             task.add_done_callback(lambda _: self._finished(turn_id))
-            self.tasks[turn_id] = task
+            self.tasks[turn_id], self.mail[turn_id] = task, asyncio.Event()
 
     def cancel(self, session: str, turn_id: str) -> None:
         """The turn has ended in the store. If its engine did not end it, end the engine."""
@@ -104,7 +106,7 @@ class TreeRunner:
         )
 
     def _finished(self, turn_id: str) -> None:
-        del self.tasks[turn_id]
+        del self.tasks[turn_id], self.mail[turn_id]
         state = self.state
         if turn_id in state.callers and len(state.callers) > 1:
             state.shared.in_background(state.release_finished_callers())
@@ -151,7 +153,7 @@ class TreeRunner:
         values.enter_context()
         plan = await state.plan_of(checkpoint.row, session)
         try:
-            turn = Turn(state, checkpoint, plan, values, self._host.observers)
+            turn = Turn(state, checkpoint, plan, values, self._host.observers, self.mail[turn_id])
         except RetinueError as error:  # woken after its definition was deleted
             gone = Outcome("failed", error=str(error))
             await self._journal.write(
@@ -161,8 +163,7 @@ class TreeRunner:
         self.turns[session.id] = turn
         if session.kind == "subagent" and (parent := self.turns.get(session.parent or "")):
             parent.subagents.add(turn)
-        # Mail may also have come while it loaded.
-        if checkpoint.has_mail or self._journal.database.shared or session.turns > 1:
+        if checkpoint.has_mail:
             turn.mail.set()
         turn.announce(TurnStarted())
         return turn

@@ -90,6 +90,7 @@ class Turn:
         plan: Plan,
         caller: CallerValues,
         observers: list[Observer],
+        mail: asyncio.Event,
     ) -> None:
         session, row, history = checkpoint.session, checkpoint.row, checkpoint.events
         self.tree, self.shared, self.journal = tree, tree.shared, tree.shared.journal
@@ -108,7 +109,7 @@ class Turn:
             if isinstance(history[position], TurnStarted)
         )
         """Where this turn begins in `events`."""
-        self.mail = asyncio.Event()
+        self.mail = mail
         """Set when the inbox may hold something new."""
         self.state: Any = None
         """For the engine to keep things in between its runs."""

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from retinue.errors import StoreError
+from retinue.journal.row_cache import NO_ROWS, RowCache
 from retinue.journal.statements import Connection
 from retinue.journal.transaction import Transaction
 
@@ -15,10 +17,12 @@ class Change:
     function: Callable[[Transaction], Any]
     future: "asyncio.Future[Any]"
     turn: str | None = None
-    """The turn whose epoch the function will ask for."""
+    """The turn whose row the function will ask for."""
     result: Any = None
     error: Exception | None = None
     broken: bool = False
+    suspected: bool = False
+    """Its batch could not be written as a whole."""
 
 
 def resolve_futures(changes: list[Change]) -> None:
@@ -36,6 +40,7 @@ def apply(
     changes: list[Change],
     restart: Callable[[], object],
     fatal: type[Exception],
+    cache: RowCache = NO_ROWS,
 ) -> Transaction:
     """Run the changes in the open transaction. One that raises leaves no trace.
 
@@ -43,22 +48,42 @@ def apply(
     the others start again, which is cheaper than a savepoint for each.
     """
     while True:
-        tx = Transaction(connection)
-        if tx.on_postgres:
-            tx.turns.load_epochs([change.turn for change in changes if change.turn])
-        for change in changes:
-            if change.broken:
-                continue
-            writes = tx.writes
-            try:
-                change.result, change.error = change.function(tx), None
-            except fatal:
-                raise
-            except Exception as error:
-                change.error = error
-                if tx.writes != writes:
-                    change.broken = True
-                    restart()
-                    break
-        else:
+        tx = Transaction(connection, cache)
+        if tx.on_postgres and (turns := [change.turn for change in changes if change.turn]):
+            tx.turns.with_ids(turns)  # in one round trip
+        if _all_ran(tx, changes, fatal):
             return tx
+        restart()
+
+
+def _all_ran(tx: Transaction, changes: list[Change], fatal: type[Exception]) -> bool:
+    """Otherwise the changes are marked so that the next attempt gets further."""
+    for change in changes:
+        if change.broken:
+            continue
+        writes = tx.writes
+        try:
+            change.result, change.error = change.function(tx), None
+            if change.suspected:
+                tx.flush()
+                if tx.flush_failed:
+                    raise StoreError("the store refused a part of this change.")
+        except fatal:
+            raise
+        except Exception as error:
+            change.error = error
+            if tx.flush_failed and not change.suspected:
+                break
+            if tx.writes != writes or tx.flush_failed:
+                change.broken = True
+                return False
+    try:
+        tx.flush()
+    except fatal:
+        raise
+    except Exception:
+        pass
+    if tx.flush_failed:  # only writing each change by itself shows whose fault that is
+        for change in changes:
+            change.suspected = True
+    return not tx.flush_failed

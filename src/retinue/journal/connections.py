@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -65,6 +65,10 @@ class Link:
 
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> Any:
         return self.raw.execute(_translate(sql), values)
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        for values in rows:
+            self.execute(sql, values)
 
     def is_alive(self, owner: str) -> bool:
         sql = "SELECT pg_try_advisory_xact_lock_shared(?)"
@@ -128,6 +132,10 @@ class Bundler:
             self.send()
         self._unsent.append((sql, values))
         return self
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> None:
+        for values in rows:
+            self.execute(sql, values)
 
     def fetchall(self) -> Any:
         return self._cursor().fetchall()

@@ -2,6 +2,9 @@
 
 Statements run on the event loop and only the commit, which waits for the disk, runs on a thread.
 Running them on the thread too would make each one wait for the interpreter lock.
+
+Reads use the writing connection, whose pages and rows are cached, so one that comes during a commit
+waits for its end. A second connection serves them while the first waits for another process.
 """
 
 import asyncio
@@ -19,7 +22,8 @@ from typing import NoReturn, TypeVar
 
 from retinue.errors import StoreError
 from retinue.journal import schema
-from retinue.journal.batch import Change, apply
+from retinue.journal.batch import Change, apply, resolve_futures
+from retinue.journal.row_cache import RowCache
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
 
@@ -79,14 +83,6 @@ def _holder_of(file: Path) -> str:
     return "a process on this machine"
 
 
-def _read(connection: SqliteConnection, function: Callable[[Transaction], T]) -> T:
-    connection.execute("BEGIN")
-    try:
-        return function(Transaction(connection))
-    finally:
-        connection.execute("ROLLBACK")
-
-
 class SqliteDatabase:
     shared = False
 
@@ -96,10 +92,13 @@ class SqliteDatabase:
         self._lock_file = self._path.with_name(self._path.name + "-owners") / owner
         self._lock: int | None = None
         self._thread = ThreadPoolExecutor(1, "retinue-commit")
+        self._rows = RowCache()
         self._writing = False
+        self._after_commit: list[Change] | None = None
+        """While a commit waits for the disk, the reads that wait for it."""
         self._turn_to_write = asyncio.Lock()
         """Held by a commit or a scrub."""
-        self._unscrubbed = self._impatient = self._watching = False
+        self._unscrubbed = self._is_behind = self._impatient = self._watching = False
         self._timer: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
@@ -175,20 +174,57 @@ class SqliteDatabase:
             os.close(self._lock)
 
     async def read(self, function: Callable[[Transaction], T]) -> T:
-        if not self._writing:  # its pages are cached, while each commit empties the reader's
+        if self._after_commit is None:
+            return self._read(function)
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._after_commit.append(Change("", function, future))
+        return await future
+
+    def _read(self, function: Callable[[Transaction], T]) -> T:
+        if not self._writing:
             with suppress(sqlite3.OperationalError):  # it does not wait for locks
-                return _read(self._writer, function)
+                return self._read_cached(function)
         try:
-            return _read(self._reader, function)
+            self._reader.execute("BEGIN")
+            return function(Transaction(self._reader))
         except sqlite3.OperationalError as error:
             raise StoreError(f"cannot read the store {self._path}: {error}.") from error
+        finally:
+            self._reader.rollback()
+
+    def _read_cached(self, function: Callable[[Transaction], T]) -> T:
+        self._writer.execute("BEGIN")
+        try:
+            self._look_for_other_commits()
+            tx = Transaction(self._writer, self._rows)
+            found = function(tx)
+            tx.share_rows(self._rows)
+            return found
+        finally:
+            self._writer.execute("ROLLBACK")
+
+    def _answer_waiting_reads(self) -> None:
+        reads, self._after_commit = self._after_commit or [], None
+        for read in reads:
+            try:
+                if not read.future.cancelled():
+                    read.result = self._read(read.function)
+            except Exception as error:
+                read.error = error
+        resolve_futures(reads)
 
     async def commit(self, changes: list[Change]) -> Transaction:
-        async with self._writer_alone():
-            while True:
-                with suppress(_StartOver):
-                    return await self._commit(changes)
-                self._writer.rollback()
+        try:
+            async with self._writer_alone():
+                while True:
+                    with suppress(_StartOver):
+                        return await self._commit(changes)
+                    self._writer.rollback()
+        except BaseException:
+            self._rows.clear()  # a commit that reports a failure may have been stored
+            raise
+        finally:
+            self._answer_waiting_reads()
 
     async def _commit(self, changes: list[Change]) -> Transaction:
         writer, loop = self._writer, asyncio.get_running_loop()
@@ -197,10 +233,12 @@ class SqliteDatabase:
         except sqlite3.OperationalError:  # another process is writing
             await loop.run_in_executor(self._thread, self._when_free, "BEGIN IMMEDIATE")
         self._catch_up()
-        tx = apply(writer, changes, _start_over, sqlite3.OperationalError)
+        tx = apply(writer, changes, _start_over, sqlite3.OperationalError, self._rows)
         cursor = self._last_seq()
         if tx.writes:
+            self._after_commit = []
             await loop.run_in_executor(self._thread, writer.commit)
+        tx.share_rows(self._rows)
         self._cursor = max(self._cursor, cursor)
         return tx
 
@@ -297,16 +335,22 @@ class SqliteDatabase:
         finally:
             self.watch(self._watching)
 
-    def _catch_up(self) -> None:
-        """Announce what other processes committed since the last look."""
+    def _look_for_other_commits(self) -> None:
         version = self._writer.execute("PRAGMA data_version").fetchone()
-        if version == self._version:
+        if version != self._version:
+            self._version, self._is_behind = version, True
+            self._rows.clear()
+
+    def _catch_up(self) -> None:
+        """Announce what other processes committed since the last time."""
+        self._look_for_other_commits()
+        if not self._is_behind:
             return
         rows = self._writer.execute(
             "SELECT root, session, turn, type, seq FROM events WHERE seq > ? ORDER BY seq",
             (self._cursor,),
         ).fetchall()
-        self._version = version
+        self._is_behind = False
         if rows:
             self._cursor = rows[-1][-1]
             self._notify([Notice(*row[:-1]) for row in rows])

@@ -1,19 +1,41 @@
-"""Running SQL in one transaction, and the session and turn rows that it has loaded."""
+"""Running SQL in one transaction, as a unit of work over its sessions, turns and events."""
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import compress
+from operator import ne
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
+from msgspec.structs import astuple
+from msgspec.structs import replace as copy
 
 from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, Spec, TurnRow
+from retinue.core.values import Value, searchable, to_json
+from retinue.journal.row_cache import NO_ROWS, RowCache
 
-SESSION_COLUMNS = ", ".join(SessionRow.__struct_fields__)
-TURN_COLUMNS = ", ".join(TurnRow.__struct_fields__)
+Row = SessionRow | TurnRow
 
 _decode_spec = msgspec.json.Decoder(Spec).decode
 decode_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+def marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def _insert(table: str, columns: Sequence[str]) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks(len(columns))})"
+
+
+_INSERT_SESSION = _insert("sessions", SessionRow.__struct_fields__)
+_INSERT_TURN = _insert("turns", (*TurnRow.__struct_fields__, "search"))
+_INSERT_EVENT = _insert("events", ("root", "session", "turn", "time", "type", "level", "body"))
+_SELECT_SESSIONS = f"SELECT {', '.join(SessionRow.__struct_fields__)} FROM sessions WHERE "
+_SELECT_TURNS = f"SELECT {', '.join(TurnRow.__struct_fields__)} FROM turns WHERE "
 
 
 class Connection(Protocol):
@@ -22,6 +44,8 @@ class Connection(Protocol):
 
     def execute(self, sql: str, values: Sequence[Any], /) -> Any:
         """Return a cursor."""
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
     def is_alive(self, owner: str) -> bool:
         """Whether the process that called itself `owner` still has the store open."""
@@ -44,46 +68,150 @@ RESYNC = Notice("", "", 0, "resync")
 
 
 class Statements:
-    """Sessions and turns are loaded once, so every function in a change sees the same objects."""
+    """Sessions and turns are loaded once, so every function in a change sees the same objects.
 
-    def __init__(self, connection: Connection) -> None:
+    Changes to them, and new events, are written together at the end, or sooner if a statement
+    names their table. So no other statement may change a session or a turn.
+    """
+
+    def __init__(self, connection: Connection, cache: RowCache = NO_ROWS) -> None:
         self.connection = connection
         self.on_postgres = connection.dialect == "postgres"
         self.now = time.time()
         self.writes = 0
         self.notices: list[Notice] = []
-        self.loaded_sessions: dict[str, SessionRow] = {}
-        self.loaded_turns: dict[str, TurnRow] = {}
-        self.loaded_epochs: dict[str, int | None] = {}
+        self.flush_failed = False
+        self._cache = cache
+        self._stored = RowCache()
+        """What the database has of the rows that were read from it or written to it."""
+        self._removed_rows = False
+        self._sessions: dict[str, SessionRow] = {}
+        self._turns: dict[str, TurnRow] = {}
+        self._changed: dict[str, Row] = {}
+        self._new: set[str] = set()
+        self._events: list[tuple[Any, ...]] = []
 
     def execute(self, sql: str, *values: Any) -> Any:
         """Run a statement that writes."""
         self.writes += 1
-        return self.connection.execute(sql, values)
+        return self._run(sql, values)
 
     def all(self, sql: str, *values: Any) -> list[Any]:
-        rows: list[Any] = self.connection.execute(sql, values).fetchall()
+        rows: list[Any] = self._run(sql, values).fetchall()
         return rows
 
     def one(self, sql: str, *values: Any) -> Any:
-        rows = self.all(sql, *values)
+        rows = self._run(sql, values).fetchall()
         return rows[0] if rows else None
 
     def value(self, sql: str, *values: Any) -> Any:
-        rows = self.all(sql, *values)
+        rows = self._run(sql, values).fetchall()
         return rows[0][0] if rows else None
 
     def column(self, sql: str, *values: Any) -> list[Any]:
-        return [row[0] for row in self.all(sql, *values)]
+        return [row[0] for row in self._run(sql, values).fetchall()]
+
+    def find_session(self, id: str) -> SessionRow | None:
+        if session := self._sessions.get(id):
+            return session
+        if cached := self._cache.sessions.get(id):
+            session = self._sessions[id] = copy(cached)
+            return session
+        return next(iter(self.session_rows("id = ?", id)), None)
+
+    def find_turn(self, id: str) -> TurnRow | None:
+        if turn := self._turns.get(id):
+            return turn
+        if cached := self._cache.turns.get(id):
+            turn = self._turns[id] = copy(cached)
+            return turn
+        return next(iter(self.turn_rows("id = ?", id)), None)
 
     def session_rows(self, where: str, *values: Any) -> list[SessionRow]:
-        rows = self.all(f"SELECT {SESSION_COLUMNS} FROM sessions WHERE {where}", *values)
-        return [self.loaded_sessions.setdefault(row[0], SessionRow(*row)) for row in rows]
+        rows, loaded = self.all(_SELECT_SESSIONS + where, *values), self._sessions
+        for row in rows:
+            if row[0] not in loaded:
+                loaded[row[0]], self._stored.sessions[row[0]] = SessionRow(*row), SessionRow(*row)
+        return [loaded[row[0]] for row in rows]
 
     def turn_rows(self, where: str, *values: Any) -> list[TurnRow]:
-        rows = self.all(f"SELECT {TURN_COLUMNS} FROM turns WHERE {where}", *values)
-        loaded = self.loaded_turns
-        return [loaded.get(row[0]) or loaded.setdefault(row[0], _turn(row)) for row in rows]
+        rows, loaded = self.all(_SELECT_TURNS + where, *values), self._turns
+        for row in rows:
+            if row[0] not in loaded:
+                stored = self._stored.turns[row[0]] = _turn(row)
+                loaded[row[0]] = copy(stored)
+        return [loaded[row[0]] for row in rows]
+
+    def insert(self, row: Row) -> None:
+        if isinstance(row, SessionRow):
+            self._sessions[row.id] = row
+        else:
+            self._turns[row.id] = row
+        self._new.add(row.id)
+        self._changed[row.id] = row
+        self.writes += 1
+
+    def update(self, row: Row, **changes: Any) -> None:
+        """`row` must be this transaction's. Fields that were set on it directly are stored too."""
+        loaded = self._sessions if isinstance(row, SessionRow) else self._turns
+        assert loaded.get(row.id) is row, "the row was read by another transaction"
+        for name, value in changes.items():
+            setattr(row, name, value)
+        self._changed[row.id] = row
+        self.writes += 1
+
+    def insert_event(self, notice: Notice, level: int | None, body: str) -> None:
+        root, session, turn, type = notice
+        self._events.append((root, session, turn, self.now, type, level, body))
+        self.notices.append(notice)
+        self.writes += 1
+
+    def forget_rows(self) -> None:
+        """Call it after deleting any."""
+        self._sessions, self._turns = {}, {}
+        self._cache, self._stored, self._removed_rows = NO_ROWS, RowCache(), True
+
+    def flush(self, *, rows: bool = True, events: bool = True) -> None:
+        failed_before, self.flush_failed = self.flush_failed, True
+        if rows and self._changed:
+            changed, self._changed = self._changed, {}
+            for row in changed.values():
+                self._write(row)
+        if events and self._events:
+            new, self._events = self._events, []
+            self.connection.executemany(_INSERT_EVENT, new)
+        self.flush_failed = failed_before
+
+    def share_rows(self, cache: RowCache) -> None:
+        """Call it once all that this transaction changed is committed."""
+        if self._removed_rows:
+            cache.clear()
+        if self._stored.sessions or self._stored.turns:
+            cache.add(self._stored)
+
+    def _run(self, sql: str, values: Sequence[Any]) -> Any:
+        if self._changed or self._events:
+            rows, events = _tables_in(sql)
+            if rows or events:
+                self.flush(rows=rows, events=events)
+        return self.connection.execute(sql, values)
+
+    def _write(self, row: Row) -> None:
+        id, values = row.id, astuple(row)
+        before: Row | None
+        if isinstance(row, SessionRow):
+            before = self._stored.sessions.get(id) or self._cache.sessions.get(id)
+            self._stored.sessions[id] = copy(row)
+        else:
+            before = self._stored.turns.get(id) or self._cache.turns.get(id)
+            self._stored.turns[id] = copy(row)
+        if id in self._new:
+            self._new.remove(id)
+            self.connection.execute(*_insertion(row, values))
+        elif before and row != before:
+            differs = tuple(map(ne, values, astuple(before)))
+            new = [to_json(v) if isinstance(v, Value) else v for v in compress(values, differs)]
+            self.connection.execute(_update(type(row), differs), (*new, id))
 
 
 class Queries:
@@ -95,8 +223,27 @@ class Queries:
         self._tx = tx
 
 
-def marks(count: int) -> str:
-    return ", ".join("?" * count)
+@lru_cache(2000)
+def _tables_in(sql: str) -> tuple[bool, bool]:
+    """Whether a statement names the table of sessions or of turns, and whether that of events."""
+    tables = set(re.findall(r"\b(?:FROM|JOIN|INTO|UPDATE) (\w+)", sql))
+    return bool(tables & {"sessions", "turns"}), "events" in tables
+
+
+@lru_cache(2000)
+def _update(kind: type[Row], differs: tuple[bool, ...]) -> str:
+    table = "sessions" if kind is SessionRow else "turns"
+    columns = ", ".join(f"{name} = ?" for name in compress(kind.__struct_fields__, differs))
+    return f"UPDATE {table} SET {columns} WHERE id = ?"
+
+
+def _insertion(row: Row, values: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """A root's task is kept once more, in the form that a search compares."""
+    if isinstance(row, SessionRow):
+        return _INSERT_SESSION, values
+    search = None if row.parent else searchable(row.spec.task)
+    outcome = row.outcome and to_json(row.outcome)
+    return _INSERT_TURN, (*values[:-2], to_json(row.spec), outcome, search)
 
 
 def _turn(row: Sequence[Any]) -> TurnRow:

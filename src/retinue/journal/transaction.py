@@ -1,12 +1,10 @@
 """One database transaction, as the rest of Retinue uses it."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from retinue.core.events import Event
 from retinue.core.records import SessionRow, TurnRow, turn_id
-from retinue.core.values import Value, to_json
 from retinue.errors import NotFound
 from retinue.journal.queries.blobs import BlobQueries
 from retinue.journal.queries.definitions import DefinitionQueries
@@ -26,6 +24,7 @@ from retinue.journal.queries.tokens import TokenQueries
 from retinue.journal.queries.turns import TurnQueries
 from retinue.journal.queries.vectors import VectorQueries
 from retinue.journal.queries.workers import WorkerQueries
+from retinue.journal.row_cache import NO_ROWS, RowCache
 from retinue.journal.statements import Connection, Queries, Statements
 
 Q = TypeVar("Q", bound=Queries)
@@ -61,13 +60,10 @@ class Transaction(Statements):
     queue = _Group(QueueQueries)
     workers = _Group(WorkerQueries)
 
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(connection)
+    def __init__(self, connection: Connection, cache: RowCache = NO_ROWS) -> None:
+        super().__init__(connection, cache)
         self.on_commit: list[Callable[[], object]] = []
         """Run on the event loop, before anyone is notified."""
-
-    def find_session(self, id: str) -> SessionRow | None:
-        return self.loaded_sessions.get(id) or next(iter(self.session_rows("id = ?", id)), None)
 
     def session(self, id: str) -> SessionRow:
         if session := self.find_session(id):
@@ -75,7 +71,7 @@ class Transaction(Statements):
         raise NotFound(f'no session "{id}".')
 
     def turn(self, id: str) -> TurnRow:
-        if turn := self.loaded_turns.get(id) or next(iter(self.turn_rows("id = ?", id)), None):
+        if turn := self.find_turn(id):
             return turn
         session, _, number = id.rpartition(".")
         raise NotFound(f"session {session} has no turn {number}.")
@@ -86,14 +82,6 @@ class Transaction(Statements):
     def running_turn(self, session: SessionRow) -> TurnRow:
         return self.turn(turn_id(session.id, session.running))
 
-    def update(self, row: SessionRow | TurnRow, **changes: Any) -> None:
-        values = []
-        for name, value in changes.items():
-            setattr(row, name, value)
-            values.append(to_json(value) if isinstance(value, Value) else value)
-        table = "sessions" if isinstance(row, SessionRow) else "turns"
-        self.execute(_update(table, tuple(changes)), *values, row.id)
-
     def append(self, root: str, session: str, turn: int, event: Event) -> None:
         append_event(self, root, session, turn, event)
 
@@ -103,8 +91,3 @@ class Transaction(Statements):
 
     def format_version(self) -> int:
         return int(self.value("SELECT max(version) FROM format"))
-
-
-@cache
-def _update(table: str, columns: tuple[str, ...]) -> str:
-    return f"UPDATE {table} SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?"

@@ -22,9 +22,6 @@ SCANNED = 20_000
 """How many events one page of a log looks through, so that a rare level cannot stall a server."""
 LAST = 2**62
 
-_INSERT = (
-    "INSERT INTO events (root, session, turn, time, type, level, body) VALUES (?, ?, ?, ?, ?, ?, ?)"
-)
 _RANKS = {level: rank for rank, level in enumerate(LEVELS)}
 _LASTING = "type IN ('task_changed', 'workspace_chosen')"
 """What a session still needs from before its last compaction."""
@@ -50,10 +47,9 @@ def append_event(tx: Statements, root: str, session: str, turn: int, event: Even
         whole = LargeText(content_hash(content), len(event.text))
         BlobQueries(tx).keep(root, whole.hash, content)
         event = replace(event, text=event.text[:LARGE_CHARACTERS], whole=whole)
-    type, level = event.type, level_of(event)
+    level = level_of(event)
     rank = _RANKS[level] if level else None
-    tx.execute(_INSERT, root, session, turn, tx.now, type, rank, to_json(event))
-    tx.notices.append(Notice(root, session, turn, type))
+    tx.insert_event(Notice(root, session, turn, event.type), rank, to_json(event))
 
 
 class HistoryQueries(Queries):

@@ -60,9 +60,7 @@ class RemovalQueries(Queries):
         for table in _BY_ROOT:
             tx.execute(f"DELETE FROM {table} WHERE root = ?", root)
         BlobQueries(tx).release(root)
-        tx.loaded_sessions.clear()
-        tx.loaded_turns.clear()
-        tx.loaded_epochs.clear()
+        tx.forget_rows()
         return left
 
     def announce(self, *, passages: bool) -> None:
@@ -72,10 +70,6 @@ class RemovalQueries(Queries):
         """
         tx = self._tx
         tx.execute("DELETE FROM events WHERE root = ''")
-        sql = (
-            "INSERT INTO events (root, session, turn, type, time, body) VALUES (?, ?, ?, ?, ?, '')"
-        )
-        tx.execute(sql, *RESYNC, tx.now)
-        tx.notices.append(RESYNC)
+        tx.insert_event(RESYNC, None, "")
         if passages and not tx.on_postgres:
             tx.execute("INSERT INTO passage_index (passage_index) VALUES ('rebuild')")

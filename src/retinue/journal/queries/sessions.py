@@ -4,15 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import astuple
-
 from retinue.core.records import SessionRow
-from retinue.core.values import storable
-from retinue.journal.statements import SESSION_COLUMNS, Queries, marks
+from retinue.core.values import searchable
+from retinue.journal.statements import Queries
 
-_INSERT = (
-    f"INSERT INTO sessions ({SESSION_COLUMNS}) VALUES ({marks(len(SessionRow.__struct_fields__))})"
-)
 _HAS_AGENT = (
     "EXISTS (SELECT 1 FROM sessions AS member "
     "WHERE member.root = sessions.id AND ? IN (member.agent, member.target))"
@@ -83,14 +78,9 @@ def prefix_range(prefix: str) -> tuple[str, str] | None:
     return (prefix, prefix.ljust(16, "f")) if prefix.isascii() and prefix.isalnum() else None
 
 
-def searchable(text: str) -> str:
-    return storable(text).replace("\0", "").casefold()
-
-
 class SessionQueries(Queries):
     def insert(self, session: SessionRow) -> None:
-        self._tx.loaded_sessions[session.id] = session
-        self._tx.execute(_INSERT, *astuple(session))
+        self._tx.insert(session)
 
     def with_prefix(self, prefix: str, visible: Visible) -> list[SessionRow]:
         """At most two, which is enough to tell whether it is ambiguous."""
@@ -157,8 +147,8 @@ class SessionQueries(Queries):
         return self._tx.session_rows("parent IS NULL AND busy = 1 ORDER BY created")
 
     def owner(self, root: str) -> str | None:
-        owner: str | None = self._tx.value("SELECT owner FROM sessions WHERE id = ?", root)
-        return owner
+        session = self._tx.find_session(root)
+        return session.owner if session else None
 
     def timed_barriers(self, root: str) -> list[tuple[str, float]]:
         """Each session that has one, and its deadline."""

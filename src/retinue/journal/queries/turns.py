@@ -3,20 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from msgspec.structs import astuple
-
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import SessionRow, TurnRow
-from retinue.core.values import to_json
 from retinue.journal.queries.blobs import BlobQueries
-from retinue.journal.queries.sessions import searchable
-from retinue.journal.statements import TURN_COLUMNS, Queries, decode_outcome, marks
+from retinue.journal.statements import Queries
 
-_INSERT = (
-    f"INSERT INTO turns ({TURN_COLUMNS}, search) "
-    f"VALUES ({marks(len(TurnRow.__struct_fields__) + 1)})"
-)
-_EPOCHS = "SELECT id, CASE state WHEN 'running' THEN epoch END FROM turns WHERE id"
 _HAS_UNPRICED = (
     "CASE WHEN usd IS NULL AND input_tokens + output_tokens > 0 THEN 1 ELSE usd_is_partial END"
 )
@@ -37,32 +28,21 @@ class TurnTimes(NamedTuple):
 
 class TurnQueries(Queries):
     def insert(self, turn: TurnRow) -> None:
-        """A root's task is kept once more, in the form that a search compares."""
-        search = None if turn.parent else searchable(turn.spec.task)
-        self._tx.loaded_turns[turn.id] = turn
-        self._tx.execute(_INSERT, *astuple(turn)[:-2], to_json(turn.spec), None, search)
+        self._tx.insert(turn)
         BlobQueries(self._tx).keep_attachments(turn.root, turn.spec.attachments)
 
     def epoch(self, id: str) -> int | None:
         """Of a running turn, else None."""
-        if turn := self._tx.loaded_turns.get(id):
-            return turn.epoch if turn.state == "running" else None
-        epochs = self._tx.loaded_epochs
-        if id not in epochs:
-            epochs.update(self._tx.all(f"{_EPOCHS} = ?", id))
-        return epochs.get(id)
-
-    def load_epochs(self, ids: list[str]) -> None:
-        """On PostgreSQL, in one round trip."""
-        if ids:
-            self._tx.loaded_epochs.update(self._tx.all(f"{_EPOCHS} = ANY(?)", ids))
+        turn = self._tx.find_turn(id)
+        return turn.epoch if turn and turn.state == "running" else None
 
     def outcome(self, id: str) -> Outcome | None:
-        body = self._tx.value("SELECT outcome FROM turns WHERE id = ?", id)
-        return decode_outcome(body) if body else None
+        turn = self._tx.find_turn(id)
+        return turn.outcome if turn else None
 
     def is_done(self, id: str) -> bool:
-        return bool(self._tx.value("SELECT state FROM turns WHERE id = ?", id) == "done")
+        turn = self._tx.find_turn(id)
+        return turn is not None and turn.state == "done"
 
     def with_key(self, key: str) -> TurnRow | None:
         return self._first("key = ?", key)
@@ -150,25 +130,22 @@ class TurnQueries(Queries):
         sql = "SELECT DISTINCT job_group FROM turns WHERE parent = ? AND job_group IS NOT NULL"
         return self._tx.column(sql, parent)
 
-    def add_usage(self, turn: str, usage: Usage) -> None:
-        is_partial = _HAS_UNPRICED
-        if usage.usd is None:
-            is_partial = (
-                "CASE WHEN usd IS NULL THEN 0 ELSE 1 END" if usage.tokens else "usd_is_partial"
-            )
-        self._tx.execute(
-            "UPDATE turns SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, "
-            "cached_tokens = cached_tokens + ?, requests = requests + ?, "
-            f"usd = coalesce(usd + ?, ?, usd), usd_is_partial = {is_partial} WHERE id = ?",
-            *(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.requests),
-            *(usage.usd, usage.usd, turn),
-        )
+    def add_usage(self, id: str, usage: Usage) -> None:
+        turn = self._tx.find_turn(id)
+        assert turn
+        total = turn.usage + usage
+        turn.input_tokens, turn.output_tokens = total.input_tokens, total.output_tokens
+        turn.cached_tokens, turn.requests = total.cached_tokens, total.requests
+        self._tx.update(turn, usd=total.usd, usd_is_partial=int(total.usd_is_partial))
 
     def usage_of_tree(self, root: str) -> Usage:
         return _usage(self._tx.one(f"SELECT {_SUMS} FROM turns WHERE root = ?", root))
 
     def usage_caused_by(self, turn: TurnRow) -> Usage:
         """What one input cost: this turn, its retries and wake-ups, and all they dispatched."""
+        session = self._tx.find_session(turn.session)
+        if session and not session.children and turn.chain == turn.number == session.turns:
+            return (self._tx.find_turn(turn.id) or turn).usage
         row = self._tx.one(
             "WITH RECURSIVE caused (id) AS ("
             f"SELECT id FROM turns WHERE {_OF_SESSION} AND chain = ? UNION ALL "
