@@ -76,14 +76,16 @@ class Reply(Event, tag="reply"):
     seconds: float = 0
     truncated: bool = False
     prompt: str = ""
-    """The hash under which the request's system prompt, tools and settings are kept."""
+    """The hash under which all of the request but its history is kept. Empty if none was sent."""
     history: str = ""
-    """A digest of the request's history. With `model` and `prompt`, it identifies the request."""
+    """A digest of the request's history, which shows whether that was rebuilt exactly."""
     bound_to: str = ""
     """For a model that signs it with its thinking: a digest of the request as it was sent."""
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     """Parts of the usage's input and output, where the provider says."""
+    left_out: tuple[str, ...] = ()
+    """What the request was sent without, since the provider had refused it."""
 
 
 class ToolStarted(Event, tag="tool_started"):
@@ -104,6 +106,34 @@ class ToolResult(Event, tag="tool_result"):
     """The tool returned this on the session's behalf."""
     whole: LargeText | None = None
     """Set when `text` is only the start of the result."""
+
+
+class Aside(Event, tag="aside"):
+    """A request whose reply is not in the history, such as one for a summary, or one that failed.
+
+    What it cost is in a `Charged`.
+    """
+
+    reply: Reply
+    failure: Literal["overflow", "rejected", "timeout", "error"] | None = None
+    error: str = ""
+    sealed: str | None = None
+    """The whole reply, encrypted, if middleware changed it or held it back."""
+
+
+class Span(Value, tag_field="type", tag="span"):
+    """A slice of the history, or else of the items of the session's previous request."""
+
+    start: int
+    end: int
+    previous: bool = False
+
+
+class Edited(Event, tag="edited"):
+    """The request for this reply held these items, and not the history as it stands."""
+
+    reply_id: str
+    items: tuple[Span | Message | Reply | ToolResult, ...]
 
 
 class Compacted(Event, tag="compacted"):
@@ -346,6 +376,8 @@ StoredEvent = (
     | Reply
     | ToolStarted
     | ToolResult
+    | Aside
+    | Edited
     | Compacted
     | SetAside
     | Rewound

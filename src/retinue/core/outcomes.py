@@ -27,6 +27,11 @@ class Usage(Value, omit_defaults=False):
     usd: float | None = None
     usd_is_partial: bool = False
     """Some of the tokens have no known price, so the cost is at least `usd`."""
+    reused: int = 0
+    """Requests that were not sent, since an earlier run had their replies. No other field counts
+    them."""
+    saved_usd: float = 0
+    """What those had cost, as far as prices are known."""
 
     @property
     def tokens(self) -> int:
@@ -41,6 +46,8 @@ class Usage(Value, omit_defaults=False):
             self.requests + other.requests,
             (self.usd or 0) + (other.usd or 0) if priced else None,
             priced and (self._has_unpriced_tokens or other._has_unpriced_tokens),
+            self.reused + other.reused,
+            self.saved_usd + other.saved_usd,
         )
 
     @property

@@ -206,6 +206,8 @@ class TurnRow(Struct, kw_only=True):
     requests: int = 0
     usd: float | None = None
     usd_is_partial: int = 0
+    reused: int = 0
+    saved_usd: float = 0
     spec: Spec
     outcome: Outcome | None = None
 
@@ -213,7 +215,7 @@ class TurnRow(Struct, kw_only=True):
     def usage(self) -> Usage:
         """Of this turn alone, without its children."""
         counts = (self.input_tokens, self.output_tokens, self.cached_tokens, self.requests)
-        return Usage(*counts, self.usd, bool(self.usd_is_partial))
+        return Usage(*counts, self.usd, bool(self.usd_is_partial), self.reused, self.saved_usd)
 
 
 class JobGroup(Struct):

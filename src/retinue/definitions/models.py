@@ -103,3 +103,16 @@ class ModelDefinition(Definition):
     retries: Count | None = None
     idle_seconds: Seconds = Field(300, description="Give up a request that sends no bytes.")
     stall_seconds: Seconds = Field(480, description="Give up one that sends only keep-alives.")
+
+    def request_fields(self) -> dict[str, Any]:
+        """Those that shape a request, with no secret among them."""
+        fields = {name: v for name, v in self.to_data().items() if name not in _NOT_IN_REQUESTS}
+        if self.base_url:
+            fields["base_url"] = self.base_url.partition("?")[0]
+        return fields
+
+
+_NOT_IN_REQUESTS = {
+    *("name", "description", "default", "price", *ModelDefinition.secret_fields),
+    *("max_concurrency", "retries", "idle_seconds", "stall_seconds"),
+}

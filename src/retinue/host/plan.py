@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from retinue.core.prompts import ModelSpec
 from retinue.definitions.code import Code, import_object
 from retinue.definitions.models import OBJECT_PREFIX
 from retinue.errors import RetinueError
@@ -74,3 +75,14 @@ class Plan(TurnDefinitions):
             return self.pool.model(definition, self.environ, vaulted)
 
         return self.once(("model", name, vaults), build)
+
+    def model_spec(self, name: str | None, vaults: tuple[str, ...] | None = None) -> ModelSpec:
+        """What is stored of a model with the requests to it."""
+
+        def build() -> ModelSpec:
+            model, fields = self.model(name, vaults), {}
+            if not (name and name.startswith(OBJECT_PREFIX)):
+                fields = model_definition(name, self.definitions, self.environ).request_fields()
+            return ModelSpec(model.name, fields, model.context_tokens)
+
+        return self.once(("model spec", name, vaults), build)

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from retinue.core.attachments import Attachment, FileSource
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow
+from retinue.core.rerun_views import RequestView
 from retinue.core.results import RunResult
 from retinue.core.views import SessionStatus, SessionView, TurnRef
 from retinue.errors import DefinitionError
@@ -81,6 +82,18 @@ class Session:
     async def children(self) -> list[SessionView]:
         """All sessions below this one, depth first."""
         return (await self.tree())[1:]
+
+    async def requests(self) -> list[RequestView]:
+        """Each request to this session's model, with the `body` that it was sent with."""
+        from retinue.service import model_requests
+
+        found: list[RequestView] = []
+        while True:
+            request = operations.ListRequests(self.id, cursor=len(found) + 1, bodies=True)
+            page = await model_requests.list_requests(self._caller, request)
+            found += page.items
+            if not page.next_cursor:
+                return found
 
     async def last_seq(self) -> int:
         """Give it to `events` to get only what happens from now on."""

@@ -47,6 +47,8 @@ def connect(
     prefix, _, model = definition.model.partition(":")
     family, who = family_of(definition.model), f"the model {definition.model}"
     provider = _provider(definition, family)
+    if provider.cloud == "aws" and not find_spec("botocore"):
+        raise DefinitionError(f"{definition.model} needs an extra: {install_command('bedrock')}")
     chosen = definition.base_url and reveal(definition.base_url, environ, who)
     given = chosen or environ.get(provider.url_variable) or _usual_address(provider, environ, who)
     base_url, query = _complete(prefix, given.strip(), definition, environ)
@@ -92,11 +94,18 @@ def connect(
     )
 
 
+def unconnected(definition: ModelDefinition, origin: str) -> Connection:
+    """Enough to encode a request, with no address or key to send it with."""
+    family, model = family_of(definition.model), definition.model.partition(":")[2]
+    provider = _provider(definition, family)
+    return Connection(
+        definition, provider, family, definition.model, model, "", origin, {}, {}, (), None
+    )
+
+
 def _provider(definition: ModelDefinition, family: Family) -> Provider:
     prefix = definition.model.partition(":")[0]
     provider = PROVIDERS[prefix]
-    if provider.cloud == "aws" and not find_spec("botocore"):
-        raise DefinitionError(f"{definition.model} needs an extra: {install_command('bedrock')}")
     if definition.kind == "embedding" and provider.embeddings is None:
         raise DefinitionError(f"Retinue has no embedding models from {prefix}. Choose another.")
     if definition.kind == "embedding" and prefix == "google":

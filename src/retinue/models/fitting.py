@@ -38,6 +38,8 @@ class Fitting:
         self._without_thinking = False
         self.output: OutputFormat | None = None
         self.bound_to = ""
+        self.left_out: tuple[str, ...] = ()
+        """What the last payload lacked: optional fields, and the thinking of replies, by id."""
 
     def payload(self) -> bytes:
         request, connection = self.request, self._connection
@@ -64,7 +66,7 @@ class Fitting:
             raise ModelError("this model cannot be made to call a tool. Remove tool_choice.")
         self.output = prompt.output = None if prompt.forces_call else self._output()
         body: dict[str, Any] = self._codec.encode(prompt, connection)
-        self._optional = []
+        self._optional, self.left_out = [], (*self._refused, *bindings.refused)
         for field in self._codec.OPTIONAL:
             *above, last = field.split(".")
             holder = body

@@ -39,7 +39,7 @@ class Reader(Protocol):
         """Take one event's data. Return whether it was progress, and not a keep-alive."""
 
 
-_FORMATS: dict[str, Any] = {
+FORMATS: dict[str, Any] = {
     "chat": openai_chat,
     "responses": openai_responses,
     "messages": anthropic_messages,
@@ -66,7 +66,7 @@ class RemoteModel:
         self._refused = refused
         self._connection, self._endpoint, self._http = connection, endpoint, http
         self._definition = connection.definition
-        self._format = _FORMATS[connection.provider.format]
+        self._format = FORMATS[connection.provider.format]
         address = URL(
             connection.base_url + self._format.path(connection),
             encoded=connection.provider.format == "converse",
@@ -124,6 +124,7 @@ class RemoteModel:
         draft.flush()
         reply = draft.reply(self.name, self._connection.origin, time.monotonic() - started)
         reply.bound_to = fitting.bound_to if reply.opaque else ""
+        reply.left_out = fitting.left_out
         return reply
 
     def _price(self, draft: Draft, request_bytes: int) -> None:

@@ -21,23 +21,23 @@ class Bindings:
         self._opening = b""
         self._given: list[Item] = []
         self._sent: list[Item] = []
-        self._refused: set[str] = set()
+        self.refused: set[str] = set()
         self.digest = ""
         """Of all that `sendable` last returned."""
 
     def refuse(self, items: Sequence[Item]) -> bool:
         """Leave out all the thinking so far, whatever its digest. Says whether there was any."""
         ids = {item.id for item in items if isinstance(item, Reply) and item.opaque}
-        self._refused |= ids
+        self.refused |= ids
         self._opening = b""
         return bool(ids)
 
     def without_refused(self, items: Sequence[Item]) -> Sequence[Item]:
-        if not self._refused:
+        if not self.refused:
             return items
         return [
             replace(item, opaque=None)
-            if isinstance(item, Reply) and item.id in self._refused
+            if isinstance(item, Reply) and item.id in self.refused
             else item
             for item in items
         ]

@@ -16,6 +16,7 @@ from retinue.service import (
     erasing,
     jobs,
     knowledge,
+    model_requests,
     people,
     rooms,
     runs,
@@ -33,6 +34,7 @@ R = TypeVar("R")
 _MODULES = (
     *(browsing, collecting, configuration, dispatching, jobs, knowledge, people, rooms, runs),
     *(backups, erasing, steering, tokens, transfer, verification, watching),
+    *(model_requests,),
 )
 
 

@@ -4,20 +4,58 @@ import click
 
 from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
-from retinue.cli.output import cost, how_to_answer, out, out_json, plain, tokens
+from retinue.cli.output import (
+    cost,
+    how_to_answer,
+    one_line,
+    out,
+    out_json,
+    out_table,
+    plain,
+    say,
+    tokens,
+)
 from retinue.core import events
 from retinue.core.logs import log_text
+from retinue.core.outcomes import Usage
+from retinue.core.rerun_views import RequestView
 from retinue.core.views import EventView, SessionDetails
 from retinue.service import operations
 
 
 @click.command("inspect")
 @click.argument("id")
+@click.option(
+    "--request",
+    "number",
+    type=click.IntRange(1, 2**31 - 1),
+    metavar="N",
+    help="Print its Nth request to the model, as it was sent.",
+)
+@click.option("--requests", "lists", is_flag=True, help="List its requests to the model.")
 @json_option
-def command(id: str, as_json: bool) -> None:
+def command(id: str, number: int | None, lists: bool, as_json: bool) -> None:
     """Show a session's state, settings, usage and transcript."""
-    session = call_directly(operations.Inspect(id))
-    out_json(session) if as_json else out(plain("\n".join(_lines(session))))
+    if number:
+        sent = call_directly(operations.GetRequest(id, number))
+        if sent.inexact:
+            say(f"This is not exact: {sent.inexact}")
+        out_json(sent if as_json else sent.body)
+    elif lists:
+        found = call_directly(operations.ListRequests(id, 2**30)).items
+        headings = ("N", "TURN", "MODEL", "TOKENS", "COST", "REPLY")
+        out_json(found) if as_json else out_table([headings, *map(_request_row, found)])
+    else:
+        session = call_directly(operations.Inspect(id))
+        out_json(session) if as_json else out(plain("\n".join(_lines(session))))
+
+
+def _request_row(sent: RequestView) -> tuple[str, ...]:
+    usage, calls = sent.usage or Usage(), ", ".join(call.tool for call in sent.tool_calls)
+    said = f"failed: {sent.error}" if sent.error else f"calls {calls}" if calls else sent.text
+    figures = (tokens(usage), "reused" if sent.reused else cost(usage))
+    reply = one_line(f"(aside) {said}" if sent.aside and not sent.error else said, 60)
+    return (str(sent.number), str(sent.turn), one_line(sent.model), *figures, reply)
 
 
 def _lines(session: SessionDetails) -> Iterator[str]:

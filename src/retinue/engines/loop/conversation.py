@@ -4,9 +4,6 @@ import itertools
 import time
 from contextlib import suppress
 
-import msgspec
-
-from retinue.core.attachments import content_hash
 from retinue.core.events import Charged, Compacted, Event, Item, Log, Message, Reply, SetAside
 from retinue.core.outcomes import Usage
 from retinue.core.values import to_json
@@ -15,6 +12,7 @@ from retinue.engines.loop import compaction, set_aside
 from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.fallbacks import Fallbacks
 from retinue.engines.loop.history import History, attachments_of, tokens_of, without
+from retinue.engines.loop.request_log import RequestLog
 from retinue.host.turn import Turn
 from retinue.models.families import family_of
 from retinue.models.prefix import Prefix
@@ -49,7 +47,6 @@ class Conversation:
         turn.window = self._window = min(windows, default=None)
         self._prefix = Prefix()
         self._fixes_tools = bool(tools) and family_of(self._models.model.name).binds_thinking
-        self._prompts: dict[bool, str] = {}
         self.history = History(turn.events, self._window)
         self.answers = answers_of(turn.plan, self.agent)
         persona = turn.plan.definitions.find(Persona, self.agent.persona)
@@ -60,10 +57,12 @@ class Conversation:
             self.answers.instructions(),
         )
         self._system = "\n\n".join(filter(None, parts))
-        self._preset: list[Item] = [
+        self._preset: list[Message | Reply] = [
             Message(line.content) if line.role == "user" else Reply("preset", line.content)
             for line in (persona.preset_dialogue if persona else ())
         ]
+        specs = [turn.plan.model_spec(name, turn.scope.vaults) for name in names]
+        self._log = RequestLog(turn, self.history, self._models, specs, self._preset)
         described = to_json([(t.name, t.description, t.parameters) for t in tools.values()])
         self._overhead = (len(self._system) + len(described)) // 4 + sum(
             map(tokens_of, self._preset)
@@ -80,7 +79,6 @@ class Conversation:
         """The next reply. It compacts first if need be, and again if the provider says so."""
         if any(tool.is_stale and tool.is_stale() for tool in self._tools.values()):
             self._tools = await _tools_of(self.turn)
-            self._prompts.clear()
         await self._fit(must=False)
         overflows = 0
         while True:
@@ -92,28 +90,10 @@ class Conversation:
                 self._window = int(min(self._window or size, size) * 0.7)
                 if overflows > OVERFLOW_ATTEMPTS or not await self._fit(must=True):
                     raise
-        reply.prompt, reply.history = self._stored_prompt(), self.history.digest()
+        self._log.answered(reply)
         if reply.calls and not may_call:
             reply.calls, reply.opaque = (), None
         return reply
-
-    def _stored_prompt(self) -> str:
-        """The hash of all that a request holds besides its history."""
-        was_cut = self.history.was_cut
-        if was_cut not in self._prompts:
-            prompt = {
-                "system": self._system,
-                "preset": self._preset,
-                "tools": [
-                    (tool.name, tool.description, tool.parameters) for tool in self.tools.values()
-                ],
-                "settings": self.agent.model_settings.to_data(),
-                "output_schema": self.answers.schema,
-            }
-            content = msgspec.json.encode(prompt)
-            self._prompts[was_cut] = content_hash(content)
-            self.turn.keep_prompt(self._prompts[was_cut], content)
-        return self._prompts[was_cut]
 
     async def _accepted_reply(self, seconds: float, may_call: bool) -> Reply:
         """If the provider rejects the history, find what it takes it without, and note that."""
@@ -143,7 +123,7 @@ class Conversation:
                 *(self.turn.step_seconds, True, Prefix()),
                 quiet=True,
             )
-            self._charge(probe)
+            self._log.put_aside(probe)
             await self._compact(len(items), self._window or 100_000, extends=False)
         except Rejected:
             return False
@@ -159,7 +139,7 @@ class Conversation:
         request.output_schema, request.prefix = self.answers.schema, prefix
         request.may_have_attachments = self.history.has_attachments
         request.first_step = not self.history.steps and not quiet
-        return await self._models.reply(request)
+        return await self._log.reply(request)
 
     def _request(self, system: str, items: list[Item], seconds: float, quiet: bool) -> Request:
         """The text of a `quiet` one is not streamed."""
@@ -198,10 +178,6 @@ class Conversation:
     def _change_history(self, event: SetAside | Compacted) -> None:
         self.turn.record(event)
         self._prefix = Prefix()
-
-    def _charge(self, reply: Reply) -> None:
-        if reply.usage:
-            self._charge_usage(reply.usage)
 
     def _charge_usage(self, usage: Usage) -> None:
         self.turn.record(Charged(usage))
@@ -267,12 +243,12 @@ class Conversation:
             reply = await self._reply_to(asked, self.turn.step_seconds, True, Prefix(), quiet=True)
         except (ContextOverflow, Rejected):
             return None
-        self._charge(reply)
+        self._log.put_aside(reply)
         return reply.text if compaction.is_summary(reply) else None
 
     async def _summarize_part(self, part: Message) -> Reply:
         await self.turn.load(part.attachments)
         request = self._request(compaction.INSTRUCTIONS, [part], self.turn.step_seconds, True)
-        reply = await self._models.reply(request)
-        self._charge(reply)
+        reply = await self._log.reply(request)
+        self._log.put_aside(reply)
         return reply

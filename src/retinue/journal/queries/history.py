@@ -8,7 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from retinue.core.attachments import LargeText, content_hash
-from retinue.core.events import Delayed, Entry, Event, Level, Message, StoredEvent, ToolResult
+from retinue.core.events import (
+    Delayed,
+    Edited,
+    Entry,
+    Event,
+    Level,
+    Message,
+    StoredEvent,
+    ToolResult,
+)
 from retinue.core.logs import LEVELS, level_of
 from retinue.core.records import SessionRow
 from retinue.core.values import to_json
@@ -42,6 +51,9 @@ _decode_timing = msgspec.json.Decoder(Timing).decode
 def append_event(tx: Statements, root: str, session: str, turn: int, event: Event) -> None:
     if isinstance(event, Message | ToolResult) and event.attachments:
         BlobQueries(tx).keep_attachments(root, event.attachments)
+    if isinstance(event, Edited):
+        for item in event.items:
+            BlobQueries(tx).keep_attachments(root, getattr(item, "attachments", ()))
     if isinstance(event, ToolResult) and len(event.text) > LARGE_CHARACTERS:
         content = event.text.encode()
         whole = LargeText(content_hash(content), len(event.text))

@@ -13,7 +13,7 @@ _HAS_UNPRICED = (
 )
 _SUMS = (
     "sum(input_tokens), sum(output_tokens), sum(cached_tokens), sum(requests), sum(usd), "
-    f"max({_HAS_UNPRICED})"
+    f"max({_HAS_UNPRICED}), sum(reused), sum(saved_usd)"
 )
 _OF_SESSION = "root = ? AND session = ?"
 _OF_GROUP = "parent = ? AND job_group = ?"
@@ -136,6 +136,7 @@ class TurnQueries(Queries):
         total = turn.usage + usage
         turn.input_tokens, turn.output_tokens = total.input_tokens, total.output_tokens
         turn.cached_tokens, turn.requests = total.cached_tokens, total.requests
+        turn.reused, turn.saved_usd = total.reused, total.saved_usd
         self._tx.update(turn, usd=total.usd, usd_is_partial=int(total.usd_is_partial))
 
     def usage_of_tree(self, root: str) -> Usage:
@@ -170,4 +171,6 @@ class TurnQueries(Queries):
 
 def _usage(sums: Sequence[Any]) -> Usage:
     inputs, outputs, cached, requests = (int(number or 0) for number in sums[:4])
-    return Usage(inputs, outputs, cached, requests, sums[4], sums[4] is not None and bool(sums[5]))
+    is_partial = sums[4] is not None and bool(sums[5])
+    reused, saved = int(sums[6] or 0), sums[7] or 0
+    return Usage(inputs, outputs, cached, requests, sums[4], is_partial, reused, saved)

@@ -1,0 +1,162 @@
+"""Noting what each request held, so that it can be shown or reused without a copy being stored.
+
+A request is its prompt, which is stored once, and the history. Where it held something other than
+the history, only the difference is stored. `sent_requests` puts them together again.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue.core.attachments import content_hash
+from retinue.core.events import Aside, Charged, Edited, Item, Message, Reply, Span, ToolResult
+from retinue.core.prompts import ModelSpec, StoredPrompt, ToolSpec
+from retinue.core.values import storable, to_json
+from retinue.engines.loop.fallbacks import Fallbacks
+from retinue.engines.loop.history import History
+from retinue.host.turn import Turn
+from retinue.journal.secrets import seal
+from retinue.models.protocol import ContextOverflow, Draft, ModelError, Rejected, Request
+
+
+class _Exchange(NamedTuple):
+    items: Sequence[Item]
+    reply: Reply
+    """A copy, as the model gave it."""
+
+
+class RequestLog:
+    """Each reply that `reply` gives must then be passed to `answered` or to `put_aside`."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        history: History,
+        models: Fallbacks,
+        specs: Sequence[ModelSpec],
+        preset: Sequence[Message | Reply],
+    ) -> None:
+        self._turn, self._history, self._models = turn, history, models
+        self._specs, self._preset, self._window = tuple(specs), tuple(preset), turn.window
+        self._latest: tuple[object, StoredPrompt, str] | None = None
+        self._open: list[_Exchange] = []
+        self._previous: Sequence[Item] = ()
+
+    async def reply(self, request: Request) -> Reply:
+        items, (_, hash) = request.items, self._prompt_of(request)
+        try:
+            reply = await self._models.reply(request)
+        except (ModelError, TimeoutError) as error:
+            unanswered = Reply(Draft(None).id, model=self._models.model.name, prompt=hash)
+            cause = self._turn.plan.redact(storable(str(error)))
+            self._record_aside(items, Aside(unanswered, _failure_of(error), cause))
+            raise
+        reply.prompt = hash
+        self._open.append(_Exchange(items, copy.copy(reply)))
+        return reply
+
+    def answered(self, reply: Reply) -> None:
+        """Call it just before the reply is added to the history."""
+        if exchange := self._close(reply):
+            self._note_items(exchange.items, reply)
+        else:
+            reply.prompt, reply.history = "", self._history.digest()
+
+    def put_aside(self, reply: Reply | None = None) -> None:
+        """For a reply that does not join the history, or with none, for all that are left."""
+        if exchange := self._close(reply):
+            self._record_aside(exchange.items, Aside(replace(exchange.reply, opaque=None)))
+        if reply and reply.usage:
+            self._turn.record(Charged(reply.usage))
+
+    def _close(self, used: Reply | None) -> _Exchange | None:
+        """The exchange that gave this very reply. Any other was changed or dropped on its way,
+        perhaps because it must not be seen."""
+        found = None
+        for exchange in self._open:
+            given = exchange.reply
+            is_its_source = used is not None and used.id == given.id
+            if used and is_its_source and (used.text, used.calls) == (given.text, given.calls):
+                found = exchange
+                continue
+            shown = replace(given, text="", calls=(), reasoning="", opaque=None)
+            self._record_aside(exchange.items, Aside(shown, sealed=seal(to_json(given))))
+            if given.usage and not (used and is_its_source and used.usage):
+                self._turn.record(Charged(given.usage))
+        self._open.clear()
+        return found
+
+    def _record_aside(self, items: Sequence[Item], aside: Aside) -> None:
+        self._note_items(items, aside.reply)
+        self._turn.record(aside)
+
+    def _note_items(self, items: Sequence[Item], reply: Reply) -> None:
+        reply.history = self._history.digest()
+        history = [*self._preset, *self._history.items()]
+        if items != history:
+            self._turn.record(Edited(reply.id, _edits(items, history, self._previous)))
+        self._previous = items
+
+    def _prompt_of(self, request: Request) -> tuple[StoredPrompt, str]:
+        """With its hash. It is the same for most requests of a turn, so the latest is kept."""
+        forces_call = request.first_step and request.settings.tool_choice is not None
+        parts = (
+            request.system,
+            [(tool.name, tool.description, tool.parameters) for tool in request.tools],
+            (request.settings, request.output_schema, request.may_call, forces_call),
+        )
+        if not self._latest or self._latest[0] != parts:
+            prompt = StoredPrompt(
+                self._specs,
+                request.system,
+                self._preset,
+                tuple(ToolSpec(*tool) for tool in parts[1]),
+                request.settings.to_data(),
+                request.output_schema,
+                request.may_call,
+                forces_call,
+                self._window,
+            )
+            content = msgspec.json.encode(prompt)
+            self._latest = (parts, prompt, content_hash(content))
+            self._turn.keep_prompt(self._latest[2], content)
+        return self._latest[1:]
+
+
+def _failure_of(error: Exception) -> Literal["overflow", "rejected", "timeout", "error"]:
+    if isinstance(error, ContextOverflow):
+        return "overflow"
+    if isinstance(error, Rejected):
+        return "rejected"
+    return "timeout" if isinstance(error, TimeoutError) else "error"
+
+
+def _edits(
+    items: Sequence[Item], history: Sequence[Item], previous: Sequence[Item]
+) -> tuple[Span | Item, ...]:
+    """Slices of the two lists where they have the items, and the items themselves elsewhere."""
+    sources = {False: history, True: previous}
+    places = {
+        _label(item): (is_previous, place)
+        for is_previous, source in sources.items()
+        for place, item in reversed(list(enumerate(source)))
+    }
+    edits: list[Span | Item] = []
+    for item in items:
+        last = edits[-1] if edits else None
+        if isinstance(last, Span) and item in sources[last.previous][last.end : last.end + 1]:
+            last.end += 1
+        elif (found := places.get(_label(item))) and sources[found[0]][found[1]] == item:
+            edits.append(Span(found[1], found[1] + 1, found[0]))
+        else:
+            edits.append(item)
+    return tuple(edits)
+
+
+def _label(item: Item) -> tuple[str, str]:
+    if isinstance(item, Reply):
+        return item.id, item.text
+    return item.call_id if isinstance(item, ToolResult) else "", item.text
