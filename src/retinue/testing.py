@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from retinue.core.events import Reply, Requested
 from retinue.core.outcomes import Usage
+from retinue.definitions.models import ModelSettings
 from retinue.models.protocol import CallDraft, Draft, ModelError, Request
 
 __all__ = ["ModelError", "Request", "ScriptedModel", "call"]
@@ -35,6 +36,7 @@ class ScriptedModel:
 
     name = "scripted"
     priced = True
+    settings = ModelSettings.model_construct()
 
     def __init__(
         self,
@@ -53,6 +55,9 @@ class ScriptedModel:
 
     def assert_finished(self) -> None:
         assert not self.unused, f"the script has unused replies: {self.unused!r}"
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float:
+        return self._usd
 
     async def reply(self, request: Request) -> Reply:
         if request.admit:

@@ -78,10 +78,18 @@ def thinks(text="", **arguments):
 
 def test_thinking_outlives_a_large_result_and_is_left_out_when_the_prompt_changes(provider):
     model = "anthropic:claude-opus-5"
-    first = solo(provider, model, thinks(times=9000), thinks(), thinks("one")).run_sync("go")
+    script, settings = (thinks(times=9000), thinks(), thinks("one")), {"reasoning_effort": "low"}
+    first = solo(provider, model, *script, model_settings=settings).run_sync("go")
     changed = solo(provider, model, thinks(), thinks("two"), system_prompt="Be brief.")
     assert changed.run_sync("again", session=first.session_id).output == "two"
     assert [str(seen.body).count("bound:") for seen in provider.requests] == [0, 1, 2, 0, 1]
+
+
+def test_a_model_that_was_not_asked_to_think_gets_read_result_only_when_it_needs_it(provider):
+    script = (thinks(), thinks(times=9000), thinks(), thinks("one"))
+    assert solo(provider, "anthropic:claude-opus-5", *script).run_sync("go").output == "one"
+    assert ["read_result" in seen.tools for seen in provider.requests] == [0, 0, 1, 1]
+    assert [str(seen.body).count("bound:") for seen in provider.requests] == [0, 1, 0, 1]
 
 
 def test_a_rejected_signature_is_left_out(provider):

@@ -60,6 +60,16 @@ class Message(Event, tag="message"):
     sender: str | None = None
     limit: str | None = None
     """Set when the model is told to wrap up: the limit that was reached."""
+    shared: int = 0
+    """How many characters at the start of the text its siblings are given too."""
+
+
+class Saved(Value):
+    """How many dollars less than at the list price a request cost."""
+
+    cache: float = 0
+    """It is negative when the request wrote more to the cache than it read."""
+    batch: float = 0
 
 
 class Reply(Event, tag="reply"):
@@ -84,6 +94,7 @@ class Reply(Event, tag="reply"):
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
     """Parts of the usage's input and output, where the provider says."""
+    saved: Saved | None = None
     left_out: tuple[str, ...] = ()
     """What the request was sent without, since the provider had refused it."""
 
@@ -178,6 +189,14 @@ class Charged(Event, tag="charged"):
     """Usage that belongs to no stored reply, such as what a coding agent reports."""
 
     usage: Usage
+    model: str = ""
+    cache_write_tokens: int = 0
+    saved: Saved | None = None
+
+    @classmethod
+    def for_reply(cls, reply: Reply) -> "Charged":
+        """For one that was paid for, and is not kept."""
+        return cls(reply.usage or Usage(), reply.model, reply.cache_write_tokens, reply.saved)
 
 
 class Mail(Event, tag="mail"):

@@ -77,6 +77,9 @@ class ModelSettings(Fields):
     tool_choice: str | None = Field(
         None, description="auto, none, required or a tool's name. The last two bind the first step."
     )
+    cache_life: Literal["short", "long"] | None = Field(
+        None, description="With long, a cached prompt lasts an hour or more, and may cost more."
+    )
     extra_body: dict[str, JsonValue] = Field({}, description="Added to each request as it is.")
 
     def over(self, other: "ModelSettings") -> "ModelSettings":

@@ -9,6 +9,7 @@ import msgspec
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
 from retinue.models import claude
+from retinue.models.caching import SharedPart
 from retinue.models.connection import Connection
 from retinue.models.failures import from_error
 from retinue.models.framing import ServerSentEvents
@@ -27,7 +28,6 @@ OPTIONAL = {"thinking.display": r"\bdisplay\b"}
 MAX_SEARCHES = 5
 
 Block = dict[str, Any]
-_CACHE = {"cache_control": {"type": "ephemeral"}}
 
 
 def path(connection: Connection) -> str:
@@ -38,13 +38,16 @@ def path(connection: Connection) -> str:
 
 def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     settings, origin = request.settings, connection.origin
-    messages = request.prefix.messages(request.items, origin, partial(_messages, origin))
+    is_cached = connection.definition.cache_control
+    mark = {"cache_control": claude.cache_mark(request)} if is_cached else {}
+    encoder = partial(_messages, origin, mark)
+    messages = request.prefix.messages(request.items, f"{origin} {mark}", encoder)
     system: list[Block] = [{"type": "text", "text": request.system}] if request.system else []
-    if connection.definition.cache_control:
+    if is_cached:
         # The previous request's mark is repeated, since a hit is sought only 20 blocks back.
         users = [m["content"] for m in messages if isinstance(m, dict) and m["role"] == "user"]
-        for blocks in filter(None, (system, *users[-2:])):
-            blocks[-1] = blocks[-1] | _CACHE
+        for blocks in filter(None, (system, *(users[-2:] if request.caches_history else ()))):
+            blocks[-1] = blocks[-1] | mark
     tools: list[Block] = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
@@ -79,13 +82,15 @@ def _tool_choice(choice: str) -> Block | None:
     return words.get(choice, {"type": "tool", "name": choice})
 
 
-def _messages(origin: str, items: Sequence[Item]) -> list[dict[str, Any]]:
+def _messages(origin: str, mark: Block, items: Sequence[Item]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     ids: dict[str, str] = {}
     for item in items:
         role = "user"
         if isinstance(item, Message):
             blocks = _content(item)
+            if isinstance(item, SharedPart):
+                blocks[-1] |= mark
         elif isinstance(item, ToolResult):
             result = {"type": "tool_result", "tool_use_id": ids[item.call_id]}
             blocks = [result | {"content": _content(item), "is_error": item.error}]
@@ -192,6 +197,8 @@ class Reader:
         usage, total = self._usage, draft.usage
         total.cached_tokens = usage.get("cache_read_input_tokens", 0)
         draft.cache_write_tokens = usage.get("cache_creation_input_tokens", 0)
+        written = usage.get("cache_creation", {})
+        draft.long_cache_write_tokens = written.get("ephemeral_1h_input_tokens") or 0
         total.input_tokens = usage.get("input_tokens", 0) + total.cached_tokens
         total.input_tokens += draft.cache_write_tokens
         total.output_tokens = usage.get("output_tokens", 0)

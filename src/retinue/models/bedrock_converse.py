@@ -12,6 +12,7 @@ import msgspec
 from retinue.core.attachments import Attachment, content_hash
 from retinue.core.events import Item, Message, Reply, ToolResult
 from retinue.models import claude
+from retinue.models.caching import SharedPart
 from retinue.models.connection import Connection
 from retinue.models.failures import from_error
 from retinue.models.protocol import (
@@ -28,7 +29,6 @@ from retinue.models.protocol import (
 OPTIONAL = {"additionalModelRequestFields.thinking.display": r"\bdisplay\b"}
 
 Block = dict[str, Any]
-_CACHE = {"cachePoint": {"type": "default"}}
 _STATUS = {"throttlingException": 429, "validationException": 400}
 
 
@@ -39,13 +39,15 @@ def path(connection: Connection) -> str:
 def encode(prompt: Prompt, connection: Connection) -> dict[str, Any]:
     settings, family = prompt.settings, connection.family
     tools = _tools(prompt)
-    encoder = partial(_messages, connection.origin, bool(tools))
-    messages = prompt.prefix.messages(prompt.items, f"{connection.origin} {bool(tools)}", encoder)
+    marks = _cache_points(prompt, connection)
+    encoder = partial(_messages, connection.origin, bool(tools), marks)
+    form = f"{connection.origin} {bool(tools)} {marks}"
+    messages = prompt.prefix.messages(prompt.items, form, encoder)
     system: list[Block] = [{"text": prompt.system}] if prompt.system else []
-    if connection.definition.cache_control and family.cache_marks:
+    if marks:
         users = [m["content"] for m in messages if isinstance(m, dict) and m["role"] == "user"]
         for blocks in filter(None, (system, *(users[-2:] if family.maker == "anthropic" else ()))):
-            blocks.append(_CACHE)
+            blocks += marks
     chosen = claude.Sampling(
         settings.max_tokens or 0, None, None, settings.temperature, settings.top_p
     )
@@ -77,6 +79,17 @@ def encode(prompt: Prompt, connection: Connection) -> dict[str, Any]:
     return present(body)
 
 
+def _cache_points(prompt: Prompt, connection: Connection) -> list[Block]:
+    """The block that marks the end of a prefix, if the model takes one."""
+    family = connection.family
+    if not (connection.definition.cache_control and family.cache_marks) or family.maker == "openai":
+        return []
+    is_claude = family.maker == "anthropic"
+    return [
+        {"cachePoint": claude.cache_mark(prompt, "default") if is_claude else {"type": "default"}}
+    ]
+
+
 def _tools(prompt: Prompt) -> Block | None:
     """Converse cannot forbid calls. The loop drops those of a closing reply."""
     if not prompt.tools or prompt.settings.tool_choice == "none":
@@ -97,7 +110,9 @@ def _tools(prompt: Prompt) -> Block | None:
     return present({"tools": tools, "toolChoice": choice if prompt.forces_call else None})
 
 
-def _messages(origin: str, has_tools: bool, items: Sequence[Item]) -> list[Block]:
+def _messages(
+    origin: str, has_tools: bool, marks: list[Block], items: Sequence[Item]
+) -> list[Block]:
     """A request with no tools may hold no calls, so there they become text."""
     messages: list[Block] = []
     ids: dict[str, str] = {}
@@ -115,6 +130,8 @@ def _messages(origin: str, has_tools: bool, items: Sequence[Item]) -> list[Block
         blocks = [text]
         if held and (isinstance(item, Message) or not ids):  # files follow the last result
             blocks, held = [text, *held, {"text": "The files are attached."}], []
+        if isinstance(item, SharedPart):
+            blocks += marks
         merged_turn(messages, "user", "content", blocks)
     return messages
 

@@ -8,6 +8,7 @@ from retinue.core.events import Item, Message, Reply
 from retinue.core.prompts import ModelSpec
 from retinue.definitions.models import ModelDefinition
 from retinue.models import local_prompt
+from retinue.models.caching import with_shared_part_first
 from retinue.models.connection import unconnected
 from retinue.models.families import family_of
 from retinue.models.files import fit_files
@@ -30,7 +31,8 @@ async def body_of(request: Request, model: ModelSpec, reply: Reply) -> dict[str,
         }
         return {"model": model.name, **present(body), **request.settings.to_data()}
     connection = unconnected(definition, reply.origin)
-    items = await fit_files(request.items, connection.family, connection.provider, model.name)
+    items = with_shared_part_first(request.items)
+    items = await fit_files(items, connection.family, connection.provider, model.name)
     request.prefix.bindings.refused.update(reply.left_out)
     codec = FORMATS[connection.provider.format]
     payload = Fitting(request, items, connection, codec, set(reply.left_out)).payload()

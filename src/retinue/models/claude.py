@@ -52,6 +52,10 @@ def sampling(prompt: Prompt, family: Family) -> Sampling:
     return chosen
 
 
+def cache_mark(prompt: Prompt, kind: str = "ephemeral") -> dict[str, str]:
+    return {"type": kind, "ttl": "1h"} if prompt.settings.cache_life == "long" else {"type": kind}
+
+
 def _began_without_thinking(items: Sequence[Item]) -> bool:
     """A run of tool calls must open with thinking if there is to be any, as after a forced call or
     another model's it does not."""

@@ -1,8 +1,10 @@
-"""An address and key that many sessions share: a limit on requests in flight, and a cool-down."""
+"""An address and key that many sessions share: their slots, cool-down and prompt cache."""
 
 import asyncio
 import random
 import time
+
+from retinue.models.caching import CacheWrites
 
 
 class Endpoint:
@@ -10,6 +12,7 @@ class Endpoint:
         self._slots = asyncio.Semaphore(limit)
         self._rest_until = 0.0
         self.has_answered = False
+        self.cache = CacheWrites()
 
     def rest(self, seconds: float) -> None:
         self._rest_until = max(self._rest_until, time.monotonic() + seconds)

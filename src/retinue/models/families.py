@@ -33,6 +33,9 @@ class Family:
     image_side: int = 4096
     pdfs: bool = False
     cache_marks: bool = False
+    """A request says where the prefixes that are worth caching end."""
+    cache_minimum: int = 1024
+    """The fewest tokens that are cached."""
 
 
 # Claude takes 8,000 pixels, but only 2,000 once a request has over 20 images.
@@ -47,7 +50,9 @@ _GPT = Family("openai", native_output="always", pdfs=True)
 _ROWS = (
     (r"claude-3-(haiku|sonnet|opus)", replace(_CLAUDE_3, max_output=4096, pdfs=False)),
     (r"claude-3-5", replace(_CLAUDE_3, max_output=8192)),
+    (r"claude-(opus|haiku)-4-5", replace(_CLAUDE, thinking="budget", cache_minimum=4096)),
     (r"claude-[a-z]+-4-5", replace(_CLAUDE, thinking="budget")),
+    (r"claude-opus-4-6", replace(_CLAUDE, thinking="either", cache_minimum=4096)),
     (r"claude-[a-z]+-4-6", replace(_CLAUDE, thinking="either")),
     (r"claude-[a-z]+-4-[789]", replace(_CLAUDE, sampling=False)),
     (r"claude-opus-4", replace(_CLAUDE_4, max_output=32_000)),
@@ -63,7 +68,8 @@ _ROWS = (
     (r"\bo[13]-mini", replace(_GPT, images=False, pdfs=False, sampling=False)),
     (r"gpt-oss|deepseek-(chat|reasoner|r1|v3)", Family(images=False)),
     (r"gpt-5($|-(mini|nano|pro|codex|\d{4}))|\bo\d\b", replace(_GPT, sampling=False)),
-    (r"gpt-\d", _GPT),
+    (r"gpt-5-[1-5]\b", _GPT),
+    (r"gpt-\d", replace(_GPT, cache_marks=True)),
     (r"grok", Family(native_output="always")),
     (r"nova-micro", Family(native_output="never", images=False, cache_marks=True)),
     (r"amazon-nova", Family(native_output="never", pdfs=True, cache_marks=True)),

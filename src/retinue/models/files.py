@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from retinue.core.attachments import PDF, Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
 from retinue.errors import Refused, install_command
+from retinue.models.caching import SharedPart
 from retinue.models.families import Family
 from retinue.models.protocol import ModelError
 from retinue.models.providers import Provider
@@ -29,6 +30,7 @@ async def fit_files(
     for place in places:
         item = items[place]
         assert isinstance(item, Message | ToolResult)
+        is_newest = place + isinstance(item, SharedPart) == len(items) - 1
         texts, kept = [item.text] if item.text else [], []
         for each in item.attachments:
             if model not in each.forms:
@@ -38,12 +40,14 @@ async def fit_files(
                 kept.append(form)
             elif isinstance(form, str):
                 texts.append(form)
-            elif place == len(items) - 1 and isinstance(item, Message):
+            elif is_newest and isinstance(item, Message):
                 raise ModelError(f"{model} cannot take {each.label}: {form}")
             else:
                 texts.append(f"[{each.label} is left out: {form}]")
         if names := [each.name for each in kept if each.media_type == PDF and each.name]:
             texts.append(f"[The PDFs, in order: {', '.join(names)}]")  # few formats carry a name
+        if isinstance(item, SharedPart) and not texts:
+            texts.append("[Attached]")
         fitted[place] = replace(item, text="\n\n".join(texts), attachments=tuple(kept))
     return fitted
 

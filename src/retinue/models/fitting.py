@@ -1,13 +1,14 @@
 """Fitting a request to one model, and fitting it again when a rejection names a part of ours."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
 from retinue.core.attachments import content_hash
 from retinue.core.events import Item
+from retinue.models.caching import CachePlan, plan_cache
 from retinue.models.connection import Connection
 from retinue.models.protocol import FittedTool, ModelError, Prompt, Request
 from retinue.models.schemas import OutputFormat, output_format, tool_schema
@@ -38,6 +39,9 @@ class Fitting:
         self._without_thinking = False
         self.output: OutputFormat | None = None
         self.bound_to = ""
+        self.cache = self._cache_plan()
+        self.release_siblings: Callable[[bool], object] = bool
+        """Lets the requests go that wait for this one, and says whether its response began."""
         self.left_out: tuple[str, ...] = ()
         """What the last payload lacked: optional fields, and the thinking of replies, by id."""
 
@@ -61,6 +65,8 @@ class Fitting:
             None,
             request.search,
             request.prefix,
+            self.cache,
+            caches_history=True,
         )
         if prompt.forces_call and not connection.family.forced_calls:
             raise ModelError("this model cannot be made to call a tool. Remove tool_choice.")
@@ -91,6 +97,19 @@ class Fitting:
             self._without_thinking = True
             return self.request.prefix.bindings.refuse(self._items)
         return False
+
+    def _cache_plan(self) -> CachePlan:
+        """A model on the user's own machine costs nothing, so nothing waits for its cache."""
+        request, connection = self.request, self._connection
+        if not (connection.definition.cache_control and connection.provider.price_list):
+            return CachePlan()
+        plans = request.prefix.cache_plans
+        key = (connection.name, request.system, *(tool.name for tool in request.tools))
+        if key not in plans:
+            tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+            opening = (connection.name, request.system, tools)
+            plans[key] = plan_cache(opening, self._items, connection.family.cache_minimum)
+        return plans[key]
 
     def _output(self) -> OutputFormat | None:
         schema, family = self.request.output_schema, self._connection.family

@@ -35,8 +35,11 @@ class LocalModel:
         if not find_spec("mistralrs"):
             raise DefinitionError(f"{definition.model} needs an extra: {install_command('local')}")
         self._definition = definition
-        self.name = definition.model
+        self.name, self.settings = definition.model, definition.settings
         self.context_tokens = definition.context_tokens or DEFAULT_CONTEXT_TOKENS
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float:
+        return 0
 
     async def reply(self, request: Request) -> Reply:
         request.items = await fit_files(request.items, family_of(self.name), None, self.name)

@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
+from retinue.models import claude, openai_cache
+from retinue.models.caching import SharedPart
 from retinue.models.connection import Connection
 from retinue.models.failures import from_error
 from retinue.models.framing import ServerSentEvents
@@ -23,7 +25,7 @@ from retinue.models.protocol import (
 )
 
 Frames = ServerSentEvents
-OPTIONAL = {"stream_options": r"stream_options|include_usage"}
+OPTIONAL = {"stream_options": r"stream_options|include_usage"} | openai_cache.OPTIONAL
 
 
 def path(connection: Connection) -> str:
@@ -32,9 +34,16 @@ def path(connection: Connection) -> str:
 
 def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     settings, origin, provider = request.settings, connection.origin, connection.provider
-    system = [{"role": "system", "content": request.system}] if request.system else []
-    messages = request.prefix.messages(request.items, origin, partial(_messages, connection))
-    body = present(
+    mark = openai_cache.mark(request, connection)
+    if connection.definition.cache_control and connection.name.startswith("openrouter:anthropic/"):
+        mark = {"cache_control": claude.cache_mark(request)}
+    instructions: Any = request.system
+    if mark and instructions and request.cache.has_long_opening:
+        instructions = [{"type": "text", "text": instructions} | mark]
+    system = [{"role": "system", "content": instructions}] if instructions else []
+    encoder = partial(_messages, connection, mark)
+    messages = request.prefix.messages(request.items, f"{origin} {mark}", encoder)
+    body = openai_cache.fields(request, connection) | present(
         {
             "model": connection.model,
             "messages": [*system, *messages],
@@ -71,12 +80,14 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     if request.output:
         schema = {"name": "answer", "schema": request.output.schema, "strict": True}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    if connection.definition.cache_control and connection.name.startswith("openrouter:anthropic/"):
-        body["cache_control"] = {"type": "ephemeral"}
+    if "cache_control" in mark:
+        body |= mark
     return body
 
 
-def _messages(connection: Connection, items: Sequence[Item]) -> list[dict[str, Any]]:
+def _messages(
+    connection: Connection, mark: dict[str, Any], items: Sequence[Item]
+) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     ids: dict[str, str] = {}
     held: list[Attachment] = []
@@ -88,6 +99,11 @@ def _messages(connection: Connection, items: Sequence[Item]) -> list[dict[str, A
             if held and not ids:  # tool messages hold only text, and may not be interrupted
                 _add_user(messages, connection, "Files from the tool results above:", held)
                 held = []
+        elif isinstance(item, SharedPart) and mark:
+            text = {"type": "text", "text": item.text} | mark
+            messages.append(
+                {"role": "user", "content": [*map(_attachment, item.attachments), text]}
+            )
         elif isinstance(item, Message):
             _add_user(messages, connection, item.text, item.attachments)
         elif item.text or item.calls:  # some providers reject an empty one

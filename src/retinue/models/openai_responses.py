@@ -8,6 +8,8 @@ import msgspec
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
+from retinue.models import openai_cache
+from retinue.models.caching import SharedPart
 from retinue.models.connection import Connection
 from retinue.models.failures import from_error
 from retinue.models.families import effort_for
@@ -18,7 +20,7 @@ Frames = ServerSentEvents
 OPTIONAL = {
     "include": r"\binclude\b|encrypted content is not supported",
     "reasoning.summary": r"reasoning.summar",
-}
+} | openai_cache.OPTIONAL
 
 
 def path(connection: Connection) -> str:
@@ -50,11 +52,19 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
         "schema": request.output.schema,
         "strict": True,
     }
-    return present(
+    mark = openai_cache.mark(request, connection)
+    items = request.prefix.messages(
+        request.items, f"{origin} {mark}", partial(_input, origin, mark)
+    )
+    instructions = request.system
+    if mark and instructions and request.cache.has_long_opening:  # `instructions` takes no mark
+        part = {"type": "input_text", "text": instructions} | mark
+        instructions, items = "", [{"role": "developer", "content": [part]}, *items]
+    return openai_cache.fields(request, connection) | present(
         {
             "model": connection.model,
-            "instructions": request.system or None,
-            "input": request.prefix.messages(request.items, origin, partial(_input, origin)),
+            "instructions": instructions or None,
+            "input": items,
             "tools": tools or None,
             "tool_choice": None if choice == "auto" else choice,
             "text": {"format": output} if output else None,
@@ -69,11 +79,14 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     )
 
 
-def _input(origin: str, history: Sequence[Item]) -> list[dict[str, Any]]:
+def _input(origin: str, mark: dict[str, Any], history: Sequence[Item]) -> list[dict[str, Any]]:
     items: list[dict[str, Any]] = []
     ids: dict[str, str] = {}
     for item in history:
-        if isinstance(item, Message):
+        if isinstance(item, SharedPart) and mark:
+            text = {"type": "input_text", "text": item.text} | mark
+            items.append({"role": "user", "content": [*map(_attachment, item.attachments), text]})
+        elif isinstance(item, Message):
             items.append({"role": "user", "content": _content(item)})
         elif isinstance(item, ToolResult):
             id = ids[item.call_id]
@@ -134,7 +147,7 @@ class Reader:
                 raise from_error(event["error"])
             case None if event.get("object") == "response":
                 self._finish(event)
-            case "keepalive" | "ping" | "response.in_progress":
+            case "keepalive" | "ping" | "response.created" | "response.in_progress":
                 return False
         return True
 

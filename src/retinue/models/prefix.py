@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from retinue.core.events import Item, Reply
+from retinue.models.caching import CachePlan
 from retinue.models.thinking import Bindings
 
 Encode = Callable[[Sequence[Item]], list[dict[str, Any]]]
@@ -22,6 +23,8 @@ class Prefix:
         self._items: Sequence[Item] = []
         self._json = b""
         self.bindings = Bindings()
+        self.cache_plans: dict[tuple[str, ...], CachePlan] = {}
+        """By model, system prompt and names of tools."""
 
     def messages(self, items: Sequence[Item], origin: str, encode: Encode) -> list[Any]:
         """What `encode(items)` would give. The last two replies and their results are not yet

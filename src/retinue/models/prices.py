@@ -5,6 +5,10 @@ from retinue.definitions.models import ModelDefinition, Price
 from retinue.models.price_list import Listing, listing
 
 USUAL_THOUSAND_SEARCHES = 10.0
+LONG_CACHE_WRITE = 2
+"""Times the input price, for an entry in Claude's cache that lasts an hour."""
+BATCH_PRICE = 0.5
+"""Times the usual price, at both Anthropic and OpenAI."""
 
 
 class Tariff:
@@ -15,14 +19,16 @@ class Tariff:
         self.context_tokens = definition.context_tokens or self._listing().context_tokens
         self.known = self._rates(0) is not None
 
-    def cost(self, usage: Usage, cache_write_tokens: int) -> float | None:
+    def cost(self, usage: Usage, cache_write_tokens: int = 0, long_lived: int = 0) -> float | None:
+        """`long_lived` of the cache writes last an hour."""
         if not (rates := self._rates(usage.input_tokens)):
             return None
         plain, output, cache_read, cache_write = rates
         return (
             max(0, usage.input_tokens - usage.cached_tokens - cache_write_tokens) * plain
             + usage.cached_tokens * (plain if cache_read is None else cache_read)
-            + cache_write_tokens * (plain if cache_write is None else cache_write)
+            + (cache_write_tokens - long_lived) * (plain if cache_write is None else cache_write)
+            + long_lived * plain * LONG_CACHE_WRITE
             + usage.output_tokens * output
         ) / 1e6
 

@@ -7,10 +7,11 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from retinue.core.events import Call, Delta, Event, Item, Reply
+from retinue.core.events import Call, Charged, Delta, Event, Item, Reply, Saved
 from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelSettings
 from retinue.errors import RetinueError, suggestion
+from retinue.models.caching import CachePlan
 from retinue.models.prefix import Prefix
 from retinue.models.schemas import OutputFormat
 
@@ -106,7 +107,7 @@ class Request:
     """False saves looking through a long history for them."""
     first_step: bool = True
     """Only then does `tool_choice` force a call, or the model could never answer."""
-    charge: Callable[[Usage], None] | None = None
+    charge: Callable[[Charged], object] | None = None
     """Called with the usage of an attempt that was paid for and gave no reply."""
     search: bool = False
     """Have the provider search the web, and list its sources in the reply's text."""
@@ -143,6 +144,9 @@ class Prompt:
     output: OutputFormat | None
     search: bool
     prefix: Prefix
+    cache: CachePlan
+    caches_history: bool
+    """Whether the next request is likely to come while this one's end is still cached."""
 
     @property
     def forces_call(self) -> bool:
@@ -158,6 +162,13 @@ class Model(Protocol):
 
     @property
     def priced(self) -> bool: ...
+
+    @property
+    def settings(self) -> ModelSettings:
+        """Those that a request's own go over."""
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float:
+        """In dollars, with no cache, or 0 if it has no price."""
 
     async def reply(self, request: Request) -> Reply: ...
 
@@ -180,6 +191,9 @@ class Draft:
         self.opaque: Any = None
         self.usage = Usage(requests=1)
         self.cache_write_tokens = self.reasoning_tokens = self.searches = 0
+        self.long_cache_write_tokens = 0
+        """The part of the cache writes that has the longer life, and its higher price."""
+        self.saved: Saved | None = None
         self.sources: dict[str, str] = {}
         """The title of each address that a search cited."""
         self.fault: ModelError | None = None
@@ -247,6 +261,7 @@ class Draft:
             self.truncated,
             cache_write_tokens=self.cache_write_tokens,
             reasoning_tokens=self.reasoning_tokens,
+            saved=self.saved,
         )
 
     def _arguments(self, call: CallDraft) -> tuple[str, str | None]:

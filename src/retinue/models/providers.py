@@ -24,6 +24,9 @@ class Provider:
     native_output: NativeOutput = "always"
     """At most this, whatever the model could do elsewhere."""
     search: bool = False
+    cache_keys: bool = False
+    """It takes OpenAI's `prompt_cache_key`, and the fields that go with it."""
+    batches: bool = False
     pdfs: bool = False
     image_types: tuple[str, ...] = IMAGE_TYPES
     image_urls: bool = True
@@ -47,6 +50,8 @@ _OPENAI = replace(
     _compatible("openai", "https://api.openai.com/v1"),
     pdfs=True,
     max_tokens_field="max_completion_tokens",
+    cache_keys=True,
+    batches=True,
 )
 _AZURE = replace(
     _OPENAI,
@@ -55,6 +60,7 @@ _AZURE = replace(
     key_variables=("AZURE_OPENAI_API_KEY",),
     price_list="azure",
     key_header="api-key",
+    batches=False,
 )
 _GOOGLE = Provider(
     "gemini",
@@ -84,6 +90,7 @@ PROVIDERS = {
         key_header="x-api-key",
         embeddings=None,
         search=True,
+        batches=True,
         pdfs=True,
     ),
     "google": _GOOGLE,

@@ -11,7 +11,8 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from retinue.core.events import Reply, Requested
+from retinue.core.events import Charged, Reply, Requested, Saved
+from retinue.core.outcomes import Usage
 from retinue.models import (
     anthropic_messages,
     bedrock_converse,
@@ -20,6 +21,7 @@ from retinue.models import (
     openai_chat,
     openai_responses,
 )
+from retinue.models.caching import with_shared_part_first
 from retinue.models.connection import Connection
 from retinue.models.endpoint import Endpoint
 from retinue.models.failures import from_response
@@ -77,15 +79,26 @@ class RemoteModel:
         self.name = connection.name
         self.context_tokens = self._tariff.context_tokens or connection.provider.context_tokens
         self.priced = self._tariff.known
+        self.settings = self._definition.settings
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float:
+        return self._tariff.cost(Usage(input_tokens, output_tokens)) or 0
 
     async def reply(self, request: Request) -> Reply:
         request.settings = request.settings.over(self._definition.settings)
-        files, connection = request.items, self._connection
+        files, connection = with_shared_part_first(request.items), self._connection
         if request.may_have_attachments:
             files = await fit_files(files, connection.family, connection.provider, self.name)
-        attempt = partial(
-            self._attempt, Fitting(request, files, self._connection, self._format, self._refused)
-        )
+        fitting = Fitting(request, files, connection, self._format, self._refused)
+        if not fitting.cache.prefixes:
+            return await self._retried(fitting)
+        life = request.settings.cache_life or "short"
+        async with self._endpoint.cache.turn_to_send(fitting.cache.prefixes, life) as release:
+            fitting.release_siblings = release
+            return await self._retried(fitting)
+
+    async def _retried(self, fitting: Fitting) -> Reply:
+        request, attempt = fitting.request, partial(self._attempt, fitting)
         return await with_retries(
             self._connection, self._endpoint, attempt, request.admit, request.emit, request.retries
         )
@@ -94,8 +107,9 @@ class RemoteModel:
         while True:
             try:
                 return await self._send(fitting)
-            except Rejected as error:
-                if not fitting.leave_out(str(error)):
+            except ModelError as error:
+                if not (isinstance(error, Rejected) and fitting.leave_out(str(error))):
+                    fitting.release_siblings(False)
                     raise
 
     async def _send(self, fitting: Fitting) -> Reply:
@@ -107,11 +121,13 @@ class RemoteModel:
             request.emit(Requested(draft.id, self.name))
         started = time.monotonic()
         try:
-            await self._exchange(payload, draft, request.seconds or float("inf"))
+            await self._exchange(payload, draft, fitting)
             self._price(draft, len(payload))
             if draft.fault:
                 if request.charge:
-                    request.charge(draft.usage)
+                    request.charge(
+                        Charged(draft.usage, self.name, draft.cache_write_tokens, draft.saved)
+                    )
                 raise draft.fault
         except BaseException:
             draft.withdraw()
@@ -132,14 +148,18 @@ class RemoteModel:
         if not usage.tokens:  # the server reported none, and budgets must still bind
             parts = [*draft.text, *draft.reasoning, *(a for c in draft.calls for a in c.arguments)]
             usage.input_tokens, usage.output_tokens = request_bytes // 4, sum(map(len, parts)) // 4
+        cost = self._tariff.cost(usage, draft.cache_write_tokens, draft.long_cache_write_tokens)
+        if cost is not None and (usage.cached_tokens or draft.cache_write_tokens):
+            uncached = self._tariff.cost(Usage(usage.input_tokens, usage.output_tokens)) or 0
+            draft.saved = Saved(cache=uncached - cost)
         is_billed = usage.usd is not None and self._connection.prefix == "openrouter"
         if self._definition.price or not is_billed:
-            usage.usd = self._tariff.cost(usage, draft.cache_write_tokens)
+            usage.usd = cost
             if draft.searches and usage.usd is not None:
                 usage.usd += self._tariff.search_cost(draft.searches)
 
-    async def _exchange(self, payload: bytes, draft: Draft, seconds: float) -> None:
-        headers = self._connection.headers
+    async def _exchange(self, payload: bytes, draft: Draft, fitting: Fitting) -> None:
+        headers, seconds = self._connection.headers, fitting.request.seconds or float("inf")
         if account := self._connection.account:
             headers = headers | await in_thread(partial(account.sign, str(self._url), payload))
         watch = _Watch(self._definition.idle_seconds, self._definition.stall_seconds, seconds)
@@ -157,7 +177,7 @@ class RemoteModel:
                 if response.status != 200:
                     body = await _read_some(response.content, 2**16)
                     raise from_response(response.status, response.headers, body)
-                await self._read_stream(response.content, draft, watch)
+                await self._read_stream(response.content, draft, watch, fitting)
         except TimeoutError:
             if not (cause := watch.cause):
                 raise
@@ -182,7 +202,7 @@ class RemoteModel:
             watch.stop()
 
     async def _read_stream(
-        self, stream: aiohttp.StreamReader, draft: Draft, watch: "_Watch"
+        self, stream: aiohttp.StreamReader, draft: Draft, watch: "_Watch", fitting: Fitting
     ) -> None:
         reader: Reader = self._format.Reader(draft)
         frames: Frames | None = None
@@ -206,12 +226,15 @@ class RemoteModel:
             progress = isinstance(frames, Whole)
             for data in frames.feed(chunk):
                 progress |= read(data)
+                if progress or self._format is not openai_responses:  # whose first events are early
+                    fitting.release_siblings(True)
             draft.flush()
             watch.heard(progress)
             if draft.finished and not stream.at_eof():
                 watch.hurry()
         if frames:
             read(frames.rest())
+            fitting.release_siblings(draft.finished)
         if not draft.finished:
             raise ModelError("the stream ended before the reply did.", transient=True)
 

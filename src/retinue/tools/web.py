@@ -8,7 +8,6 @@ from pydantic import Field
 
 from retinue.core.attachments import TEXT
 from retinue.core.events import Charged, Message
-from retinue.core.outcomes import Usage
 from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
 from retinue.host.plan import Plan
@@ -63,18 +62,13 @@ async def _search(ctx: ToolContext, arguments: _Search) -> Output:
     assert turn.target.agent
     model = _searcher(turn.plan, turn.target.agent, turn.scope)
     request = Request(_SEARCHER, [Message(arguments.query)], search=True, admit=turn.check_budget)
-    request.charge = lambda usage: _charge(ctx, usage)
+    request.charge = turn.record
     try:
         reply = await model.reply(request)
     except ModelError as error:
         raise ToolError(f"The search failed. {error}") from None
-    if reply.usage:
-        _charge(ctx, reply.usage)
+    turn.record(Charged.for_reply(reply))
     return Output(reply.text or "Nothing found.")
-
-
-def _charge(ctx: ToolContext, usage: Usage) -> None:
-    ctx.turn.record(Charged(usage))
 
 
 async def _fetch(ctx: ToolContext, arguments: _Fetch) -> Output:

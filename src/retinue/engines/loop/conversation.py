@@ -4,8 +4,7 @@ import itertools
 import time
 from contextlib import suppress
 
-from retinue.core.events import Charged, Compacted, Event, Item, Log, Message, Reply, SetAside
-from retinue.core.outcomes import Usage
+from retinue.core.events import Compacted, Event, Item, Log, Message, Reply, SetAside
 from retinue.core.values import to_json
 from retinue.definitions.agents import Persona
 from retinue.engines.loop import compaction, set_aside
@@ -46,7 +45,7 @@ class Conversation:
         windows = filter(None, (turn.scope.context_tokens, self._models.model.context_tokens))
         turn.window = self._window = min(windows, default=None)
         self._prefix = Prefix()
-        self._fixes_tools = bool(tools) and family_of(self._models.model.name).binds_thinking
+        self._fixes_tools = bool(tools) and self._models.keeps_thinking(self.agent.model_settings)
         self.history = History(turn.events, self._window)
         self.answers = answers_of(turn.plan, self.agent)
         persona = turn.plan.definitions.find(Persona, self.agent.persona)
@@ -71,7 +70,7 @@ class Conversation:
     @property
     def tools(self) -> dict[str, Tool]:
         """`read_result` joins them once there is something to read, unless a change to the tools
-        would cost the model its thinking."""
+        would cost the model thinking that it was asked for."""
         pages = self.history.was_cut or self._fixes_tools
         return self._tools | {"read_result": read_result()} if pages else self._tools
 
@@ -153,7 +152,7 @@ class Conversation:
             seconds=seconds,
             admit=turn.check_budget,
             emit=emit,
-            charge=self._charge_usage,
+            charge=turn.record,
         )
 
     def _emit_logs(self, event: Event) -> None:
@@ -178,9 +177,6 @@ class Conversation:
     def _change_history(self, event: SetAside | Compacted) -> None:
         self.turn.record(event)
         self._prefix = Prefix()
-
-    def _charge_usage(self, usage: Usage) -> None:
-        self.turn.record(Charged(usage))
 
     async def _fit(self, *, must: bool) -> bool:
         """Shorten the history if need be. Returns whether it did."""

@@ -6,7 +6,9 @@ import random
 import time
 
 from retinue.core.events import Delayed, Log, Reply
+from retinue.definitions.models import ModelSettings
 from retinue.host.turn import Turn
+from retinue.models.families import family_of
 from retinue.models.protocol import ContextOverflow, Model, ModelError, Outage, Request
 
 OUTAGE_SECONDS = 600
@@ -23,6 +25,13 @@ class Fallbacks:
     @property
     def model(self) -> Model:
         return self._models[self._current]
+
+    def keeps_thinking(self, settings: ModelSettings) -> bool:
+        """Whether the model is told to think, and would lose its thinking to a change of tools."""
+        if not family_of(self.model.name).binds_thinking:
+            return False
+        settings = settings.over(self.model.settings)
+        return bool(settings.thinking_tokens or settings.reasoning_effort not in (None, "none"))
 
     async def reply(self, request: Request) -> Reply:
         began = time.monotonic()

@@ -70,7 +70,7 @@ class RequestLog:
         if exchange := self._close(reply):
             self._record_aside(exchange.items, Aside(replace(exchange.reply, opaque=None)))
         if reply and reply.usage:
-            self._turn.record(Charged(reply.usage))
+            self._turn.record(Charged.for_reply(reply))
 
     def _close(self, used: Reply | None) -> _Exchange | None:
         """The exchange that gave this very reply. Any other was changed or dropped on its way,
@@ -85,7 +85,7 @@ class RequestLog:
             shown = replace(given, text="", calls=(), reasoning="", opaque=None)
             self._record_aside(exchange.items, Aside(shown, sealed=seal(to_json(given))))
             if given.usage and not (used and is_its_source and used.usage):
-                self._turn.record(Charged(given.usage))
+                self._turn.record(Charged.for_reply(given))
         self._open.clear()
         return found
 
