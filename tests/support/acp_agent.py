@@ -82,6 +82,7 @@ class Agent:
 
     async def delegate(self):
         running = {"state": "running"}
+        await self.update("main", "tool_call", toolCallId="0", title="look", status="completed")
         await self.update("main", "subagent_update", sessionId="a", title="fixed", state=running)
         await self.update(
             "a",

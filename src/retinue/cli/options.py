@@ -66,6 +66,15 @@ override_options = _stack(
         help="Such as usd=5.",
     ),
     click.option("--permission-mode", type=click.Choice(PERMISSION_MODES)),
+    click.option(
+        "--allow",
+        multiple=True,
+        metavar="RULE",
+        help='Run without asking, as in "shell(pytest *)".',
+    ),
+    click.option(
+        "--deny", multiple=True, metavar="RULE", help='Never run, as in "read_file(.env)".'
+    ),
 )
 turn_options = _stack(
     click.option("--id", help="The same id again resumes this turn or returns its outcome."),

@@ -98,10 +98,7 @@ def describe_interaction(interaction: Interaction) -> str:
     """Everything that is being approved or asked, with nothing cut."""
     who = " > ".join(interaction.path)
     if interaction.kind == "approval":
-        arguments = json.dumps(interaction.arguments, ensure_ascii=False)
-        return plain(
-            f"{who} wants to call {interaction.tool} {arguments} {interaction.prompt}".strip()
-        )
+        return plain(f"{who} wants to {_deed(interaction)}\n{interaction.prompt}".rstrip())
     lines = [f"{who} asks: {interaction.prompt}"]
     for question in interaction.questions:
         options = f" ({' | '.join(question.options)})" if question.options else ""
@@ -109,11 +106,38 @@ def describe_interaction(interaction: Interaction) -> str:
     return plain("\n".join(lines))
 
 
+def _deed(asked: Interaction) -> str:
+    """A command or a diff in place of the arguments that hold it, and any others as they are."""
+    arguments = dict(asked.arguments or {})
+    commands = [action.subject for action in asked.actions if action.tool == "shell"]
+    is_edit = any(action.tool == "edit_file" for action in asked.actions)
+    if asked.diff and is_edit:
+        return f"call {asked.tool}:\n{_indented(asked.diff)}"
+    if commands and commands == [arguments.get("command")]:
+        del arguments["command"]
+        rest = "".join(f"\n  {name}: {_as_json(value)}" for name, value in arguments.items())
+        return f"call {asked.tool}:\n{_indented(f'$ {commands[0]}')}{rest}"
+    diff = f"\n{_indented(asked.diff)}" if asked.diff else ""
+    return f"call {asked.tool} {_as_json(arguments)}{diff}"
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _indented(text: str) -> str:
+    """So that none of its lines can pass for one of ours."""
+    return "\n".join(f"    {line}" for line in text.rstrip("\n").split("\n"))
+
+
 def how_to_answer(interaction: Interaction) -> str:
     """What is asked, and the commands that answer it."""
     id = interaction.id
     if interaction.kind == "approval":
         commands = f"  retinue approve {id}\n  retinue deny {id}"
+        if interaction.always:
+            allowed = one_line(", ".join(interaction.always))
+            commands += f"\n  retinue approve {id} --always    # {allowed}"
     else:
         pairs = " ".join(shlex.quote(f"{question.id}=...") for question in interaction.questions)
         commands = plain(f"  retinue answer {id} {pairs}")
@@ -133,6 +157,6 @@ def report_turn(result: RunResult, as_json: bool) -> int:
         say(f"{result.outcome}: {result.error} (session {result.session_id})")
         if result.output:
             say(f"Partial work:\n{result.output}")
-        for interaction in result.interactions:
-            say(how_to_answer(interaction))
+    for interaction in () if as_json else result.interactions:
+        say(how_to_answer(interaction))
     return EXIT_CODES[result.outcome]

@@ -25,7 +25,7 @@ _FIRST = {
 }
 """What a form shows at once. The rest is folded."""
 _FOLDS = {
-    "Permissions": "permission_mode confirm_before approval_timeout",
+    "Permissions": "permission_mode allow deny confirm_before approval_timeout",
     "Workspace": "repository environment vaults isolation",
     "Engine": "engine command env options queue",
 }

@@ -33,6 +33,13 @@ class Budget(Value):
     usd: float | None = None
 
 
+class Grant(Value):
+    """What one level of a tree lets run without an approval: by its mode, or by its allow rules."""
+
+    mode: PermissionMode
+    rules: tuple[str, ...] = ()
+
+
 class Scope(Value):
     """What a turn inherits from the turn that dispatched it. It only narrows down the tree."""
 
@@ -46,6 +53,9 @@ class Scope(Value):
     budgets: tuple[Budget, ...] = ()
     """The first belongs to the outside input that caused the turn."""
     permission_mode: PermissionMode = "ask"
+    grants: tuple[Grant, ...] = ()
+    """The last holds the turn's allow rules. A call must also pass all before it."""
+    deny: tuple[str, ...] = ()
     model: str | None = None
     workspace: str = ""
     git_folder: str = ""
@@ -76,6 +86,12 @@ class Overrides(Value):
     permission_mode: PermissionMode | None = None
     account: str | None = None
     workspace: str | None = None
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    """Rules that are added to the target's own."""
+    worktree: bool = False
+    base: str | None = None
+    """The session gets a worktree, which starts from `base`."""
 
 
 class Spec(Value):

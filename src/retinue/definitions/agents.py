@@ -11,6 +11,7 @@ from retinue.definitions.base import Definition, Fields, Name
 from retinue.definitions.capabilities import Capability
 from retinue.definitions.limits import Limits, Seconds
 from retinue.definitions.models import ModelSettings
+from retinue.definitions.rules import RuleText
 
 EngineName = Literal["loop", "command", "claude", "codex", "acp"]
 
@@ -18,6 +19,8 @@ CORE_TOOLS = ("manage_tasks", "show_structured_output")
 """The built-in tools that `all` selects."""
 WORKSPACE_TOOLS = ("read_file", "write_file", "edit_file", "search_files", "list_files", "shell")
 WEB_TOOLS = ("web_search", "web_fetch")
+CHANGE_TOOLS = ("show_changes", "merge_changes")
+"""A coding agent can have these too."""
 BUILT_IN_TOOLS = (*CORE_TOOLS, *WORKSPACE_TOOLS, *WEB_TOOLS, "return_result")
 MCP_PREFIX = "mcp__"
 """A name that starts so is an MCP server's, whether or not that server is configured."""
@@ -101,6 +104,8 @@ class AgentDefinition(Definition):
     capabilities: list[Capability] = []
 
     permission_mode: PermissionMode | None = None
+    allow: list[RuleText] = Field([], description='Run without asking, as in "shell(pytest *)".')
+    deny: list[RuleText] = Field([], description='Never run, as in "read_file(.env)".')
     confirm_before: list[str] = []
     approval_timeout: Seconds | None = Field(None, description="Deny after this many seconds.")
 

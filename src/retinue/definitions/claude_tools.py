@@ -62,7 +62,7 @@ def select(allowed: list[str], disallowed: list[str]) -> Selection:
         if tool in _DELEGATION:
             selection.delegates += names_in(scope) or ["*"]
         elif ours == "shell" and scope:
-            patterns = _command_patterns(scope)
+            patterns = command_patterns(scope)
             selection.shell_commands += patterns
             (selection.tools if patterns else selection.left_out).append(ours if patterns else name)
         elif ours and not scope:
@@ -135,7 +135,7 @@ def _served_name(tool: str) -> str:
     return f"{MCP_PREFIX}{usable_name(server)}{joint}{rest}"
 
 
-def _command_patterns(scope: str) -> list[str]:
+def command_patterns(scope: str) -> list[str]:
     """`git:*` is the older spelling of `git *`. Some files list several in one pair of brackets."""
     parts = re.split(r"(?<=\*)\s*,\s*", scope)
     patterns = [re.sub(r":\*$", " *", part) for part in parts]

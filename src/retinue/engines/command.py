@@ -49,7 +49,7 @@ async def run(turn: Turn) -> Outcome:
     dispatcher = await programs.dispatcher_engine(turn)
     declared = turn.session.team or dispatcher in ("orchestration", "workflow")
     if dispatcher and not declared:
-        await programs.gate(turn, {"command": shlex.join(argv), "input": prompt})
+        await programs.gate(turn, dispatcher, {"command": shlex.join(argv), "input": prompt})
     elif dispatcher and turn.scope.permission_mode == "read-only" != agent.permission_mode:
         raise Refused("denied: the session that started it is read-only.")
 

@@ -2,18 +2,19 @@
 
 import asyncio
 import codecs
+import shlex
 import signal
 from asyncio.subprocess import STDOUT, Process
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from retinue.core.events import Printed, ProgramStarted
-from retinue.core.interactions import Interaction
+from retinue.core.interactions import Action
 from retinue.core.outcomes import Outcome
-from retinue.errors import Refused
 from retinue.host.access import Access, session_access
 from retinue.host.slots import process_slot
 from retinue.host.turn import Turn
+from retinue.tools import permissions
 from retinue.tree.budgets import LimitReached
 from retinue.workspace.boundary import Boundary
 from retinue.workspace.processes import start_process
@@ -49,16 +50,15 @@ async def dispatcher_engine(turn: Turn) -> str | None:
     return await turn.read(lambda tx: tx.session(parent).engine)
 
 
-async def gate(turn: Turn, arguments: dict[str, str]) -> None:
+async def gate(turn: Turn, dispatcher: str, arguments: dict[str, str]) -> None:
     """Hold a program that a session started to the rules of the shell tool."""
-    mode = turn.scope.permission_mode
-    if mode == "read-only":
-        raise Refused("denied: the session that started it is read-only.")
-    if mode != "unrestricted" and not Boundary.of(turn.plan.definitions, turn.scope).sandbox:
-        request = Interaction("approval", tool="shell", arguments=arguments)
-        answer = await turn.ask(f"start {turn.row.chain}", request)
-        if not answer.approved:
-            raise Refused(f"denied, so it did not run. {answer.comment}".strip())
+    actions = [Action("shell", arguments["command"])]
+    if "input" in arguments:  # which may itself be commands, so the program alone says too little
+        actions = [Action("shell", f"{arguments['command']} <<< {shlex.quote(arguments['input'])}")]
+    if dispatcher in permissions.UNGATED_ENGINES and turn.scope.permission_mode != "read-only":
+        permissions.doubt_about(turn.scope, actions)
+    else:
+        await permissions.require(turn, f"start {turn.row.chain}", "shell", arguments, actions)
 
 
 async def run_program(turn: Turn, program: Command) -> int:

@@ -17,8 +17,8 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
 async def run(turn: Turn) -> Outcome:
     code = None
     if not programs.was_started(turn):
-        if await programs.dispatcher_engine(turn):
-            await programs.gate(turn, {"command": turn.task})
+        if dispatcher := await programs.dispatcher_engine(turn):
+            await programs.gate(turn, dispatcher, {"command": turn.task})
         code = await programs.run_program(turn, programs.Command(["/bin/sh", "-c", turn.task]))
     output = printed(turn.events[turn.start :])
     if returned := explicit_return(turn):

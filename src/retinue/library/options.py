@@ -9,6 +9,7 @@ from retinue.core.records import PERMISSION_MODES, PermissionMode
 from retinue.definitions.limits import Limits
 from retinue.errors import DefinitionError, suggestion
 from retinue.host.waiter import OnInteraction
+from retinue.library.declaration import as_list
 
 
 class OverrideOptions(TypedDict, total=False):
@@ -16,6 +17,8 @@ class OverrideOptions(TypedDict, total=False):
     limits: Limits | Mapping[str, Any] | None
     permission_mode: PermissionMode | None
     account: str | None
+    allow: Sequence[str]
+    deny: Sequence[str]
 
 
 class StartOptions(OverrideOptions, total=False):
@@ -29,6 +32,9 @@ class StartOptions(OverrideOptions, total=False):
     files: Sequence[FileSource]
     title: str
     workspace: str | Path | None
+    worktree: bool
+    base: str | None
+    """Work in a git worktree, which starts from this branch, tag or commit."""
     user: str | None
     deps: Any
     chat: bool
@@ -67,4 +73,8 @@ def choices_of(options: OverrideOptions) -> dict[str, Any]:
         "model": model,
         "permission_mode": mode,
         "account": options.get("account"),
+        "allow": as_list(options.get("allow") or ()),
+        "deny": as_list(options.get("deny") or ()),
+        "worktree": bool(options.get("worktree")),
+        "base": options.get("base"),
     }

@@ -15,6 +15,7 @@ from retinue.core.views import SessionRef, TurnRef
 from retinue.definitions.bundle import SHELL_JOB
 from retinue.definitions.limits import Limits
 from retinue.definitions.program import Program, import_target
+from retinue.definitions.rules import checked_rules
 from retinue.errors import DefinitionError, Refused
 from retinue.host import intake
 from retinue.host.caller_values import CallerValues
@@ -199,6 +200,11 @@ def _fill(work: W, given: operations.Task[Any], local: Local) -> W:
     work.overrides = Overrides(
         limits, given.model, given.permission_mode, given.account, local.workspace
     )
+    work.overrides.allow, work.overrides.deny = (
+        checked_rules(given.allow),
+        checked_rules(given.deny),
+    )
+    work.overrides.worktree, work.overrides.base = given.worktree or bool(given.base), given.base
     return work
 
 

@@ -22,7 +22,7 @@ _FREE_IN_A_LOOP = _ALWAYS_FREE | {
 }
 """What anyone may change in a built-in agent to which an admin gave more. The rest guards it."""
 _ORDINARY = _FREE_IN_A_LOOP | {
-    *("persona", "permission_mode", "confirm_before", "approval_timeout"),
+    *("persona", "permission_mode", "confirm_before", "approval_timeout", "deny"),
     *("environment", "vaults", "queue", "url", "sse", "headers"),
 }
 

@@ -82,6 +82,7 @@ def check_choices(
     is_looser = PERMISSION_MODES.index(chosen.permission_mode or mode) > PERMISSION_MODES.index(
         mode
     )
+    is_looser = is_looser or bool(chosen.allow or chosen.worktree)
     if is_looser or chosen.account or (chosen.model or "").startswith(_ON_HOST):
         caller.require("admin")
     if not caller.has("sessions:write"):

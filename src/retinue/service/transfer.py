@@ -25,6 +25,7 @@ _PARTS = {
     "participants": "the participant",
     "tools": "the tool",
     "confirm_before": "the approval of",
+    "deny": "the deny rule",
     "mcp_servers": "the MCP server",
     "skills": "the skill",
     "plugins": "the plugin",

@@ -9,18 +9,14 @@ import msgspec
 
 from retinue.core.events import Call, Log, ToolResult, ToolStarted
 from retinue.core.failures import summary_of, traceback_of
-from retinue.core.interactions import Interaction
+from retinue.core.interactions import Action, Interaction
 from retinue.core.values import storable
 from retinue.errors import MissingCode, Refused, StoreError, suggestion
 from retinue.host.turn import Superseded, Turn
+from retinue.tools import permissions
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
 from retinue.tree.crashes import Hangup
 
-_GATED_EFFECTS = {
-    "read-only": ("web",),
-    "ask": ("edit", "shell", "web"),
-    "accept-edits": ("shell", "web"),
-}
 _UNKNOWN = (
     "This call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
     "Check before you repeat it."
@@ -103,14 +99,23 @@ class Step:
         arguments = tool.parse(call.arguments)
         if mode == "read-only" and not tool.read_only:
             raise ToolError(f"Denied: this session is read-only, and {call.name} is not.")
-        contained = tool.effect == "shell" and self._turn.scope.sandbox
-        if tool.confirm or (tool.effect in _GATED_EFFECTS.get(mode, ()) and not contained):
-            shown = msgspec.json.decode(call.arguments)
-            request = Interaction("approval", tool=call.name, arguments=shown, call_id=call.id)
-            answer = await self._turn.ask(call.id, request)
-            if not answer.approved:
-                raise ToolError(f"Denied, so the tool did not run. {answer.comment}".strip())
+        if tool.confirm or tool.effect or self._turn.scope.deny:
+            await self._gate(tool, call, arguments)
         return tool, arguments
+
+    async def _gate(self, tool: Tool, call: Call, arguments: Any) -> None:
+        turn, scope = self._turn, self._turn.scope
+        actions = tool.actions(arguments) if tool.actions else [Action(tool.name, "", tool.aliases)]
+        doubt = permissions.doubt_about(scope, actions)
+        if not (tool.confirm or doubt) and permissions.is_free(scope, actions, tool.effect):
+            return
+        shown = msgspec.json.decode(call.arguments)
+        request = Interaction("approval", doubt, call.name, shown, call_id=call.id)
+        if tool.diff and (diff := await tool.diff(turn, arguments)):
+            request.diff = turn.plan.redact(storable(diff))
+        answer = await turn.ask(call.id, permissions.approval(scope, request, actions))
+        if not answer.approved:
+            raise ToolError(f"Denied, so the tool did not run. {answer.comment}".strip())
 
     async def _invoke(self, tool: Tool, call: Call, arguments: Any) -> Output:
         context = ToolContext(self._turn, call.id, None)

@@ -4,12 +4,15 @@ import mimetypes
 import sys
 import threading
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from pydantic import Field
 
 from retinue.core.attachments import IMAGE_TYPES, Attachment
+from retinue.core.interactions import Action
 from retinue.errors import Refused
+from retinue.host.turn import Turn
 from retinue.threads import in_thread
 from retinue.tools.editing import edited, encoding_of, legible, rewritten
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
@@ -61,14 +64,39 @@ class _List(Arguments):
 
 @cache
 def file_tools() -> dict[str, Tool]:
+    def reading(name: str, arguments: type[Arguments], call: Any) -> Tool:
+        actions = partial(_actions, "read_file", name)
+        return built_in(name, arguments, call, idempotent=True, read_only=True, actions=actions)
+
+    def changing(name: str, arguments: type[Arguments], call: Any) -> Tool:
+        actions = partial(_actions, "edit_file", "write_file")
+        return built_in(name, arguments, call, effect="edit", actions=actions, diff=_diff)
+
     tools = (
-        built_in("read_file", _Read, _read, idempotent=True, read_only=True),
-        built_in("write_file", _Write, _write, effect="edit"),
-        built_in("edit_file", _Edit, _edit, effect="edit"),
-        built_in("search_files", _Search, _search, idempotent=True, read_only=True),
-        built_in("list_files", _List, _list, idempotent=True, read_only=True),
+        reading("read_file", _Read, _read),
+        changing("write_file", _Write, _write),
+        changing("edit_file", _Edit, _edit),
+        reading("search_files", _Search, _search),
+        reading("list_files", _List, _list),
     )
     return {tool.name: tool for tool in tools}
+
+
+def _actions(family: str, name: str, arguments: Any) -> list[Action]:
+    """These tools take a leading ~ as a name like any other."""
+    path = arguments.path
+    return [Action(family, f"./{path}" if path.startswith("~") else path, (name,))]
+
+
+async def _diff(turn: Turn, arguments: _Write | _Edit) -> str | None:
+    from retinue.tools.previews import diff_of
+
+    def change(before: bytes) -> bytes:
+        if isinstance(arguments, _Write):
+            return rewritten(before, arguments.content)
+        return edited(before, arguments.old, arguments.new, everywhere=arguments.replace_all)[0]
+
+    return await in_thread(lambda: diff_of(Folder(turn.scope.workspace), arguments.path, change))
 
 
 def shown(folder: Folder, path: str, line: int = 1, count: int = sys.maxsize) -> Output:
@@ -125,6 +153,10 @@ async def _search(ctx: ToolContext, arguments: _Search) -> Output:
         from retinue.tools.searching import search
 
         folder, redact = _workspace(ctx), ctx.turn.plan.redact
+        if deny := ctx.turn.scope.deny:
+            from retinue.tree.rules import unreadable
+
+            folder.is_hidden = unreadable(deny, folder.root)
         return Output(search(folder, arguments.path, arguments.glob, arguments.pattern, redact))
 
     return await in_thread(run)

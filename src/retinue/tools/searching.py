@@ -3,7 +3,7 @@
 import io
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 
 import regex
 from wcmatch import glob as globs
@@ -24,7 +24,8 @@ _MINDS_OTHER_LINES = regex.compile(r"\(\?(?![i:])|\[\^|\\[AZzGsWDn]")
 def search(folder: Folder, path: str, glob: str, pattern: str, redact: Callable[[str], str]) -> str:
     """Without a pattern, the files' names."""
     passed_over: list[str] = []
-    results = filter(_name_test(glob), folder.files(path, passed_over))
+    results: Iterator[str] = filter(_name_test(glob), folder.files(path, passed_over))
+    results = filterfalse(folder.is_hidden, results)
     found: list[str] = []
     notes = []
     try:

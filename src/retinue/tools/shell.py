@@ -9,9 +9,9 @@ from functools import cache
 
 from pydantic import Field
 
+from retinue.core.interactions import Action
 from retinue.host.access import session_access
 from retinue.tools import paging
-from retinue.tools.scoped_commands import require_allowed
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
 from retinue.workspace.boundary import Boundary
 from retinue.workspace.processes import start_process
@@ -29,11 +29,17 @@ class _Arguments(Arguments):
 
 @cache
 def shell() -> Tool:
-    return built_in("shell", _Arguments, _call, effect="shell")
+    return built_in("shell", _Arguments, _call, effect="shell", actions=_actions)
+
+
+def _actions(arguments: _Arguments) -> list[Action]:
+    return [Action("shell", arguments.command)]
 
 
 def scoped_shell(patterns: Sequence[str]) -> Tool:
     """A command that is not allowed is refused before anyone is asked to approve it."""
+    from retinue.tools.scoped_commands import require_allowed
+
     whole = shell()
 
     def parse(text: str) -> _Arguments:

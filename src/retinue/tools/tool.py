@@ -16,7 +16,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar
 
 from retinue.core.attachments import Attachment
-from retinue.core.interactions import Answer, Interaction
+from retinue.core.interactions import Action, Answer, Interaction
 from retinue.core.outcomes import Outcome
 from retinue.errors import RetinueError
 from retinue.host.turn import Turn
@@ -120,6 +120,10 @@ class Tool:
     read_only: bool = False
     effect: Literal["edit", "shell", "web"] | None = None
     """What the permission modes gate."""
+    actions: Callable[[Any], list[Action]] | None = None
+    """What rules are matched against, given its arguments. By default, its name."""
+    diff: Callable[[Turn, Any], Awaitable[str | None]] | None = None
+    """What a call would change, for the person who approves it."""
     delegates: bool = False
     """It runs beside the step's other calls."""
     waits: bool = False

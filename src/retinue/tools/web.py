@@ -8,6 +8,7 @@ from pydantic import Field
 
 from retinue.core.attachments import TEXT
 from retinue.core.events import Charged, Message
+from retinue.core.interactions import Action
 from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
 from retinue.host.plan import Plan
@@ -15,6 +16,7 @@ from retinue.models.files import as_text
 from retinue.models.protocol import Model, ModelError, Request
 from retinue.models.providers import PROVIDERS
 from retinue.threads import in_thread
+from retinue.tools.permissions import doubt_about
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
 from retinue.workspace.web import Page, download
 
@@ -39,7 +41,13 @@ def web_tools() -> dict[str, Tool]:
     return {
         "web_search": built_in("web_search", _Search, _search, idempotent=True, read_only=True),
         "web_fetch": built_in(
-            "web_fetch", _Fetch, _fetch, idempotent=True, read_only=True, effect="web"
+            "web_fetch",
+            _Fetch,
+            _fetch,
+            idempotent=True,
+            read_only=True,
+            effect="web",
+            actions=lambda given: [Action("web_fetch", given.url)],
         ),
     }
 
@@ -72,7 +80,10 @@ async def _search(ctx: ToolContext, arguments: _Search) -> Output:
 
 
 async def _fetch(ctx: ToolContext, arguments: _Fetch) -> Output:
-    page = await download(arguments.url, ctx.turn.scope.network)
+    def check(url: str) -> None:
+        doubt_about(ctx.turn.scope, [Action("web_fetch", url)])
+
+    page = await download(arguments.url, ctx.turn.scope.network, check=check)
     return await in_thread(partial(_output, page))
 
 

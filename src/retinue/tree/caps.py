@@ -26,7 +26,12 @@ def check_new_session(tx: Transaction, session: SessionRow, scope: Scope, counte
     """`scope` is the dispatcher's. Sessions count toward the outside input that caused them."""
     if session.depth > scope.depth:
         raise _past(tx, f"depth cap of {scope.depth}", session)
-    if counted and tx.meters.sessions(scope.budgets[0].meter) + 1 >= scope.sessions:
+    if counted:
+        check_sessions(tx, session, scope)
+
+
+def check_sessions(tx: Transaction, session: SessionRow, scope: Scope) -> None:
+    if tx.meters.sessions(scope.budgets[0].meter) + 1 >= scope.sessions:
         raise _past(tx, f"sessions cap of {scope.sessions}", session)
 
 

@@ -69,6 +69,7 @@ def merged_overrides(new: Overrides, previous: TurnRow | None) -> Overrides:
         return new
     old = previous.spec.overrides
     given = {name: value for name, value in structs.asdict(new).items() if value}
+    given["deny"] = tuple(dict.fromkeys((*old.deny, *new.deny)))
     return replace(replace(old, **given), limits=old.limits | new.limits)
 
 
@@ -193,7 +194,9 @@ def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
             created=tx.now,
             updated=tx.now,
         )
+        caps.check_sessions(tx, session, caller.spec.scope)
         _insert_session(tx, session)
+        tx.meters.count_session(caller.spec.scope.budgets[0].meter, session.root)
     above = caller.spec
     spec = Spec(storable(request.task), above.scope, above.own, above.saved)
     spec.blocking, spec.stoppable = True, request.stoppable

@@ -35,6 +35,10 @@ def ask(
     tx.interactions.insert(session.app, key, interaction)
     tx.append(session.root, session.id, session.running, Asked(interaction))
     lifecycle.count_asks(tx, session, +1)
+    if interaction.actions and (standing := tx.interactions.standing_answers(session.root)):
+        from retinue.tree import standing_answers
+
+        standing_answers.apply_to(tx, [interaction], standing)
     return interaction
 
 
@@ -52,7 +56,19 @@ def respond(tx: Transaction, interaction: Interaction, answer: Answer) -> None:
     if answer.approved and interaction.deadline and interaction.deadline < tx.now:
         message = f"interaction {interaction.id} has timed out, which denies it."
         raise Conflict(message, code="INTERACTION_ALREADY_ANSWERED")
+    if answer.always:
+        _respond_always(tx, interaction, answer)
+    else:
+        lifecycle.resolve(tx, tx.session(interaction.session_id), interaction.id, answer)
+
+
+def _respond_always(tx: Transaction, interaction: Interaction, answer: Answer) -> None:
+    from retinue.tree import standing_answers
+
+    answer = standing_answers.with_rules(tx, interaction, answer)
     lifecycle.resolve(tx, tx.session(interaction.session_id), interaction.id, answer)
+    others = tx.interactions.pending_under(tx.session(interaction.root_id))
+    standing_answers.apply_to(tx, [*others], tx.interactions.standing_answers(interaction.root_id))
 
 
 def withdraw(tx: Transaction, interaction: Interaction, reason: str) -> Answer:
@@ -77,13 +93,22 @@ def _read_answer(interaction: Interaction, given: Any) -> Answer:
     if isinstance(given, Mapping):
         own_keys = {question.id for question in interaction.questions}
         if "decision" not in own_keys and given.get("decision") in ("approve", "reject"):
-            for key in given.keys() - {"decision", "comment"}:
+            for key in given.keys() - {"decision", "comment", "always"}:
                 raise _invalid(f'a decision takes only a comment, so "{key}" would have no effect.')
-            return Answer(given["decision"] == "approve", str(given.get("comment") or ""))
+            comment, always = str(given.get("comment") or ""), _always(given.get("always"))
+            return Answer(given["decision"] == "approve", comment, always=always)
         if interaction.kind == "form":
             return Answer(True, values=_form_values(given))
     wanted = "values by question id" if interaction.kind == "form" else "approve or reject"
     raise _invalid(f"this {interaction.kind} takes {wanted}.")
+
+
+def _always(given: Any) -> bool | tuple[str, ...]:
+    if isinstance(given, bool | None):
+        return bool(given)
+    if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
+        raise _invalid('"always" is true, or a list of rules.')
+    return tuple(given)
 
 
 def _form_values(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class Join(Continue):
 class Mirror:
     """A turn that only records a subagent which the caller's program has started itself.
 
-    It runs in the caller's process and scope. No relation or cap applies, and nothing is delivered.
+    It runs in the caller's process and scope. Only the session cap applies. Nothing is delivered.
     """
 
     task: str

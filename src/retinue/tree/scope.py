@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from retinue.core.records import PERMISSION_MODES, Budget, Overrides, Scope
+from retinue.core.records import PERMISSION_MODES, Budget, Grant, Overrides, Scope
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.bundle import Target
 
@@ -19,6 +19,7 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
     tokens, usd = limits.pop("tokens", None), limits.pop("usd", None)
     agent = target.agent
     mode = chosen.permission_mode or (agent.permission_mode if agent else None)
+    is_root = above is None
     if above is None:
         budget = first_budget(meter, tokens, usd)
         above = Scope(**limits, budgets=(budget,), permission_mode=mode or "ask")
@@ -28,6 +29,14 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
     changes = {n: v for n, v in limits.items() if (cap := getattr(above, n)) is None or v < cap}
     if mode:
         changes["permission_mode"] = min(mode, above.permission_mode, key=PERMISSION_MODES.index)
+    if allow := (*(agent.allow if agent else ()), *chosen.allow):
+        higher = () if is_root else _grants_above(above)
+        changes["grants"] = (
+            *higher,
+            Grant(changes.get("permission_mode", above.permission_mode), allow),
+        )
+    if deny := (*(agent.deny if agent else ()), *chosen.deny):
+        changes["deny"] = tuple(dict.fromkeys((*above.deny, *deny)))
     # Another engine's model names mean nothing to the built-in agents below it.
     if target.engine in ("loop", "orchestration", "workflow"):
         changes["model"] = chosen.model or (agent and agent.model) or above.model
@@ -42,6 +51,11 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
         changes["queue"] = agent.queue
     changes["account"] = chosen.account or above.account
     return replace(above, **changes)
+
+
+def _grants_above(above: Scope) -> tuple[Grant, ...]:
+    rules = above.grants[-1].rules if above.grants else ()
+    return (*above.grants[:-1], Grant(above.permission_mode, rules))
 
 
 def first_budget(meter: str, tokens: int | None, usd: float | None) -> Budget:

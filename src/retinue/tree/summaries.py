@@ -46,9 +46,11 @@ def result_of(
     tx: Transaction, turn: TurnRow, why_pending: str = "the turn is not over."
 ) -> RunResult:
     usage, outcome = tx.turns.usage_caused_by(turn), turn.outcome
-    if outcome:
-        return ended_result(turn, outcome, usage)
     waiting = tx.interactions.pending_under(tx.session(turn.session))
+    if outcome:
+        result = ended_result(turn, outcome, usage)
+        result.interactions = waiting  # of the work that it left running
+        return result
     return RunResult(turn.session, turn.number, "pending", "", why_pending, usage, waiting)
 
 

@@ -4,7 +4,7 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from retinue import settings
@@ -23,6 +23,8 @@ class Folder:
         self.root, self._called = resolved(root), called
         home = resolved(settings.home())
         self._hidden = home if within(home, self.root) else None
+        self.is_hidden: Callable[[str], bool] = lambda _: False
+        """Which files a search leaves out."""
 
     def locate(self, path: str) -> str:
         """Where a path leads, with every link followed."""

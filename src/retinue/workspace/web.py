@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any
@@ -32,13 +32,20 @@ class Page:
         return Attachment.of(self.content, self.media_type, self.url.name)
 
 
-async def download(address: str, network: Sequence[str] | None, *, private: bool = False) -> Page:
+async def download(
+    address: str,
+    network: Sequence[str] | None,
+    *,
+    private: bool = False,
+    check: Callable[[str], None] = lambda _: None,
+) -> Page:
     """Each redirect is checked like the first address. `network` lists the hosts that may be
     reached, and only one that it names exactly may be private, unless `private` is set."""
     try:
         url = URL(address)
         async with asyncio.timeout(SECONDS):
             for _ in range(MAX_REDIRECTS + 1):
+                check(str(url))
                 host = _allowed_host(url, network)
                 is_named = host in map(str.lower, network or ())
                 found = await _get(url, private or is_named)

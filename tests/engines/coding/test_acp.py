@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import support
-from support.programs import need
+from support.opencode import opencode
 from support.programs_provider import answer
 from support.trees import assert_sound, seen
 
@@ -16,7 +16,6 @@ from retinue.errors import Conflict
 from retinue.testing import ScriptedModel, call
 
 COMMAND = [sys.executable, str(Path(support.__file__).with_name("acp_agent.py"))]
-OPENCODE = Path(sys.prefix, "node_modules/opencode-linux-x64/bin/opencode")
 
 
 @pytest.fixture
@@ -83,27 +82,8 @@ async def test_a_program_that_dies_is_a_hangup_with_its_last_words(runtime):
 
 
 async def test_opencode_asks_delegates_and_resumes(models, runtime):
-    need(OPENCODE.exists(), "opencode")
-    provider = {
-        "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{models.url}/v1", "apiKey": "made-up"},
-        "models": {name: {"limit": {"context": 100_000, "output": 4000}} for name in "mn"},
-    }
-    config = {"model": "fake/m", "provider": {"fake": provider}, "permission": {"bash": "ask"}}
-    env = {
-        f"OPENCODE_DISABLE_{name}": "1"
-        for name in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS")
-    }
-    env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
     helper = Agent("helper", model=ScriptedModel(["helped"]))
-    agent = Agent(
-        "open",
-        engine="acp",
-        command=[str(OPENCODE), "acp"],
-        env=env,
-        model="fake/n",
-        delegates=[helper],
-    )
+    agent = opencode(models, {"bash": "ask"}, model="fake/n", delegates=[helper])
     steps = [
         call("bash", command="touch made", description="x"),
         call("retinue_spawn_helper", task="help"),
@@ -123,3 +103,14 @@ async def test_opencode_asks_delegates_and_resumes(models, runtime):
     assert (
         "helped" in models.asked("again")[0].text and models.asked("again")[0].body["model"] == "n"
     )
+
+
+async def test_an_unattended_run_is_pending_when_a_subagent_asks_and_the_cap_ends_one(runtime):
+    agent = Agent("a", engine="acp", command=COMMAND)
+    session = await runtime.start(agent, "delegate")
+    await seen(session, "turn_started", agent="loose")
+    await runtime.session((await session.tree())[2].id).stop()
+    assert (await session.wait(10)).error == "it waits for a person."
+    await session.stop()
+    with pytest.raises(TurnFailed, match="limit-reached.*sessions cap of 1"):
+        await runtime.run(agent, "delegate", limits={"sessions": 1}, timeout=20)

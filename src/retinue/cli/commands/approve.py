@@ -7,7 +7,16 @@ from retinue.cli.options import json_option
 @click.command("approve")
 @click.argument("id")
 @click.option("--comment", default="", help="Recorded with the approval.")
+@click.option("--always", is_flag=True, help="Also approve its like, for the rest of its tree.")
+@click.option(
+    "--rule",
+    "rules",
+    multiple=True,
+    metavar="RULE",
+    help='As --always, with a rule of your own, such as "shell(pytest *)".',
+)
 @json_option
-def command(id: str, comment: str, as_json: bool) -> None:
+def command(id: str, comment: str, always: bool, rules: tuple[str, ...], as_json: bool) -> None:
     """Approve a tool call. `pending` lists the ids."""
-    respond(id, {"decision": "approve", "comment": comment}, "Approved", as_json)
+    answer = {"decision": "approve", "comment": comment, "always": list(rules) or always}
+    respond(id, answer, "Approved", as_json)

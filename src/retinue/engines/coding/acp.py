@@ -11,7 +11,8 @@ from retinue.core.events import UsageReported
 from retinue.core.outcomes import Outcome, Usage
 from retinue.definitions.engine_options import AcpOptions
 from retinue.engines.coding import turns
-from retinue.engines.coding.approvals import Approvals, Effect, edit_effect
+from retinue.engines.coding.acp_permissions import actions_of, wanted_by
+from retinue.engines.coding.approvals import Approvals
 from retinue.engines.coding.checks import check, check_plugins
 from retinue.engines.coding.client import Client, ConversationLost, UsageLimit
 from retinue.engines.coding.mirrors import Mirror
@@ -21,6 +22,7 @@ from retinue.engines.coding.wire import Data, RpcError, unknown
 from retinue.errors import Refused
 from retinue.host.turn import Turn
 from retinue.tools.extensions import ServerSettings
+from retinue.tools.permissions import Denied, doubt_about
 
 __all__ = ["check", "run"]
 
@@ -120,18 +122,9 @@ class AcpAgent(Client):
         call = self._tool_call(mirror, params["toolCall"], begins=True)
         approved = self._is_ours(call)
         if not approved:
-            paths = [place["path"] for place in call.get("locations") or ()]
-            effect: Effect = "shell" if call.get("kind") == "execute" else None
-            if call.get("kind") in ("edit", "delete", "move"):
-                effect = edit_effect(self.turn, paths)
-            asked = (
-                call["toolCallId"],
-                _name(call),
-                _arguments(call),
-                effect,
-                call.get("title", ""),
-            )
-            approved = (await self.approvals.approve(mirror, *asked)).approved
+            wanted = wanted_by(self.turn, _name(call), _arguments(call), call)
+            approved = (await self.approvals.approve(mirror, call["toolCallId"], wanted)).approved
+            call["was asked"] = True
         # "Always" would let later calls through unseen.
         for option in params["options"]:
             if option["kind"] == ("allow_once" if approved else "reject_once"):
@@ -249,9 +242,26 @@ class AcpAgent(Client):
             mirror.call(id, _name(call), _arguments(call))
         if status in ("completed", "failed"):
             del self._calls[mirror, id]
+            if status == "completed" and not call.get("was asked") and not self._keeps_rules(call):
+                return call
             mirror.result(id, _output(call), error=status == "failed")
             self.before_request(mirror)
         return call
+
+    def _keeps_rules(self, call: Data) -> bool:
+        """A call that it did not ask about cannot be prevented, so the turn ends there."""
+        try:
+            doubt_about(self.turn.scope, actions_of(_name(call), _arguments(call), call))
+        except Denied as denial:
+            error = (
+                f"{self.title} called {_name(call)} without asking, against the rule {denial.rule}."
+            )
+            self.parting_seconds = 0
+            self.finish(
+                Outcome("failed", error=f"{error} Set the program to ask about such calls.")
+            )
+            return False
+        return True
 
     def _is_ours(self, call: Data) -> bool:
         """Whether it calls the team's server, which records and gates its own calls."""

@@ -4,24 +4,24 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from retinue.core.events import AnswerUsed
-from retinue.core.interactions import Answer, Interaction, Question
+from retinue.core.interactions import Action, Answer, Interaction, Question
 from retinue.core.values import storable
 from retinue.engines.coding.mirrors import Mirror, new_id
 from retinue.engines.coding.wire import Data
 from retinue.errors import Refused
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
+from retinue.tools import permissions
+from retinue.tools.permissions import Effect
 from retinue.workspace.boundary import resolved, within
-
-Effect = Literal["edit", "shell"] | None
-"""An edit is one inside the workspace."""
 
 _WORD = r"""(?:[\w./:=,@%+-]|'[^']*'|"(?:[^"$`\\]|\\.)*")+"""
 _RETURN = re.compile(
@@ -35,6 +35,28 @@ _ALLOWED = Answer(True)
 _GONE = Answer(False, "The subagent was stopped.")
 
 
+@dataclass
+class Wanted:
+    """A call that a program asks permission for."""
+
+    tool: str
+    arguments: Data
+    actions: Sequence[Action]
+    effect: Effect = "other"
+    why: str = ""
+    diff: str | None = None
+    confirm: bool = False
+    """The program's own settings say that a person must be asked."""
+
+
+def is_return(actions: Sequence[Action]) -> bool:
+    return all(each.tool == "shell" and _RETURN.fullmatch(each.subject) for each in actions)
+
+
+def edits(paths: Sequence[str]) -> list[Action]:
+    return [Action("edit_file", path, ("write_file",)) for path in paths]
+
+
 def edit_effect(turn: Turn, paths: Sequence[str]) -> Effect:
     """Whether changing these is an ordinary edit. Git's own files can run commands."""
     workspace = resolved(turn.scope.workspace)
@@ -42,7 +64,7 @@ def edit_effect(turn: Turn, paths: Sequence[str]) -> Effect:
     inside = (
         within(p, workspace) and ".git" not in Path(p[len(workspace) :]).parts for p in places
     )
-    return "edit" if places and all(inside) else None
+    return "edit" if places and all(inside) else "other"
 
 
 class Approvals:
@@ -64,27 +86,29 @@ class Approvals:
                 self._unused[_gist(asked)] = key, answer
         return any(answer.approved for _, answer in self._unused.values())
 
-    async def approve(
-        self, mirror: Mirror, call: str, tool: str, arguments: Data, effect: Effect, why: str = ""
-    ) -> Answer:
-        """For a shell, `arguments["command"]` is its command line."""
-        turn, agent = self._turn, self._turn.target.agent
-        mode, command = turn.scope.permission_mode, arguments.get("command")
-        if effect == "shell" and isinstance(command, str) and _RETURN.fullmatch(command):
+    async def approve(self, mirror: Mirror, call: str, wanted: Wanted) -> Answer:
+        scope, agent, tool = self._turn.scope, self._turn.target.agent, wanted.tool
+        actions = wanted.actions or [Action(tool)]
+        if is_return(actions):
             if mirror.parent:
                 return Answer(False, "A subagent does not return for its session. Just answer.")
             return _ALLOWED
-        if mode == "read-only":
+        try:
+            doubt = permissions.doubt_about(scope, actions)
+        except permissions.Denied as denial:
+            return Answer(False, str(denial))
+        if scope.permission_mode == "read-only" and wanted.effect not in (None, "web"):
             return Answer(False, f"Denied: this session is read-only, and {tool} is not.")
-        free = (
-            mode == "unrestricted"
-            or (effect == "edit" and mode == "accept-edits")
-            or (effect == "shell" and turn.scope.sandbox)
-        )
-        if free and not (agent and tool in agent.confirm_before):
+        confirm = wanted.confirm or doubt or (agent and tool in agent.confirm_before)
+        if not confirm and permissions.is_free(scope, actions, wanted.effect):
             return _ALLOWED
+        if scope.permission_mode == "read-only":
+            return Answer(False, f"Denied: this session is read-only, and {tool} needs approval.")
         known = mirror.calls.get(call)
-        draft = Interaction("approval", why, tool, arguments, call_id=known.id if known else None)
+        why = f"{wanted.why} {doubt}".strip()
+        draft = Interaction("approval", why, tool, wanted.arguments, diff=wanted.diff)
+        draft.call_id = known.id if known else None
+        draft = permissions.approval(scope, draft, actions)
         answer = await self._ask(mirror, draft)
         if answer.approved:
             return answer

@@ -4,14 +4,15 @@ import asyncio
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, Literal
 
-from retinue.core.events import Call, Charged, Delta, Event, Reply, ToolResult, ToolStarted
+from retinue.core.events import Call, Charged, Delta, Event, Log, Reply, ToolResult, ToolStarted
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.values import storable
 from retinue.errors import Refused
 from retinue.host.turn import Turn
+from retinue.tree.budgets import LimitReached
 from retinue.tree.requests import Mirror as MirrorRequest
 
 NO_RESULT = "The program reported no result for this call, so its outcome is unknown."
@@ -104,11 +105,13 @@ class Mirror:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """While it waits for a person."""
+        """While it waits for a person. So do those above it, since not every program reports
+        that a conversation is waiting for its subagent."""
         self._pauses += 1
         self._update()
         try:
-            yield
+            with self.parent.paused() if self.parent else nullcontext():
+                yield
         finally:
             self._pauses -= 1
             self._update()
@@ -129,9 +132,15 @@ class Mirror:
         _followed.setdefault(key, []).append(self)
         try:
             await self.parent._settled.wait()
-            with suppress(Refused):
-                if above := self.parent.turn:
-                    outcome = await above.collect(await above.dispatch(request))
+            if above := self.parent.turn:
+                outcome = await above.collect(await above.dispatch(request))
+        except Refused as error:
+            if error.code == "CAP_REACHED":
+                outcome = Outcome("limit-reached", error=str(error))
+                self.owner.log(Log("warning", f"a subagent is stopped: {error}"))
+                self.owner.record(*(each for each in self._backlog if isinstance(each, Charged)))
+                if not request.stoppable:
+                    raise LimitReached(str(error)) from None
         finally:
             self._settled.set()
             _followed[key].remove(self)

@@ -69,6 +69,12 @@ class InteractionQueries(Queries):
             for key, body, answer in self._tx.all(sql, root, time)
         ]
 
+    def standing_answers(self, root: str) -> list[Answer]:
+        """Those of "always"."""
+        sql = "SELECT answer FROM interactions WHERE root = ? AND answer IS NOT NULL"
+        answers = map(_decode_answer, self._tx.column(sql, root))
+        return [answer for answer in answers if answer.always]
+
     def answer(self, id: str) -> Answer | None:
         body = self._tx.value("SELECT answer FROM interactions WHERE id = ?", id)
         return _decode_answer(body) if body else None

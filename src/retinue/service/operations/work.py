@@ -39,6 +39,12 @@ class Task(Operation[R], kw_only=True):
     account: Id | None = None
     limits: dict[str, Any] = {}
     permission_mode: PermissionMode | None = None
+    allow: list[str] = []
+    deny: list[str] = []
+    """Rules, which are added to the target's own."""
+    worktree: bool = False
+    base: Id | None = None
+    """Work in a git worktree, which starts from this branch, tag or commit."""
     folder: Folder = ""
     """The caller's working folder, in which a new session works."""
     environ: dict[str, str] | None = None

@@ -4,7 +4,10 @@ import os
 import shutil
 from typing import Any
 
+from retinue.definitions.agents import CHANGE_TOOLS
 from retinue.definitions.engine_options import ClaudeOptions
+from retinue.engines.coding.claude.permissions import in_its_notation
+from retinue.engines.coding.claude.settings import inherited
 from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.team import SERVER
 from retinue.tools.extensions import ServerSettings
@@ -35,13 +38,14 @@ def arguments(setup: Setup, *, terminal: bool) -> list[str]:
         denied += _NEEDS_NO_APPROVAL_BUT_WRITES
         own_mode = "dontAsk" if terminal else own_mode
     servers = {server.name: _server(server) for server in setup.servers}
+    own_tools = [name for name in agent.tools if name not in CHANGE_TOOLS]
     flags = {
         "permission-mode": own_mode,
         "name": setup.turn.session.title,  # or it pays a model to write one
         "model": setup.model,
         "fallback-model": ",".join(agent.fallback_models),
         "effort": agent.model_settings.reasoning_effort,
-        "tools": "" if "all" in agent.tools else ",".join(agent.tools),
+        "tools": "" if "all" in agent.tools else ",".join(own_tools),
         "disallowedTools": ",".join(denied),
         "settings": setup.file("settings.json", _settings(setup, options, terminal)),
         "mcp-config": servers and setup.file("mcp.json", {"mcpServers": servers}),
@@ -58,8 +62,13 @@ def arguments(setup: Setup, *, terminal: bool) -> list[str]:
 
 
 def _settings(setup: Setup, options: ClaudeOptions, terminal: bool) -> dict[str, Any]:
-    settings: dict[str, Any] = dict(options.settings)
-    rules = settings["permissions"] = dict(settings.get("permissions") or {})
+    usual = {} if terminal else inherited(setup)  # the terminal interface loads them itself
+    settings: dict[str, Any] = usual | options.settings
+    own: Any = options.settings.get("permissions") or {}
+    rules = settings["permissions"] = dict(own)
+    for kind, restrictions in usual.get("permissions", {}).items():
+        rules[kind] = [*restrictions, *own.get(kind, ())]
+    rules["deny"] = [*rules.get("deny", ()), *in_its_notation(setup.turn.scope.deny)]
     allowed = [f"mcp__{SERVER}", *["Bash(retinue session return *)"] * terminal]
     if terminal and setup.turn.scope.permission_mode == "unrestricted":
         allowed += ["Bash", "WebFetch", "WebSearch"]

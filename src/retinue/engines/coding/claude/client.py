@@ -12,6 +12,7 @@ from retinue.core.interactions import Question
 from retinue.core.outcomes import Outcome, Usage
 from retinue.definitions.engine_options import ClaudeOptions
 from retinue.engines.coding.approvals import Approvals
+from retinue.engines.coding.claude import permissions
 from retinue.engines.coding.claude.arguments import HEADLESS, VARIABLES, arguments
 from retinue.engines.coding.claude.dialect import StreamJson
 from retinue.engines.coding.client import Client, ConversationLost, UsageLimit
@@ -20,6 +21,7 @@ from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.team import SERVER
 from retinue.engines.coding.wire import Data, RpcError, unknown
 from retinue.models.anthropic_messages import attachment_block
+from retinue.threads import in_thread
 
 SHELL_GRACE_SECONDS = 3
 
@@ -59,7 +61,9 @@ class ClaudeCode(Client):
 
     async def open(self) -> None:
         agents = ClaudeOptions.parse(self.setup.agent.options).agents
-        wanted = {"forwardSubagentText": True, **({"agents": agents} if agents else {})}
+        wanted: Data = {"forwardSubagentText": True, **({"agents": agents} if agents else {})}
+        if self.turn.scope.deny:  # it does not ask about a call that it holds to be harmless
+            wanted["hooks"] = {"PreToolUse": [{"hookCallbackIds": ["deny rules"]}]}
         await self.peer.request("initialize", wanted)
         if not self.resumes:
             self._counted = Usage()
@@ -132,15 +136,15 @@ class ClaudeCode(Client):
             return await self.approvals.elicit(
                 mirror, params["message"], params["requested_schema"]
             )
+        if method == "hook_callback":
+            return permissions.before_call(self.turn.scope, params["input"])
         if method != "can_use_tool":
             raise unknown(method)
         tool, given = params["tool_name"], params["input"]
         if tool == "AskUserQuestion":
             return await self._questions(mirror, given)
-        # It makes the edits that the mode accepts by itself, so one that it asks for is not such.
-        effect = "shell" if tool == "Bash" else None
-        call = params.get("tool_use_id", "")
-        answer = await self.approvals.approve(mirror, call, tool, given, effect)  # type: ignore[arg-type]
+        wanted = await in_thread(lambda: permissions.wanted_by(self.setup, params))
+        answer = await self.approvals.approve(mirror, params.get("tool_use_id", ""), wanted)
         if answer.approved:
             return {"behavior": "allow", "updatedInput": given}
         return {"behavior": "deny", "message": answer.comment}

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from retinue.core.attachments import Attachment
-from retinue.core.interactions import Question
+from retinue.core.interactions import Action, Question
 from retinue.core.outcomes import Outcome, Usage
-from retinue.engines.coding.approvals import Approvals, Effect, edit_effect
+from retinue.engines.coding.approvals import Approvals, Wanted
 from retinue.engines.coding.checks import check_plugins
 from retinue.engines.coding.client import Client, ConversationLost, UsageLimit
-from retinue.engines.coding.codex import items
-from retinue.engines.coding.codex.config import TERMINAL_MODES, as_arguments, config
+from retinue.engines.coding.codex import items, permissions
+from retinue.engines.coding.codex.config import TERMINAL_MODES, as_arguments, config, git_folders
 from retinue.engines.coding.mirrors import Mirror
 from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.wire import Data, RpcError, unknown
@@ -51,6 +51,8 @@ class Codex(Client):
         return ["app-server"], {}
 
     def terminal_command(self, prompt: str) -> tuple[list[str], dict[str, str]]:
+        if self.turn.scope.deny:
+            raise Refused("Codex's own interface cannot keep deny rules. Use: retinue request")
         settings = config(self.setup) | TERMINAL_MODES[self.turn.scope.permission_mode]
         if skills := self.setup.skill_listing:
             told = settings.get("developer_instructions", "")
@@ -66,6 +68,12 @@ class Codex(Client):
         if skills := self.setup.extensions.all_skills:
             await request("skills/extraRoots/set", {"extraRoots": [s.folder for s in skills]})
         settings = config(self.setup)
+        if settings["sandbox_mode"] == "workspace-write":  # every command is approved first
+            roots = "sandbox_workspace_write.writable_roots"
+            settings[roots] = [
+                *settings.get(roots, ()),
+                *git_folders(self.setup.boundary.workspace),
+            ]
         wanted = {
             "cwd": self.setup.boundary.workspace,
             "approvalPolicy": settings.pop("approval_policy"),
@@ -102,7 +110,9 @@ class Codex(Client):
             )
         # Codex does not tell the parent, which would go on waiting for it.
         if mirror.parent and (above := self._threads[mirror.parent.id]).turn:
-            await self._say(above, f"Your subagent {thread.name} was stopped, and will not report.")
+            why = mirror.outcome.error if mirror.outcome else ""
+            text = f"Your subagent {thread.name} was stopped, and will not report. {why or ''}"
+            await self._say(above, text.strip())
 
     def caller(self, meta: Data) -> Mirror:
         return self._threads.get(meta.get("threadId", ""), self._main).mirror
@@ -124,25 +134,23 @@ class Codex(Client):
             await self._look_up(params["threadId"])
         mirror, call = self.caller(params), params.get("itemId", "")
 
-        async def approved(tool: str, arguments: Data, effect: Effect = None) -> bool:
-            why = params.get("reason") or params.get("message") or ""
-            return (
-                await self.approvals.approve(mirror, call, tool, arguments, effect, why)
-            ).approved
+        async def approved(wanted: Wanted) -> bool:
+            wanted.why = params.get("reason") or params.get("message") or ""
+            answer = await self.approvals.approve(mirror, call, wanted)
+            if not answer.approved:
+                await self._explain(mirror, answer.comment)
+            return answer.approved
 
         match method:
             case "item/commandExecution/requestApproval":
-                shown = {name: params.get(name) for name in ("cwd", "networkApprovalContext")}
-                shown = {"command": items.command_line(params.get("command") or "")} | shown
-                yes = await approved("shell", {k: v for k, v in shown.items() if v}, "shell")
+                yes = await approved(permissions.for_command(self.turn, params))
                 return {"decision": "accept" if yes else "decline"}
             case "item/fileChange/requestApproval":
-                shown = json.loads(mirror.calls[call].arguments)
-                effect = edit_effect(self.turn, items.changed_paths(shown["changes"]))
-                yes = await approved("apply_patch", shown, effect)
+                changes = json.loads(mirror.calls[call].arguments)["changes"]
+                yes = await approved(permissions.for_patch(self.turn, changes))
                 return {"decision": "accept" if yes else "decline"}
             case "item/permissions/requestApproval":
-                yes = await approved("request_permissions", params["permissions"])
+                yes = await approved(Wanted("request_permissions", params["permissions"], ()))
                 return {"permissions": params["permissions"] if yes else {}, "scope": "turn"}
             case "item/tool/requestUserInput":
                 return await self._questions(mirror, params["questions"])
@@ -152,9 +160,17 @@ class Codex(Client):
                 prefix = f"mcp__{params['serverName']}"
                 open = [id for id, each in mirror.calls.items() if each.name.startswith(prefix)]
                 tool = mirror.calls[call := open[0]].name if len(open) == 1 else prefix
-                yes = await approved(tool, (params.get("_meta") or {}).get("tool_params") or {})
+                given = (params.get("_meta") or {}).get("tool_params") or {}
+                yes = await approved(Wanted(tool, given, [Action(tool, "", (prefix,))]))
                 return {"action": "accept", "content": {}} if yes else {"action": "decline"}
         raise unknown(method)
+
+    async def _explain(self, mirror: Mirror, reason: str) -> None:
+        """A denial has no room for its reason, so that follows as a message."""
+        thread = self._threads.get(mirror.id)
+        if thread and thread.turn:
+            with suppress(RpcError):
+                await self._say(thread, f"[About the call that was just rejected] {reason}")
 
     async def _say(
         self, thread: _Thread, text: str, attachments: Sequence[Attachment] = ()

@@ -1,6 +1,7 @@
 """An agent's definition as Codex's configuration."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from retinue.definitions.engine_options import CodexOptions
@@ -8,6 +9,7 @@ from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.team import SERVER
 from retinue.errors import Refused
 from retinue.tools.extensions import ServerSettings
+from retinue.workspace.boundary import resolved
 
 YEAR_SECONDS = 365 * 24 * 3600
 
@@ -24,6 +26,7 @@ def config(setup: Setup) -> dict[str, Any]:
     """By dotted path, so that it adds to the user's own config.toml."""
     assert setup.vendor
     mode, vendor = setup.turn.scope.permission_mode, setup.vendor
+    deny = setup.turn.scope.deny
     sandbox = {"read-only": "read-only", "unrestricted": "danger-full-access"}
     found: dict[str, Any] = {
         "check_for_update_on_startup": False,
@@ -32,7 +35,7 @@ def config(setup: Setup) -> dict[str, Any]:
         # Its sandbox would otherwise also refuse the socket that `retinue` uses.
         "sandbox_workspace_write.network_access": True,
         **CodexOptions.parse(setup.agent.options).config,
-        "approval_policy": "on-request" if mode == "unrestricted" else "untrusted",
+        "approval_policy": "on-request" if mode == "unrestricted" and not deny else "untrusted",
         "approvals_reviewer": "user",
         "sandbox_mode": sandbox.get(mode, "workspace-write"),
         "model": setup.model,
@@ -45,9 +48,30 @@ def config(setup: Setup) -> dict[str, Any]:
         found.setdefault("model_provider", "retinue")
         found |= {f"model_providers.retinue.{name}": value for name, value in own.items()}
         found.setdefault("shell_environment_policy.exclude", [key])
+    if "web_search" in deny:
+        found["web_search"] = "disabled"
     for server in setup.servers:
-        found[f"mcp_servers.{server.name}"] = _server(server)
+        prefix = f"mcp__{server.name}"  # it does not ask about a tool that says it only reads
+        denied = [
+            rule.removeprefix(f"{prefix}__") for rule in deny if rule.startswith(f"{prefix}__")
+        ]
+        if prefix not in deny:
+            off = {"disabled_tools": denied} if denied else {}
+            found[f"mcp_servers.{server.name}"] = _server(server) | off
     return {name: value for name, value in found.items() if value is not None}
+
+
+def git_folders(workspace: str) -> list[str]:
+    """Where a commit writes. Its sandbox keeps these read-only unless each is named."""
+    for folder in (Path(workspace), *Path(workspace).parents):
+        if (entry := folder / ".git").is_dir():
+            return [str(entry)]
+        if entry.is_file():  # of a worktree or a submodule
+            own = Path(resolved(entry.read_text().removeprefix("gitdir:").strip(), str(folder)))
+            link = own / "commondir"
+            shared = [resolved(link.read_text().strip(), str(own))] if link.is_file() else []
+            return [str(own), *shared]
+    return []
 
 
 def as_arguments(settings: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
