@@ -32,7 +32,7 @@ def allows(rules: Sequence[str], action: Action, workspace: str) -> bool:
         return any(covers(pattern.lower(), _host(action.subject)) for pattern in patterns)
     if action.tool != "shell" or not patterns:
         return False
-    if EXACTLY + action.subject.strip(" \t\n") in patterns:
+    if _exact_pattern(action.subject) in patterns or EXACTLY + action.subject.strip() in patterns:
         return True
     line = parse(action.subject)
     listed = [pattern for pattern in patterns if not pattern.startswith(EXACTLY)]
@@ -70,14 +70,17 @@ def unreadable(rules: Sequence[str], workspace: str) -> Callable[[str], bool]:
 def rule_for(action: Action, workspace: str) -> str:
     """What an answer of "always" allows: this command, this host, edits, or else this tool."""
     if action.tool == "shell":
-        command = action.subject.strip(" \t\n")
-        is_simple = re.fullmatch(r"\w[\w ./:=,@%+-]*", command)
-        return f"shell({'' if is_simple else EXACTLY}{command})"
+        return f"shell({_exact_pattern(action.subject)})"
     if action.tool == "web_fetch":
         return f"web_fetch({_host(action.subject)})"
     if action.tool in _FILE_TOOLS and not allows([action.tool], action, workspace):
         return f"{action.tool}({globs.escape(resolved(action.subject, workspace))})"
     return action.tool
+
+
+def _exact_pattern(command: str) -> str:
+    command = command.strip(" \t\n")
+    return command if re.fullmatch(r"\w[\w ./:=,@%+-]*", command) else EXACTLY + command
 
 
 def _is_about(tool: str, action: Action) -> bool:

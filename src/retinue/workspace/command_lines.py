@@ -4,12 +4,11 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
-
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
 MAX_CHARACTERS = 100_000
 """A longer line is not parsed, so nothing is known of it."""
 
@@ -46,7 +45,7 @@ def parse(text: str) -> CommandLine:
     if len(text) > MAX_CHARACTERS:
         return CommandLine(is_plain=False, is_understood=False)
     source = text.encode(errors="replace")
-    root = Parser(_bash()).parse(source).root_node
+    root = _parser().parse(source).root_node
     line = CommandLine(is_understood=not root.has_error)
     for node in _nodes(root):
         if node.type == "command":
@@ -63,19 +62,21 @@ def parse(text: str) -> CommandLine:
     return line
 
 
-@cache
-def _bash() -> Language:
-    return Language(tree_sitter_bash.language())
+def _parser() -> "Parser":
+    import tree_sitter_bash
+    from tree_sitter import Language, Parser
+
+    return Parser(Language(tree_sitter_bash.language()))
 
 
-def _nodes(root: Node) -> Iterator[Node]:
+def _nodes(root: "Node") -> Iterator["Node"]:
     pending = [root]
     while pending:
         yield (node := pending.pop())
         pending += reversed(node.children)
 
 
-def _word(node: Node) -> Word:
+def _word(node: "Node") -> Word:
     text = (node.text or b"").decode(errors="replace")
     if not _WORD.fullmatch(text):
         return Word(None)
@@ -83,12 +84,12 @@ def _word(node: Node) -> Word:
     return Word(shlex.split(text)[0], bool(re.search(r"[*?\[]|(?:^|[=:])~", unquoted)))
 
 
-def _are_apart(words: list[Node], source: bytes) -> bool:
+def _are_apart(words: list["Node"], source: bytes) -> bool:
     """The parser passes over some characters at which a shell joins words or ends a command."""
     return all(_GAP.fullmatch(source[a.end_byte : b.start_byte]) for a, b in pairwise(words))
 
 
-def _only_joins_commands(root: Node, source: bytes) -> bool:
+def _only_joins_commands(root: "Node", source: bytes) -> bool:
     """Every byte must be accounted for: by a command, an operator between commands, or a blank."""
     pending, position, last = [root], 0, ";"
     while pending:
