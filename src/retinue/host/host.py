@@ -266,6 +266,7 @@ class Host:
         root, session, number, type = notice
         runner, news = self.trees.get(root), self.shared.news
         if type == "resync":
+            self.shared.pasts.clear()  # some may have been erased
             news.tell_everyone()
             for each in list(self.trees.values()):
                 self.shared.in_background(self._resync(each))

@@ -13,6 +13,7 @@ from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
 from retinue.errors import MissingCode, RetinueError, StoreError
+from retinue.host.pasts import Past
 from retinue.host.tree_state import TreeState
 from retinue.host.turn import Checkpoint, Engine, Observer, Superseded, Turn
 from retinue.journal.transaction import Transaction
@@ -128,21 +129,23 @@ class TreeRunner:
             if turn:
                 self._unload(turn)
 
-    def _checkpoint(self, tx: Transaction, turn_id: str) -> Checkpoint | None:
+    def _checkpoint(self, tx: Transaction, turn_id: str, earlier: Past | None) -> Checkpoint | None:
         row = tx.turn(turn_id)
         if row.state != "running" or not self._host.may_run(tx, row):
             return None
         session = tx.session(row.session)
         totals = tx.meters.totals(row.spec.scope.budgets)
         has_mail = tx.inbox.has_any(session.id)
-        return Checkpoint(session, row, tx.history.checkpoint(session), totals, has_mail)
+        return Checkpoint(session, row, Past.read(tx, session, earlier), totals, has_mail)
 
     async def _load(self, turn_id: str) -> Turn | None:
         state = self.state
-        checkpoint = await self._journal.read(lambda tx: self._checkpoint(tx, turn_id))
+        earlier = state.shared.pasts.take(turn_id.rpartition(".")[0])
+        checkpoint = await self._journal.read(lambda tx: self._checkpoint(tx, turn_id, earlier))
         if not checkpoint:
             return None
         session = checkpoint.session
+        state.shared.pasts.keep(session, checkpoint.past)
         for id in session.lineage if state.unreplayed else ():
             replay = state.unreplayed.get(id)
             if replay and not replay.is_set():

@@ -10,6 +10,7 @@ from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
 from retinue.host.news import News
+from retinue.host.pasts import Pasts
 from retinue.host.plan import Plan
 from retinue.host.snapshots import Snapshots
 from retinue.journal.journal import Journal
@@ -29,6 +30,7 @@ class Shared:
         self.preflight, self.serve_sessions = preflight, serve_sessions
         self.pools = ModelPools()
         self.snapshots = Snapshots(self.journal)
+        self.pasts = Pasts()
         self.news = News(self.journal)
         self.code: Code = {}
         """For turns whose callers bring none."""

@@ -3,15 +3,15 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import Any, cast
 
 from retinue.core.events import Delta, Entry, Reply
 from retinue.core.records import SessionRow
 from retinue.journal.journal import Journal
 from retinue.journal.transaction import Transaction
 
-PAGE = 200
 BUFFERED_DELTAS = 1000
+BUFFERED_CHARACTERS = 2**20
 
 
 async def follow(
@@ -24,30 +24,33 @@ async def follow(
 ) -> AsyncGenerator[Entry, None]:
     """Yield each event past `after`, once and in order, until `until` holds or `stop` is done.
 
-    The reader pulls from the store, so a slow one holds nothing up and costs no memory: it only
+    The reader pulls from the store, so a slow one holds nothing up and holds one page: it only
     misses deltas. Those that it gets are a prefix of their reply, and come before that reply.
     """
     deltas: deque[Entry] = deque()
+    buffered = 0  # characters, since the reader last had none to take
     news, stored = asyncio.Event(), True
     inside = {top.id: True}
     offsets: dict[tuple[str, str], int] = {}
     whole: deque[str] = deque(maxlen=BUFFERED_DELTAS)  # another process's deltas may come late
 
     def watch(item: object) -> None:
-        nonlocal stored
+        nonlocal stored, buffered
+        buffered = buffered if deltas else 0
         if not isinstance(item, Entry):
             stored = True
-        elif len(deltas) < BUFFERED_DELTAS:
+        elif len(deltas) < BUFFERED_DELTAS and buffered < BUFFERED_CHARACTERS:
             deltas.append(item)
+            buffered += len(cast(Delta, item.event).text)
         news.set()
 
-    def read(tx: Transaction) -> tuple[list[Entry], bool]:
+    def read(tx: Transaction) -> tuple[list[Entry], bool, bool]:
         stopped = stop is not None and stop.done()
-        page = tx.history.of_tree(top.root, after, PAGE)
+        page, has_more = tx.history.of_tree(top.root, after)
         for entry in page if top.parent else ():
             if entry.session_id not in inside:
                 inside[entry.session_id] = top.id in tx.session(entry.session_id).lineage
-        return page, len(page) < PAGE and (stopped or (until is not None and until(tx)))
+        return page, has_more, not has_more and (stopped or (until is not None and until(tx)))
 
     def continues(entry: Entry) -> bool:
         delta = entry.event
@@ -69,8 +72,8 @@ async def follow(
             page, done = list[Entry](), False
             if stored:
                 stored = False
-                page, done = await journal.read(read)
-                stored = stored or len(page) == PAGE
+                page, has_more, done = await journal.read(read)
+                stored = stored or has_more
             for entry in page:
                 after = entry.seq
                 if isinstance(reply := entry.event, Reply):

@@ -5,6 +5,7 @@ import contextvars
 import logging
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from retinue.core.attachments import Attachment
@@ -32,6 +33,7 @@ from retinue.errors import Conflict, StoreError
 from retinue.host.activity import Activity
 from retinue.host.caller_values import CallerValues
 from retinue.host.lingering import C, Lingering
+from retinue.host.pasts import Past
 from retinue.host.plan import Plan
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
@@ -75,7 +77,7 @@ class Checkpoint(NamedTuple):
 
     session: SessionRow
     row: TurnRow
-    events: list[Event]
+    past: Past
     totals: Totals
     has_mail: bool
 
@@ -92,7 +94,7 @@ class Turn:
         observers: list[Observer],
         mail: asyncio.Event,
     ) -> None:
-        session, row, history = checkpoint.session, checkpoint.row, checkpoint.events
+        session, row, history = checkpoint.session, checkpoint.row, list(checkpoint.past.events)
         self.tree, self.shared, self.journal = tree, tree.shared, tree.shared.journal
         self.session, self.row, self.plan = session, row, plan
         self._caller, self._observers = caller, observers
@@ -103,6 +105,8 @@ class Turn:
         )
         self.events: list[Event] = history
         """The session's history since its last compaction, with what this turn has recorded."""
+        self.past = checkpoint.past
+        """The part of `events` that was stored when the turn was loaded."""
         self.start = next(
             position
             for position in reversed(range(len(history)))
@@ -226,13 +230,16 @@ class Turn:
             if isinstance(event, _SPENDING) and event.usage:
                 spent = spent + event.usage if spent else event.usage
             self.announce(event)
+        first = len(self.events)
         self.events += events
         if spent:
             self.tree.meters.add(self.scope.budgets, spent)
 
         def append(tx: Transaction) -> None:
-            for event in events:
-                tx.append(row.root, row.session, row.number, event)
+            for position, event in enumerate(events, first):
+                stored = tx.append(row.root, row.session, row.number, event)
+                if stored is not event:  # the rest of a large result need not stay in memory
+                    tx.on_commit.append(partial(self.events.__setitem__, position, stored))
             for turn in consumes:
                 tx.inbox.consume(row.session, turn)
             if spent:

@@ -82,8 +82,9 @@ class Transaction(Statements):
     def running_turn(self, session: SessionRow) -> TurnRow:
         return self.turn(turn_id(session.id, session.running))
 
-    def append(self, root: str, session: str, turn: int, event: Event) -> None:
-        append_event(self, root, session, turn, event)
+    def append(self, root: str, session: str, turn: int, event: Event) -> Event:
+        """Returns the event as it is stored, which for a large result is its start."""
+        return append_event(self, root, session, turn, event)
 
     def is_alive(self, owner: str | None) -> bool:
         """Whether the process that called itself `owner` still has the store open."""

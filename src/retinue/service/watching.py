@@ -20,6 +20,7 @@ from retinue.service.scopes import READ
 from retinue.tree.summaries import event_view, is_suspended, place_event
 
 PAGE = 500
+PAGE_CHARACTERS = 4 * 2**20
 
 Until = Literal["now", "quiet", "finished"]
 """The end of what is stored; when no work is live; or when nothing can wake the session either."""
@@ -77,10 +78,10 @@ async def list_events(caller: Caller, request: operations.ListEvents) -> EventPa
     try:
         stream = follow(caller.host.journal, top, after=after, until=has_news, stop=pause)
         with caller.waiting():
-            entries = await _one_page(stream)
+            entries, is_full = await _one_page(stream)
     finally:
         pause.cancel()
-    if len(entries) == PAGE:
+    if is_full:
         page = EventPage([], 0, over=False, suspended=False)
     page.after = max(page.after, entries[-1].seq if entries else 0)
     page.events = await caller.read(lambda tx: [event_view(tx, entry) for entry in entries])
@@ -102,15 +103,17 @@ async def list_logs(caller: Caller, request: operations.ListLogs) -> Page[LogLin
     return await caller.read(read)
 
 
-async def _one_page(stream: AsyncGenerator[Entry, None]) -> list[Entry]:
-    stored = []
+async def _one_page(stream: AsyncGenerator[Entry, None]) -> tuple[list[Entry], bool]:
+    """Stored events, and whether the page ended before the stream did."""
+    stored, size = list[Entry](), 0
     async with aclosing(stream):
         async for entry in stream:
             if entry.seq:
                 stored.append(entry)
-            if len(stored) == PAGE:
-                break
-    return stored
+                size += len(getattr(entry.event, "text", ""))
+            if len(stored) == PAGE or size > PAGE_CHARACTERS:
+                return stored, True
+    return stored, False
 
 
 def _line(tx: Transaction, entry: Entry) -> LogLine:

@@ -10,7 +10,7 @@ from retinue.definitions.agents import Persona
 from retinue.engines.loop import compaction, set_aside
 from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.fallbacks import Fallbacks
-from retinue.engines.loop.history import History, attachments_of, tokens_of, without
+from retinue.engines.loop.history import attachments_of, resumed, tokens_of, without
 from retinue.engines.loop.request_log import RequestLog
 from retinue.host.turn import Turn
 from retinue.models.families import family_of
@@ -44,9 +44,8 @@ class Conversation:
         self._models = Fallbacks(turn, [turn.plan.model(name, turn.scope.vaults) for name in names])
         windows = filter(None, (turn.scope.context_tokens, self._models.model.context_tokens))
         turn.window = self._window = min(windows, default=None)
-        self._prefix = Prefix()
         self._fixes_tools = bool(tools) and self._models.keeps_thinking(self.agent.model_settings)
-        self.history = History(turn.events, self._window)
+        self.history, self._prefix = resumed(turn, self._window)
         self.answers = answers_of(turn.plan, self.agent)
         persona = turn.plan.definitions.find(Persona, self.agent.persona)
         parts = (

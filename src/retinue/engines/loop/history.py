@@ -21,6 +21,8 @@ from retinue.core.events import (
     TurnStarted,
 )
 from retinue.core.outcomes import Outcome
+from retinue.host.turn import Turn
+from retinue.models.prefix import Prefix
 from retinue.tools import paging
 from retinue.tools.tool import valid_name
 
@@ -49,6 +51,15 @@ class History:
         self.steps = self.reminders = 0
         self.closing: str | None = None
         """The limit that the model was told to wrap up for, in this turn."""
+
+    def following(self, events: list[Event]) -> "History":
+        """A copy that goes on with a list that begins with all the events that this has seen."""
+        copy = History.__new__(History)
+        for name, value in vars(self).items():
+            is_changed_in_place = isinstance(value, list | dict | set) and name != "_events"
+            setattr(copy, name, value.copy() if is_changed_in_place else value)
+        copy._events = events
+        return copy
 
     def items(self) -> list[Item]:
         self._catch_up()
@@ -171,6 +182,19 @@ class History:
         note = f'read_result(id="{paging.reference(item)}", offset={len(shown)})'
         place = f"{len(shown)} of {paging.length(item)} characters"
         return replace(item, text=f"{shown}\n[Cut at {place}. For more: {note}]")
+
+
+def resumed(turn: Turn, window: int | None) -> tuple[History, Prefix]:
+    """A turn's history and its encoding, which go on from the last turn's if that is at hand."""
+    past, spec = turn.past, turn.row.spec
+    if turn.row.number == 1:
+        return History(turn.events, window), Prefix()
+    key = (spec.own, spec.saved, spec.scope.model, window)
+    earlier, prefix = past.built.get(key) or (History([], window), Prefix())
+    stored = earlier.following(past.events)
+    stored.items()
+    past.built = {key: (stored, prefix)}
+    return stored.following(turn.events), prefix
 
 
 def attachments_of(item: Item) -> tuple[Attachment, ...]:

@@ -29,8 +29,12 @@ LARGE_CHARACTERS = 64_000
 """A longer result is kept as a blob. Its event holds this much, which is all that a model sees."""
 SCANNED = 20_000
 """How many events one page of a log looks through, so that a rare level cannot stall a server."""
+PAGE_EVENTS = 200
+PAGE_CHARACTERS = 2**20
+"""With one more event, all that a stream holds for a reader who has stalled."""
 LAST = 2**62
 
+_ENTRIES = "SELECT seq, session, turn, time, body FROM events WHERE"
 _RANKS = {level: rank for rank, level in enumerate(LEVELS)}
 _LASTING = "type IN ('task_changed', 'workspace_chosen')"
 """What a session still needs from before its last compaction."""
@@ -48,7 +52,11 @@ class Timing(Struct):
 _decode_timing = msgspec.json.Decoder(Timing).decode
 
 
-def append_event(tx: Statements, root: str, session: str, turn: int, event: Event) -> None:
+def _entry(row: Any) -> Entry:
+    return Entry(row[0], row[1], row[2], row[3], _decode(row[4]))
+
+
+def append_event(tx: Statements, root: str, session: str, turn: int, event: Event) -> Event:
     if isinstance(event, Message | ToolResult) and event.attachments:
         BlobQueries(tx).keep_attachments(root, event.attachments)
     if isinstance(event, Edited):
@@ -62,6 +70,7 @@ def append_event(tx: Statements, root: str, session: str, turn: int, event: Even
     level = level_of(event)
     rank = _RANKS[level] if level else None
     tx.insert_event(Notice(root, session, turn, event.type), rank, to_json(event))
+    return event
 
 
 class HistoryQueries(Queries):
@@ -86,16 +95,20 @@ class HistoryQueries(Queries):
         )
         return self._with_whole_results(entries)
 
-    def checkpoint(self, session: SessionRow) -> list[Event]:
-        """What a turn goes on from: events since the last compaction, with large results cut."""
-        sql = "SELECT body FROM events WHERE session = ? AND seq >= ? ORDER BY seq"
-        bodies = self._tx.column(sql, session.id, session.history_start)
-        if session.history_start:
+    def checkpoint(self, session: SessionRow, after: int) -> tuple[list[Event], int, int]:
+        """What a turn goes on from: events since the last compaction, with large results cut.
+
+        It gives those past `after`, the `seq` of the last, and their stored size.
+        """
+        sql = "SELECT seq, body FROM events WHERE session = ? AND seq >= ? ORDER BY seq"
+        rows = self._tx.all(sql, session.id, max(session.history_start, after + 1))
+        bodies = [body for _, body in rows]
+        if session.history_start and not after:
             sql = (
                 f"SELECT body FROM events WHERE session = ? AND seq < ? AND {_LASTING} ORDER BY seq"
             )
             bodies[:0] = self._tx.column(sql, session.id, session.history_start)
-        return list(map(_decode, bodies))
+        return list(map(_decode, bodies)), rows[-1][0] if rows else after, sum(map(len, bodies))
 
     def start_of_recent_turn(self, session: str, turns_back: int) -> int:
         """The `seq` at which the running turn began, or the one that many before it."""
@@ -105,9 +118,18 @@ class HistoryQueries(Queries):
         )
         return int(self._tx.value(sql, session, turns_back) or 0)
 
-    def of_tree(self, root: str, after: int, limit: int) -> list[Entry]:
-        entries = self._entries("root = ? AND seq > ? ORDER BY seq LIMIT ?", root, after, limit)
-        return self._with_whole_results(entries)
+    def of_tree(self, root: str, after: int) -> tuple[list[Entry], bool]:
+        """A page of events, and whether there may be more. One large event is a page by itself."""
+        sql = f"{_ENTRIES} root = ? AND seq > ? ORDER BY seq LIMIT {PAGE_EVENTS}"
+        rows, entries, size = self._tx.all(sql, root, after), list[Entry](), 0
+        for row in rows:
+            if size > PAGE_CHARACTERS:
+                break
+            entries.append(entry := _entry(row))
+            whole = entry.event.whole if isinstance(entry.event, ToolResult) else None
+            size += whole.characters if whole else len(row[4])
+        has_more = len(entries) < len(rows) or len(rows) == PAGE_EVENTS
+        return self._with_whole_results(entries), has_more
 
     def whole_text(self, result: ToolResult) -> str:
         if not result.whole:
@@ -181,9 +203,7 @@ class HistoryQueries(Queries):
         return entries, entries[-1].seq if len(entries) == limit else floor
 
     def _entries(self, where: str, *values: Any) -> list[Entry]:
-        sql = f"SELECT seq, session, turn, time, body FROM events WHERE {where}"
-        rows = self._tx.all(sql, *values)
-        return [Entry(row[0], row[1], row[2], row[3], _decode(row[4])) for row in rows]
+        return list(map(_entry, self._tx.all(f"{_ENTRIES} {where}", *values)))
 
     def _with_whole_results(self, entries: list[Entry]) -> list[Entry]:
         for entry in entries:
