@@ -3,6 +3,13 @@
 The names are imported on first use, so that a command which needs none of them starts quickly.
 """
 
+import sys
+
+if sys.platform == "win32":
+    raise ImportError(
+        "Retinue does not run on Windows itself. Use WSL: run `wsl --install`, and install it there."
+    )
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

@@ -8,20 +8,24 @@ BRIEF_SECONDS = 0.02
 """A shorter wait is not worth an event."""
 
 
+def _ignore(*_: object) -> None:
+    pass
+
+
 class Span:
     """`with` counts one more strand of the turn as being in this state."""
 
     def __init__(self, changed: Callable[[], None]) -> None:
         self.count = 0
-        self._changed = changed
+        self.changed = changed
 
     def __enter__(self) -> None:
         self.count += 1
-        self._changed()
+        self.changed()
 
     def __exit__(self, *_: object) -> None:
         self.count -= 1
-        self._changed()
+        self.changed()
 
 
 class Activity:
@@ -39,7 +43,8 @@ class Activity:
         return self._worked + (0 if self._waiting else time.monotonic() - self._since)
 
     def close(self) -> None:
-        self._report = lambda _: None
+        """It leaves no reference cycle, so that the turn's memory is freed at once."""
+        self._report = self.blocked.changed = self.working.changed = _ignore
         if self._timer:
             self._timer.cancel()
 

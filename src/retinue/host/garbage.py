@@ -1,4 +1,4 @@
-"""Less frequent cycle collection while trees run.
+"""Less frequent cycle collection in Retinue's own servers, and while a wide tree runs.
 
 Thousands of sessions in flight are thousands of live objects that no collection can free. At
 Python's default threshold, scanning them takes a fifth of a wide tree's CPU time.
@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 THRESHOLD = 50_000
+WIDE = 64
+"""With fewer turns running in one tree, an application's collector is left alone."""
 _DEFAULTS = (700, 2000)
 
 

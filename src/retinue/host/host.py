@@ -73,7 +73,8 @@ class Host:
         plugins.load()
         await self.journal.open()
         resources = self.shared.resources
-        resources.enter_context(collecting_rarely())
+        if self.served:
+            resources.enter_context(collecting_rarely())
         resources.push_async_callback(self.shared.pools.close)
         resources.enter_context(self.journal.watching("*", self._noticed))
 

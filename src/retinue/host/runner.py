@@ -13,6 +13,7 @@ from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
 from retinue.errors import MissingCode, RetinueError, StoreError
+from retinue.host.garbage import WIDE, collecting_rarely
 from retinue.host.pasts import Past
 from retinue.host.tree_state import TreeState
 from retinue.host.turn import Checkpoint, Engine, Observer, Superseded, Turn
@@ -52,6 +53,7 @@ class TreeRunner:
         """Set once the host has let it go."""
         self.mail: dict[str, asyncio.Event] = {}
         """By turn, from its launch on, so that none is missed while it loads."""
+        self._is_wide = False
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def await_replays(self, tx: Transaction, running: list[TurnRow]) -> None:
@@ -68,6 +70,9 @@ class TreeRunner:
             task = asyncio.create_task(self._run(turn_id), context=contextvars.Context())
             task.add_done_callback(lambda _: self._finished(turn_id))
             self.tasks[turn_id], self.mail[turn_id] = task, asyncio.Event()
+            if len(self.tasks) == WIDE and not self._is_wide:
+                self._is_wide = True
+                self.state.resources.enter_context(collecting_rarely())
 
     def cancel(self, session: str, turn_id: str) -> None:
         """The turn has ended in the store. If its engine did not end it, end the engine."""
@@ -179,6 +184,7 @@ class TreeRunner:
             parent.subagents.discard(turn)
         if not turn.row.outcome:
             turn.announce(TurnEnded(Outcome("pending")))
+        turn.state = None  # which refers back to the turn
 
     async def _carry_out(self, turn: Turn) -> None:
         outcome = await self._outcome(turn)

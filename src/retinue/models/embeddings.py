@@ -46,6 +46,10 @@ class Embedder:
         self._local = definition.model.startswith("local:")
         if self._local and not (find_spec("onnxruntime") and find_spec("tokenizers")):
             raise DefinitionError(f"{definition.model} needs an extra: {install_command('local')}")
+        if not find_spec("numpy"):
+            raise DefinitionError(
+                f"{definition.model} needs an extra: {install_command('embeddings')}"
+            )
         if not self._local:
             self._connection, self._endpoint = pool.connect(
                 definition.model_copy(update={"kind": "embedding"}), environ, vaulted
