@@ -2,11 +2,13 @@ import asyncio
 import copy
 import sqlite3
 
+import psycopg
 import pytest
 from support.trees import Gate, assert_sound, relay, seen, steps
 
 from retinue import Agent, DefinitionError, ModelDefinition, Persona, Refused, Runtime
 from retinue.errors import StoreError
+from retinue.journal.connections import Bundler
 from retinue.testing import ScriptedModel, call
 
 
@@ -143,3 +145,65 @@ async def test_one_apps_secrets_do_not_mask_anothers_text(provider):
         second = copy.copy(first)  # one host, as in a server
         second.app = "other"
         assert (await second.run(Agent("solo", model="openai:m"), "go")).output == phrase
+
+
+async def test_a_commit_that_a_postgres_crash_lost_is_made_again(postgres):
+    """The database has meanwhile given its transaction id to another process's commit."""
+    url, attempts = postgres.new_database(), []
+
+    def change(tx):
+        tx.execute("INSERT INTO apps (name, snapshot) VALUES ('kept', '')")
+        attempts.append(tx)
+        if len(attempts) == 1:
+            postgres.stop()
+            postgres.start()
+            with psycopg.connect(url, autocommit=True) as other:
+                for _ in range(50):
+                    other.execute("SELECT pg_current_xact_id()")
+
+    async with Runtime(database_url=url) as runtime:
+        await runtime.host.journal.write("test", change)
+        names = await runtime.host.journal.read(lambda tx: tx.column("SELECT name FROM apps"))
+    assert names == ["kept"]
+
+
+async def test_a_commit_whose_answer_was_lost_is_not_made_twice(postgres, monkeypatch):
+    send, runs = Bundler.send, []
+
+    def lose_the_answer(bundler):
+        send(bundler)
+        monkeypatch.setattr(Bundler, "send", send)
+        bundler._link.raw.close()
+        raise psycopg.OperationalError("the connection was lost")
+
+    def change(tx):
+        runs.append(tx.execute("INSERT INTO apps (name, snapshot) VALUES ('once', '')"))
+
+    async with Runtime(database_url=postgres.new_database()) as runtime:
+        monkeypatch.setattr(Bundler, "send", lose_the_answer)
+        await runtime.host.journal.write("test", change)
+        names = await runtime.host.journal.read(lambda tx: tx.column("SELECT name FROM apps"))
+    assert (names, len(runs)) == (["once"], 1)
+
+
+async def test_a_row_that_the_database_refuses_fails_only_its_own_change(runtime):
+    agent = Agent("solo", model=ScriptedModel(lambda _: "ok"))
+    ids = [(await runtime.run(agent, "go")).session_id for _ in range(3)]
+
+    def rename(id, title):
+        return runtime.host.journal.write(id, lambda tx: tx.update(tx.session(id), title=title))
+
+    done = await asyncio.gather(*map(rename, ids, ["first", None, "last"]), return_exceptions=True)
+    assert [error is not None for error in done] == [False, True, False]
+    async with Runtime() as other:
+        for each in (runtime, other):
+            assert [(await each.session(id).info()).title for id in ids] == ["first", "go", "last"]
+
+
+async def test_a_read_sees_at_once_what_another_process_committed(runtime):
+    agent = Agent("solo", model=ScriptedModel(lambda r: str(len(r.items))))
+    id = (await runtime.run(agent, "go")).session_id
+    async with Runtime() as other:
+        for turn, each in enumerate([other, runtime] * 3, 2):
+            assert (await each.run(agent, "more", session=id)).output == str(2 * turn - 1)
+            assert {(await r.session(id).info()).turns for r in (runtime, other)} == {turn}

@@ -5,7 +5,6 @@ in commit order, and a stream's cursor cannot pass an event that commits late.
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -28,6 +27,15 @@ T = TypeVar("T")
 PAYLOAD_BYTES = 7900
 MAX_READS = 50
 """How many reads may share one snapshot."""
+
+_NOTE_COMMIT = (
+    "INSERT INTO commits (owner, number) VALUES (?, ?) "
+    "ON CONFLICT (owner) DO UPDATE SET number = excluded.number, time = now()"
+)
+_FORGET_COMMITS = (
+    "DELETE FROM commits WHERE owner IN "
+    "(SELECT owner FROM commits WHERE time < now() - interval '1 day' FOR UPDATE SKIP LOCKED)"
+)
 
 
 class _StartOver(Exception):
@@ -55,6 +63,8 @@ class PostgresDatabase:
         self, url: str, owner: str, notify: Callable[[list[Notice]], None], deltas: DeltaExchange
     ) -> None:
         self._url, self._owner, self._notify, self._deltas = url, owner, notify, deltas
+        self._number = 0
+        """Of the last attempt to commit."""
         self._reads: list[Change] = []
         self._reading: asyncio.Task[None] | None = None
 
@@ -73,6 +83,7 @@ class PostgresDatabase:
         with self._writer.raw.transaction():
             self._writer.execute("SELECT pg_advisory_xact_lock(?)", (lock_id("schema"),))
             schema.migrate(self._writer)
+            self._writer.execute(_FORGET_COMMITS)
         self._reader = Link(self._url, self._owner)
 
     def stop_waiting(self) -> None:
@@ -147,19 +158,20 @@ class PostgresDatabase:
         return await self._writer.run(partial(self._commit, changes, self._deltas.take(), []))
 
     def _commit(
-        self, changes: list[Change], deltas: Sequence[object], tried: list[tuple[str, Transaction]]
+        self, changes: list[Change], deltas: Sequence[object], tried: list[Transaction]
     ) -> Transaction:
         writer = self._writer
-        if tried and self._committed(tried[-1][0]):  # only the acknowledgement was lost
-            return tried[-1][1]
+        if tried and self._was_committed(changes):  # only the acknowledgement was lost
+            return tried[-1]
         for change in changes:
             change.broken = False
         try:
-            xid, bundler = self._begin(changes), Bundler(writer)
+            self._begin(changes)
+            bundler = Bundler(writer)
             tx = apply(bundler, changes, _start_over, psycopg.Error)
             if not bundler.failed:
                 self._announce(tx, deltas)
-                tried.append((xid, tx))
+                tried.append(tx)
                 bundler.execute("COMMIT").send()
                 return tx
         except Exception:
@@ -169,12 +181,12 @@ class PostgresDatabase:
         for change in changes:
             change.broken = False
         try:
-            xid = self._begin(changes)
+            self._begin(changes)
             writer.execute("SAVEPOINT batch")
             restart = partial(writer.execute, "ROLLBACK TO batch")
             tx = apply(writer, changes, restart, psycopg.OperationalError)
             self._announce(tx, deltas)
-            tried.append((xid, tx))
+            tried.append(tx)
             if writer.execute("COMMIT").statusmessage != "COMMIT":
                 raise StoreError("PostgreSQL refused a statement, so nothing was stored.")
             return tx
@@ -182,32 +194,29 @@ class PostgresDatabase:
             if not writer.raw.closed:
                 writer.roll_back()
 
-    def _begin(self, changes: list[Change]) -> str:
+    def _begin(self, changes: list[Change]) -> None:
         locks = ",".join(map(str, sorted({lock_id(change.lock) for change in changes})))
-        cursor = self._writer.raw.execute(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; "
-            "SELECT pg_current_xact_id()::text, count(pg_advisory_xact_lock(id)) "
+        self._writer.raw.execute(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT count(pg_advisory_xact_lock(id)) "
             f"FROM unnest('{{{locks}}}'::bigint[]) AS id".encode(),
             prepare=False,
         )
-        cursor.nextset()
-        return str(cursor.fetchall()[0][0])
 
     def _announce(self, tx: Transaction, deltas: Sequence[object]) -> None:
+        self._number += 1
+        if tx.writes:  # any other can simply be made again
+            tx.connection.execute(_NOTE_COMMIT, (self._owner, self._number))
         news = {"retinue_deltas": deltas, "retinue": list(dict.fromkeys(tx.notices))}
         for channel, items in news.items():
             for payload in _payloads(self._owner, items):
                 tx.connection.execute("SELECT pg_notify(?, ?)", (channel, payload))
 
-    def _committed(self, xid: str) -> bool:
-        while True:
-            try:
-                status = self._writer.execute("SELECT pg_xact_status(?::xid8)", (xid,)).fetchone()
-            except psycopg.errors.InvalidParameterValue:  # a crash forgot the transaction
-                return False
-            if status[0] != "in progress":
-                return bool(status[0] == "committed")
-            time.sleep(0.05)
+    def _was_committed(self, changes: list[Change]) -> bool:
+        self._begin(changes)  # the last attempt holds these locks until it has ended
+        sql = "SELECT 1 FROM commits WHERE owner = ? AND number = ?"
+        found = self._writer.execute(sql, (self._owner, self._number)).fetchone()
+        self._writer.roll_back()
+        return found is not None
 
     async def _listen(self) -> "psycopg.AsyncConnection[Any]":
         address = conninfo(self._url, self._owner)
