@@ -1,7 +1,7 @@
 """The server's memory under one chat with large results, and under readers who have stalled.
 
-One chat takes 40 turns, each with a tool result of 2 MB. Then ten clients open its event stream from
-the start and read nothing. The figures are the server's resident memory, from `/metrics`.
+One chat takes 40 turns, each with a tool result of 2 MB. Then ten clients open its event stream
+from the start and read nothing. The figures are the server's resident memory, from `/metrics`.
 
     python benchmarks/memory.py
 """

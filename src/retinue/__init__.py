@@ -7,7 +7,7 @@ import sys
 
 if sys.platform == "win32":
     raise ImportError(
-        "Retinue does not run on Windows itself. Use WSL: run `wsl --install`, and install it there."
+        "Retinue does not run on Windows itself. Install it inside WSL: `wsl --install`."
     )
 
 TYPE_CHECKING = False
