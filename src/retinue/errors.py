@@ -72,6 +72,18 @@ class Conflict(Refused):
     code = "CONFLICT"
 
 
+class Blocked(RetinueError):
+    """Raised by middleware. The turn fails with this reason, or else the tool does not run."""
+
+    code = "BLOCKED"
+
+
+class Retry(RetinueError):
+    """Raised by an output validator or a tool. The model is told why, and tries again."""
+
+    code = "RETRY"
+
+
 class StoreError(RetinueError):
     """The database could not be opened or written. What it acknowledged earlier is intact."""
 

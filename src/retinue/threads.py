@@ -2,10 +2,11 @@
 
 import asyncio
 import contextvars
+import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -29,3 +30,11 @@ async def in_thread(function: Callable[[], T]) -> T:
 
     threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
     return await asyncio.wrap_future(result)
+
+
+async def call_any(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a user's function, which may be async, or else may block."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    result = await in_thread(lambda: function(*arguments))
+    return await result if inspect.isawaitable(result) else result

@@ -8,7 +8,7 @@ from typing import Any
 from retinue.cli.output import describe_interaction, say
 from retinue.core.interactions import Answer, Interaction, Question
 from retinue.errors import Refused
-from retinue.tree.interactions import valid_values
+from retinue.tree.interactions import to_answer, valid_values
 
 
 class Keyboard:
@@ -48,7 +48,17 @@ class Keyboard:
             }
             return Answer(True, values=values, by=by)
         while True:
-            reply = (await self._prompt("Approve? [y/n] ")).lower()
+            choices = "y/n, or e to edit" if interaction.parameters else "y/n"
+            reply = (await self._prompt(f"Approve? [{choices}] ")).lower()
+            if reply in ("e", "edit"):
+                edit = {
+                    "decision": "approve",
+                    "arguments": await self._prompt("Arguments (JSON): "),
+                }
+                try:
+                    return to_answer(interaction, edit, by)
+                except Refused as error:
+                    say(str(error))
             if reply in ("y", "yes", "n", "no"):
                 return Answer(reply[0] == "y", by=by)
 

@@ -79,6 +79,7 @@ override_options = _stack(
 turn_options = _stack(
     click.option("--id", help="The same id again resumes this turn or returns its outcome."),
     click.option("--title", default="", help="A name for the session in listings."),
+    click.option("--instructions", default="", help="Added to the system prompt, for this turn."),
     override_options,
     click.option("--image", "images", multiple=True, metavar="PATH|URL", help="Attach an image."),
     click.option(

@@ -7,6 +7,7 @@ from retinue.definitions.agents import WORKSPACE_TOOLS
 from retinue.definitions.bundle import Target
 from retinue.engines import engine
 from retinue.errors import DefinitionError, RetinueError
+from retinue.host.middleware import chain_of
 from retinue.host.plan import Plan
 from retinue.tree.dispatch import session_target
 from retinue.tree.placement import DEFAULT_QUEUE
@@ -28,10 +29,12 @@ def check_needs(plan: Plan, session: SessionRow, scope: Scope) -> None:
             from retinue.host import workspaces
 
             workspaces.check(plan, agent, scope)
+        if scope.middleware:
+            chain_of(plan, scope)
         engine(target.engine).check(plan, target, scope)
 
-    place = (scope.model, scope.vaults, scope.account, scope.environments)
-    plan.once(("needs", session.target, session.team, place), check)
+    place = (scope.model, scope.vaults, scope.account, scope.environments, scope.middleware)
+    plan.once(("needs", session.target, session.team, session.holders, place), check)
     if agent and not (agent.environment or agent.repository):
         works_there = target.engine != "loop" or agent.isolation or scope.git_folder
         if (works_there or set(agent.tools) & set(WORKSPACE_TOOLS)) and not os.path.isdir(
@@ -49,5 +52,5 @@ def queues_reached(plan: Plan, target: Target, scope: Scope) -> set[str]:
             queues.add(target.agent.queue)
         if (key := (target.name, target.team and target.team.name)) not in seen:
             seen.add(key)
-            pending += plan.definitions.delegates(target)
+            pending += [*plan.definitions.delegates(target), *plan.definitions.handoffs(target)]
     return queues

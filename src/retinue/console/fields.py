@@ -35,7 +35,7 @@ HELP = {
     "agents.capabilities": "A YAML list, such as [memory, knowledge].",
     "tools": "all is every tool of the MCP servers, the HTTP tools and the core built-ins.",
     "teams.entry_agent": "It talks to the user.",
-    "teams.relations": "Who may delegate to whom.",
+    "teams.relations": "Who may delegate, or hand off, to whom.",
     "teams.tool_prefix": "Delegation tools are named spawn_NAME or transfer_to_NAME.",
     "models.model": "provider:model, such as openai:gpt-5 or ollama:llama3.2.",
     "models.api_key": "Stored encrypted and never shown. Empty: the provider's usual variable.",

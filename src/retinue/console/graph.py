@@ -31,8 +31,8 @@ class Member:
 @dataclass
 class Graph:
     members: list[Member]
-    edges: list[tuple[str, bool]]
-    """An SVG path for each relation, and whether it is in force."""
+    edges: list[tuple[str, bool, bool]]
+    """An SVG path for each relation, whether it is in force, and whether it is a handoff."""
     width: float
     height: float
 
@@ -42,7 +42,10 @@ def graph(plan: Plan, team: Team, *, detailed: bool) -> Graph:
     parents: dict[str, list[str]] = {team.entry_agent: []}
     for relation in team.relations:
         parents.setdefault(relation.source, [])
-        parents.setdefault(relation.target, []).append(relation.source)
+        parents.setdefault(relation.target, [])
+        if not relation.handoff:
+            parents[relation.target].append(relation.source)
+    _place_holders(team, parents)
     members = {name: _member(plan, team, name, detailed) for name in parents}
     depths: dict[str, int] = {}
     for name in TopologicalSorter(parents).static_order():
@@ -57,12 +60,26 @@ def graph(plan: Plan, team: Team, *, detailed: bool) -> Graph:
     edges = [
         (
             _curve(members[r.source], members[r.target]),
-            team.delegation and members[r.target].enabled,
+            (r.handoff or team.delegation) and members[r.target].enabled,
+            r.handoff,
         )
         for r in team.relations
     ]
     width, height = (len(columns) - 1) * ACROSS + WIDTH, (tallest - 1) * DOWN + HEIGHT
     return Graph([members[name] for c in columns for name in c], edges, width + 4, height + 4)
+
+
+def _place_holders(team: Team, parents: dict[str, list[str]]) -> None:
+    """Handoffs may form cycles, so only those that lead to no earlier member shape the layout."""
+    for relation in team.relations:
+        if not relation.handoff or relation.target == team.entry_agent:
+            continue
+        earlier, pending = set[str](), [relation.source]
+        while pending:
+            earlier.add(name := pending.pop())
+            pending += set(parents[name]) - earlier
+        if not parents[relation.target] and relation.target not in earlier:
+            parents[relation.target].append(relation.source)
 
 
 def _member(plan: Plan, team: Team, name: str, detailed: bool) -> Member:
@@ -90,5 +107,10 @@ def _member(plan: Plan, team: Team, name: str, detailed: bool) -> Member:
 
 def _curve(source: Member, target: Member) -> str:
     x, y, to_x, to_y = source.x + WIDTH, source.y + HEIGHT / 2, target.x - 2, target.y + HEIGHT / 2
+    if target.x == source.x:  # a handoff within a column loops out to its left
+        y, to_y, out = y + 14, to_y + 14, to_x - 40
+        return f"M{source.x} {y}C{out} {y} {out} {to_y} {to_x} {to_y}"
+    if target.x < source.x:  # and one that leads back runs below the way there
+        x, y, to_x, to_y = source.x, y + 14, target.x + WIDTH + 2, to_y + 14
     middle = (x + to_x) / 2
     return f"M{x} {y}C{middle} {y} {middle} {to_y} {to_x} {to_y}"

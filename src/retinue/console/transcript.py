@@ -20,6 +20,7 @@ from retinue.core.events import (
 from retinue.core.records import SessionRow
 from retinue.journal.queries.history import LAST
 from retinue.journal.transaction import Transaction
+from retinue.tree import handoffs
 
 PAGE = 60
 _SHOWN = (Message, Reply, TurnEnded, Compacted, SetAside, Rewound, Handoff)
@@ -46,6 +47,7 @@ class Item:
     changed: int
     """The `seq` of the last event that it shows."""
     uses: list[ToolUse] = field(default_factory=list)
+    agent: str = ""
 
 
 @dataclass
@@ -83,4 +85,6 @@ def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcr
                 pass  # its last reply has said it
             case _:
                 items.append(Item(entry, entry.seq))
+    for item in items:
+        item.agent = handoffs.as_of(tx, session, item.entry.seq).agent
     return Transcript(items, entries[0].seq if len(found) > PAGE else None)

@@ -95,6 +95,8 @@ class Reply(Event, tag="reply"):
     reasoning_tokens: int = 0
     """Parts of the usage's input and output, where the provider says."""
     saved: Saved | None = None
+    complaint: str = ""
+    """Of an answer that was judged before it was stored: why it was not accepted."""
     left_out: tuple[str, ...] = ()
     """What the request was sent without, since the provider had refused it."""
 
@@ -145,6 +147,13 @@ class Edited(Event, tag="edited"):
 
     reply_id: str
     items: tuple[Span | Message | Reply | ToolResult, ...]
+
+
+class Prompted(Event, tag="prompted"):
+    """What an agent's prompt functions gave for this turn."""
+
+    agent: str
+    text: str
 
 
 class Compacted(Event, tag="compacted"):
@@ -213,6 +222,8 @@ class Answered(Event, tag="answered"):
 
 
 class Handoff(Event, tag="handoff"):
+    """An orchestration passes text to a member, or an agent passes its session to another."""
+
     source: str | None
     target: str
     payload: str
@@ -397,6 +408,7 @@ StoredEvent = (
     | ToolResult
     | Aside
     | Edited
+    | Prompted
     | Compacted
     | SetAside
     | Rewound

@@ -1,5 +1,7 @@
 """What a person is asked, and their answer."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -48,6 +50,10 @@ class Interaction(Value):
     """What an approved edit or merge changes."""
     always: tuple[str, ...] = ()
     """The rules that an answer of "always" adds. Without any, it is not offered."""
+    turn: int = 0
+    """The turn of the root session that waits for it."""
+    parameters: dict[str, Any] | None = None
+    """The schema that edited arguments must fit. Without one, they cannot be edited."""
 
 
 class PendingInteraction(Interaction, omit_defaults=False):
@@ -68,3 +74,22 @@ class Answer(Value):
     by: str = ""
     always: bool | tuple[str, ...] = False
     """Rules that are allowed from now on, in the whole tree. True stands for the interaction's."""
+    arguments: dict[str, Any] | None = None
+    """What the call runs with in place of the model's, if they were edited."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approve:
+    """With `arguments`, the call runs with those in place of the model's, and the model is told."""
+
+    arguments: Mapping[str, Any] | None = None
+    comment: str = ""
+    always: bool | Sequence[str] = False
+    """Also approve its like, or what these rules allow, for the rest of the tree."""
+
+
+@dataclass(frozen=True)
+class Deny:
+    """The model is told the comment."""
+
+    comment: str = ""

@@ -61,6 +61,7 @@ def log_text(event: events.Event) -> str:
             return f"Asks to run {asked.tool}." if asked.tool else "Asks for a form."
         case events.Answered(answer=answer):
             verdict = "Answered" if answer.values else "Approved" if answer.approved else "Denied"
+            verdict += " with other arguments" if answer.arguments is not None else ""
             return f"{verdict} by {answer.by}. {answer.comment}".strip()
         case events.Handoff():
             return f"Hands from {event.source or 'the input'} to {event.target}."

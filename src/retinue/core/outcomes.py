@@ -72,3 +72,7 @@ class Outcome(Value):
     """The branch and diff of its worktree, when `output` is typed and so cannot hold them."""
     failed_calls: int = 0
     """How many of a workflow's or orchestration's calls, at any depth, gave no result."""
+    blocked: bool = False
+    """Middleware failed the turn, and `error` is its reason."""
+    agent: str | None = None
+    """Who ended the turn, in a session that has had a handoff."""

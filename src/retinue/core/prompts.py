@@ -35,3 +35,5 @@ class StoredPrompt(Value):
     """Whether `tool_choice` binds this request, as it does the first of a turn."""
     window: int | None = None
     """The size of the context, by which long results were cut."""
+    varying: str = ""
+    """The end of `system` that came from the run."""

@@ -68,6 +68,8 @@ class Scope(Value):
     """What they came to when the turn started. A child's own definitions cannot widen it."""
     vaults: tuple[str, ...] | None = None
     """What an ancestor narrowed vault access to, if any did."""
+    middleware: tuple[tuple[str, str | None], ...] = ()
+    """The path and folder of each, outermost first. A child only adds to them."""
     account: str | None = None
     queue: str | None = None
     """Which workers run it. Unlike the rest, a child may name any other."""
@@ -118,6 +120,12 @@ class Spec(Value):
     """Of a workflow's call: its number among those that the function makes itself."""
     captured: dict[str, str] = {}
     """On an outside input: by path, a digest of the values that each function had closed over."""
+    instructions: str = ""
+    """Added to the prompt for this turn."""
+    screened: str = ""
+    """If middleware has seen the task, a digest of what it was given."""
+    blocked: str | None = None
+    """Why middleware refused the task, which is not stored. The turn only fails."""
 
 
 class SessionRow(Struct):
@@ -174,6 +182,8 @@ class SessionRow(Struct):
     source: str | None = None
     folder: str | None = None
     """On a root: the MODULE:OBJECT that a command ran, and the folder that it was named in."""
+    holders: str | None = None
+    """Once it has had a handoff: the agents that lead from its target to `agent`, with spaces."""
 
     @property
     def has_work(self) -> bool:

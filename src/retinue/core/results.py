@@ -21,6 +21,10 @@ class RunResult(Struct, omit_defaults=True):
     interactions: list[PendingInteraction] = []
     failed_calls: int = 0
     """Of a workflow or orchestration that went on without them. A retry continues those."""
+    blocked: bool = False
+    """Middleware failed the turn, and `error` is its reason."""
+    agent: str | None = None
+    """Who answered, in a session that has had a handoff."""
 
 
 class TurnFailed(RetinueError):

@@ -39,6 +39,10 @@ Folder = Annotated[
     str | None, Field(description="Where import paths and relative paths resolve from.")
 ]
 
+MiddlewarePaths = Annotated[
+    list[str], Field(description="module:object of each, outermost first. Children get them too.")
+]
+
 
 def _no_password(source: str) -> str:
     if re.match(r"https?://[^/]*:[^/]*@", source):
@@ -77,6 +81,7 @@ class AgentDefinition(Definition):
         "multiagent": "an agent has no roster. Add relations to a team to let it delegate.",
         "can_spawn": "can_spawn is read-only. Add relations to a team to let an agent delegate.",
         "instructions": 'this is called "system_prompt" here.',
+        "handoffs": "in a file, a handoff is a team's relation: {from, to, handoff: true}.",
         "delegates": "in a file, an agent delegates through the relations of a team.",
     }
     secret_fields = ("env",)
@@ -87,9 +92,16 @@ class AgentDefinition(Definition):
     fallback_models: list[str] = Field([], description="Tried in order when the model fails.")
     model_settings: ModelSettings = Field(default_factory=ModelSettings)
     system_prompt: str = ""
+    prompt_functions: list[str] = Field(
+        [], description="module:function of each that adds to the prompt, once a turn."
+    )
     persona: Name | None = None
     lifecycle: Literal["spawn", "persistent"] = "spawn"
     output_type: str | None = Field(None, description="module:Type that validates the result.")
+    output_validator: str | None = Field(
+        None, description="module:function that checks the result, and may raise Retry."
+    )
+    middleware: MiddlewarePaths = []
     limits: Limits | None = None
 
     tools: ToolSelection = []
@@ -126,6 +138,7 @@ class Relation(Fields):
 
     source: Name
     target: Name
+    handoff: bool = Field(False, description="The session goes on as the target.")
 
     @model_validator(mode="after")
     def _two_ends(self) -> "Relation":

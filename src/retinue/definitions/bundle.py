@@ -59,10 +59,17 @@ class Target:
     definition: AgentDefinition | OrchestrationDefinition | WorkflowDefinition
     team: Team | None = None
     limits: Limits | None = None
+    entry: AgentDefinition | None = None
+    """After a handoff, the agent that the session began with."""
 
     @property
     def agent(self) -> AgentDefinition | None:
         return self.definition if isinstance(self.definition, AgentDefinition) else None
+
+    @property
+    def typed_by(self) -> AgentDefinition | None:
+        """The agent whose `output_type` it answers in: itself, or else the session's first."""
+        return next((each for each in (self.agent, self.entry) if each and each.output_type), None)
 
     @property
     def engine(self) -> str:
@@ -169,6 +176,24 @@ class Definitions(Fields):
             else self._delegates(target)
         )
 
+    def handoffs(self, holder: Target) -> list[Target]:
+        """The agents that it may hand its session to."""
+        names = (
+            relation.target
+            for relation in (holder.team.relations if holder.team else ())
+            if relation.handoff and relation.source == holder.definition.name
+        )
+        found = (self.handed_to(holder, name) for name in dict.fromkeys(names))
+        return [each for each in found if each.agent and each.agent.enabled]
+
+    def handed_to(self, holder: Target, name: str) -> Target:
+        agent = self.get(AgentDefinition, name)
+        return Target(name, "agent", agent, holder.team, agent.limits, holder.entry or holder.agent)
+
+    @cached_property
+    def has_middleware(self) -> bool:
+        return any(getattr(definition, "middleware", None) for definition in self.each())
+
     def delegates_by_name(self, member: Target) -> dict[str, Target]:
         """The same for a member of a team, which is worked out once."""
         assert member.team
@@ -238,7 +263,8 @@ class Definitions(Fields):
         edges: dict[tuple[str, str], dict[str, None]] = {}
         for team in self.teams:
             for relation in team.relations:
-                edges.setdefault((team.name, relation.source), {})[relation.target] = None
+                if not relation.handoff:
+                    edges.setdefault((team.name, relation.source), {})[relation.target] = None
         return edges
 
 

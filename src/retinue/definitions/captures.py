@@ -129,7 +129,8 @@ def require_same_captures(stored: Mapping[str, str], code: Code) -> None:
 def _is_function(thing: object) -> bool:
     """Code also holds output types and model objects."""
     is_type = isinstance(thing, type) or get_origin(thing) is not None
-    return callable(thing) and not is_type and not hasattr(thing, "reply")
+    acts = callable(thing) or hasattr(thing, "around_tool")  # the second is middleware
+    return acts and not is_type and not hasattr(thing, "reply")
 
 
 def _digest(words: list[str]) -> str:

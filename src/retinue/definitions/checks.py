@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from retinue.definitions.agents import BUILT_IN_TOOLS, MCP_PREFIX, AgentDefinition, Persona, Team
+from retinue.definitions.agents import (
+    BUILT_IN_TOOLS,
+    MCP_PREFIX,
+    AgentDefinition,
+    Persona,
+    Relation,
+    Team,
+)
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KINDS, TARGET_KINDS, Definitions, namespace, noun
 from retinue.definitions.code import import_object
@@ -41,22 +48,27 @@ def check(own: Definitions, saved: Definitions | None = None) -> None:
 def check_imports(definitions: Definitions) -> None:
     """Import all the code that definitions name. That runs it, so it is for trusted files only."""
     problems = []
-    for kind in ("personas", "agents", "workflows"):
+    for kind in ("personas", "agents", "orchestrations", "workflows"):
         for position, each in enumerate(getattr(definitions, kind)):
-            paths: dict[Path, str | None] = {
-                ("tools", i): name
-                for i, name in enumerate(getattr(each, "tools", ()))
-                if ":" in name
-            }
-            paths |= {(field,): getattr(each, field, None) for field in ("output_type", "function")}
-            for path, name in paths.items():
+            for path, name in _code_paths(each):
                 try:
-                    if name and getattr(each, "engine", "loop") == "loop":
-                        import_object(name, each.folder)
+                    import_object(name, getattr(each, "folder", None))
                 except MissingCode as error:
                     problems.append(Problem((kind, position, *path), str(error)))
     if problems:
         raise DefinitionError(problems)
+
+
+def _code_paths(definition: Definition) -> Iterator[tuple[Path, str]]:
+    for field in ("middleware", "prompt_functions"):
+        yield from (((field, i), name) for i, name in enumerate(getattr(definition, field, ())))
+    if getattr(definition, "engine", "loop") != "loop":
+        return
+    tools = enumerate(getattr(definition, "tools", ()))
+    yield from ((("tools", i), name) for i, name in tools if ":" in name)
+    for field in ("output_type", "output_validator", "function"):
+        if name := getattr(definition, field, None):
+            yield (field,), name
 
 
 def unknown_tools(definition: Definition, known: Definitions) -> list[str]:
@@ -125,6 +137,10 @@ def _agent_faults(agent: AgentDefinition, known: Definitions) -> Iterator[Fault]
     for field in ("shell_commands", "disallowed_tools"):
         if agent.engine != "loop" and getattr(agent, field):
             yield (field,), f'only the built-in engine can enforce "{field}".'
+    if agent.engine != "loop" and agent.output_validator:
+        yield ("output_validator",), "only the built-in engine can run an output validator."
+    if agent.engine == "command" and agent.prompt_functions:
+        yield ("prompt_functions",), "a command has no prompt."
     if agent.engine == "loop" and agent.command:
         yield ("command",), '"command" needs "engine: command" or "engine: acp".'
     yield from _missing(known, ("persona",), agent.persona, "personas")
@@ -149,11 +165,32 @@ def _team_faults(team: Team, known: Definitions) -> Iterator[Fault]:
     for position, relation in enumerate(team.relations):
         yield from _missing(known, ("relations", position, "source"), relation.source, "agents")
         path = ("relations", position, "target")
-        yield from _missing(known, path, relation.target, *TARGET_KINDS)
-    edges = [(relation.source, relation.target) for relation in team.relations]
+        kinds = ("agents",) if relation.handoff else TARGET_KINDS
+        yield from _missing(known, path, relation.target, *kinds)
+        if relation.handoff:
+            yield from ((path, fault) for fault in _handoff_faults(relation, known))
+    edges = {(r.source, r.target): place for place, r in enumerate(team.relations) if not r.handoff}
     if cycle := _cycle(edges):
-        last = max(edges.index(edge) for edge in pairwise(cycle))
+        last = max(edges[edge] for edge in pairwise(cycle))
         yield ("relations", last), f"relations form a cycle: {' -> '.join(cycle)}. Remove one."
+
+
+def _handoff_faults(relation: Relation, known: Definitions) -> Iterator[str]:
+    source, target = (known.find(AgentDefinition, n) for n in (relation.source, relation.target))
+    if not source or not target:
+        return
+    for agent in (source, target):
+        if agent.engine != "loop":
+            yield (
+                f'"{agent.name}" runs on {agent.engine}, which keeps its own conversation, so it '
+                "cannot be part of a handoff. Delegate instead."
+            )
+    for field in ("environment", "repository", "isolation", "queue"):
+        if getattr(target, field) not in (None, getattr(source, field)):
+            yield (
+                f'a session cannot move, and "{target.name}" has another {field} than '
+                f'"{source.name}". Give both the same, or delegate instead.'
+            )
 
 
 def _orchestration_faults(each: OrchestrationDefinition, known: Definitions) -> Iterator[Fault]:

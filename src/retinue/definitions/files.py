@@ -239,7 +239,16 @@ class _Reader:
 
 def _names_paths(definition: Definition) -> bool:
     """Whether a definition has anything that resolves from its file's folder."""
-    fields = ("command", "function", "output_type", "skills", "plugins", "repository", "workspace")
-    return any(
-        getattr(definition, name, None) for name in (*fields, "readable", "capabilities")
-    ) or any(":" in tool for tool in getattr(definition, "tools", ()))
+    fields: tuple[str, ...] = (
+        "command",
+        "function",
+        "output_type",
+        "skills",
+        "plugins",
+        "repository",
+        "workspace",
+    )
+    fields += ("readable", "capabilities", "middleware", "prompt_functions", "output_validator")
+    return any(getattr(definition, name, None) for name in fields) or any(
+        ":" in tool for tool in getattr(definition, "tools", ())
+    )

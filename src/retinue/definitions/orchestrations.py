@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from retinue.definitions.agents import Folder
+from retinue.definitions.agents import Folder, MiddlewarePaths
 from retinue.definitions.base import Definition, Fields, Name
 from retinue.definitions.limits import Limits, Positive
 
@@ -45,7 +45,9 @@ class OrchestrationDefinition(Definition):
     strategy: Strategy
     participants: Annotated[list[Participant], Field(min_length=1)]
     settings: StrategySettings = Field(default_factory=StrategySettings)
+    middleware: MiddlewarePaths = []
     limits: Limits | None = None
+    folder: Folder = None
 
     def coordinator(self) -> str | None:
         """The aggregator, router, manager or judge: from the settings, else by role."""
@@ -80,5 +82,6 @@ class OrchestrationDefinition(Definition):
 
 class WorkflowDefinition(Definition):
     function: str = Field(description="module:function")
+    middleware: MiddlewarePaths = []
     limits: Limits | None = None
     folder: Folder = None

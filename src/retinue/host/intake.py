@@ -16,12 +16,12 @@ from retinue.errors import DefinitionError, Refused
 from retinue.host.caller_values import CallerValues, needed_variables
 from retinue.host.host import Host
 from retinue.host.plan import Plan
+from retinue.host.screening import screen
 from retinue.journal.secrets import seal
 from retinue.journal.transaction import Transaction
-from retinue.tree import groups, placement, repeats
-from retinue.tree.dispatch import dispatch, require_user, session_target
+from retinue.tree import groups, handoffs, placement, repeats
+from retinue.tree.dispatch import dispatch, require_user
 from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
-from retinue.tree.scope import scope_for
 
 
 @dataclass
@@ -84,6 +84,20 @@ async def accept(
             ):
                 raise
         known = TurnDefinitions(own.id, saved.id, shared.snapshots.merged(own, saved))
+        is_guarded = addressed.last and addressed.last.spec.scope.middleware
+        if is_guarded or known.definitions.has_middleware:
+            try:
+                await screen(
+                    host.journal,
+                    state.plan(by.app, values, own, saved, shared.code if code is None else code),
+                    request,
+                    root=addressed.root,
+                    caller=None,
+                    user=by.user,
+                    dependencies=partial(values.dependencies, shared.deps_factory),
+                )
+            finally:
+                await values.release()  # the dispatch may yet be refused
 
         key = repeats.turn_key(request, None, addressed.root)
 
@@ -155,13 +169,13 @@ def _captured_by(program: Program, own_code: Code) -> dict[str, str]:
 def _preflight(host: Host, request: Start | Continue, plan: Plan, addressed: _Addressed) -> None:
     chosen, last = request.overrides, addressed.last
     if addressed.session:
-        target = session_target(plan.definitions, addressed.session)
+        holders = handoffs.holders_of(plan.definitions, addressed.session)
     else:
-        target = plan.definitions.target(request.target or "")
+        holders = [plan.definitions.target(request.target or "")]
     if last and not chosen.model:
         earlier = last.spec.scope if last.parent else last.spec.overrides
         chosen = structs.replace(chosen, model=earlier.model)
-    host.preflight(plan, target, scope_for(target, chosen, None, ""))
+    host.preflight(plan, holders[-1], handoffs.scope_of(holders, chosen, None, ""))
 
 
 def _needs_nothing_here(tx: Transaction, host: Host, request: Work, addressed: _Addressed) -> bool:

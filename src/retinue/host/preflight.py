@@ -5,8 +5,10 @@ from collections.abc import Callable
 from retinue.core.records import Overrides, Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.orchestrations import OrchestrationDefinition
+from retinue.host.middleware import require_applicable
 from retinue.host.plan import Plan
 from retinue.host.turn import Engine
+from retinue.tree.handoffs import narrowed
 from retinue.tree.scope import needs_workspace, scope_for
 
 
@@ -21,6 +23,7 @@ def preflight(engine: Callable[[str], Engine], plan: Plan, target: Target, scope
             scope.model,
             scope.caps_usd,
             scope.vaults,
+            scope.middleware,
         )
         if key not in seen:
             seen.add(key)
@@ -28,7 +31,11 @@ def preflight(engine: Callable[[str], Engine], plan: Plan, target: Target, scope
                 from retinue.host import workspaces
 
                 workspaces.check(plan, target.agent, scope)
+            if scope.middleware:
+                require_applicable(plan, target, scope)
             engine(target.engine).check(plan, target, scope)
+            for holder in plan.definitions.handoffs(target):
+                pending.append((holder, narrowed(scope, holder, "")))
             for child in plan.definitions.delegates(target):
                 chosen = Overrides(model=child_model(target, child))
                 pending.append((child, scope_for(child, chosen, scope, "")))

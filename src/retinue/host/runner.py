@@ -5,15 +5,19 @@ import contextvars
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from retinue.core.events import TurnEnded, TurnStarted
 from retinue.core.failures import summary_of
 from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
-from retinue.errors import MissingCode, RetinueError, StoreError
+from retinue.errors import Blocked, MissingCode, RetinueError, StoreError
 from retinue.host.garbage import WIDE, collecting_rarely
+from retinue.host.middleware import require_applicable
 from retinue.host.pasts import Past
 from retinue.host.tree_state import TreeState
 from retinue.host.turn import Checkpoint, Engine, Observer, Superseded, Turn
@@ -206,6 +210,13 @@ class TreeRunner:
         run, agent = self._host.engine(turn.target.engine).run, turn.target.agent
         if turn.session.kind == "subagent":  # which works wherever its program does
             return await run(turn)
+        if turn.row.spec.blocked is not None:
+            raise Blocked(turn.row.spec.blocked)
+        if turn.scope.middleware:
+            require_applicable(turn.plan, turn.target, turn.scope)
+            if turn.target.engine not in ("loop", "workflow"):  # which check their typed values
+                run = partial(_with_checked_output, run)
+        agent = turn.target.entry or agent  # a handoff does not move a session
         if not agent or not (turn.scope.vaults or needs_workspace(agent)):
             return await run(turn)
         from retinue.host import workspaces
@@ -213,6 +224,11 @@ class TreeRunner:
         if worktree := await workspaces.prepare(turn, agent):
             return await workspaces.report(turn, worktree, await _attempt(turn, run))
         return await run(turn)
+
+
+async def _with_checked_output(run: Callable[[Turn], Awaitable[Outcome]], turn: Turn) -> Outcome:
+    outcome = await run(turn)
+    return replace(outcome, output=await turn.checked(outcome.output))
 
 
 async def _attempt(turn: Turn, run: Callable[[Turn], Awaitable[Outcome]]) -> Outcome:
@@ -223,6 +239,8 @@ async def _attempt(turn: Turn, run: Callable[[Turn], Awaitable[Outcome]]) -> Out
         raise
     except LimitReached as error:
         return Outcome("limit-reached", error=str(error))
+    except Blocked as error:
+        return Outcome("failed", error=storable(str(error)), blocked=True)
     except Hangup as error:
         return Outcome("hangup", error=str(error))
     except ModelError as error:

@@ -8,6 +8,9 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from msgspec.structs import replace
+from pydantic import TypeAdapter
+
 from retinue.core.attachments import Attachment
 from retinue.core.events import (
     Charged,
@@ -15,6 +18,7 @@ from retinue.core.events import (
     Delta,
     Entry,
     Event,
+    Handoff,
     Log,
     Message,
     Reply,
@@ -29,16 +33,18 @@ from retinue.core.records import Overrides, Scope, SessionRow, TurnRow
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
 from retinue.definitions.program import Program
-from retinue.errors import Conflict, StoreError
+from retinue.errors import Conflict, DefinitionError, StoreError
 from retinue.host.activity import Activity
 from retinue.host.caller_values import CallerValues
 from retinue.host.lingering import C, Lingering
+from retinue.host.middleware import Chain, RunContext, chain_of
 from retinue.host.pasts import Past
 from retinue.host.plan import Plan
+from retinue.host.screening import screen
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
 from retinue.journal.transaction import Transaction
-from retinue.tree import budgets, crashes, inbox, interactions, lifecycle
+from retinue.tree import budgets, crashes, handoffs, inbox, interactions, lifecycle
 from retinue.tree.dispatch import dispatch, session_target
 from retinue.tree.requests import Dispatch, Mirror, Start
 from retinue.tree.scope import DEFAULT_STEP_SECONDS, scope_for
@@ -99,10 +105,7 @@ class Turn:
         self.session, self.row, self.plan = session, row, plan
         self._caller, self._observers = caller, observers
         self.scope = row.spec.scope
-        self.target: Target = plan.once(
-            ("target", session.target, session.team),
-            lambda: session_target(plan.definitions, session),
-        )
+        self.target = self._present_target()
         self.events: list[Event] = history
         """The session's history since its last compaction, with what this turn has recorded."""
         self.past = checkpoint.past
@@ -147,6 +150,48 @@ class Turn:
     async def dependencies(self) -> Any:
         """Its caller's `deps`, or else what the runtime's factory makes for that caller."""
         return await self._caller.dependencies(self.shared.deps_factory, self.user)
+
+    async def context(self) -> RunContext:
+        session = self.session
+        deps = await self.dependencies()
+        return RunContext(deps, self.user, session.agent, session.id, session.depth)
+
+    @property
+    def middleware(self) -> Chain | None:
+        return chain_of(self.plan, self.scope) if self.scope.middleware else None
+
+    @property
+    def checks_output(self) -> bool:
+        """Whether middleware may block its answer, which then is not streamed."""
+        return bool(self.scope.middleware and chain_of(self.plan, self.scope).outputs)
+
+    async def checked(self, output: str, type: TypeAdapter[Any] | None = None) -> str:
+        """What its middleware makes of an answer. It raises `Blocked` if that refuses it."""
+        if not output or not self.checks_output:
+            return output
+        return await chain_of(self.plan, self.scope).checked(await self.context(), output, type)
+
+    async def hand_off(self, handoff: Handoff) -> None:
+        """From here on, the session is with another agent."""
+
+        def change(tx: Transaction) -> tuple[str | None, Scope, Totals]:
+            row = tx.turn(self.row.id)
+            session, scope = handoffs.hand_off(tx, self.plan.definitions, row, handoff)
+            return session.holders, scope, tx.meters.totals(scope.budgets)
+
+        holders, self.scope, totals = await self.write(change)
+        self.events.append(handoff)
+        self.announce(handoff)
+        self.tree.meters.learn(totals)
+        self.session = replace(self.session, agent=handoff.target, holders=holders)
+        self.row.spec = replace(self.row.spec, scope=self.scope)
+        self.target = self._present_target()
+        self.step_seconds = self.scope.step_seconds or DEFAULT_STEP_SECONDS
+
+    def _present_target(self) -> Target:
+        session, plan = self.session, self.plan
+        key = ("target", session.target, session.team, session.holders)
+        return plan.once(key, lambda: session_target(plan.definitions, session))
 
     async def own_program(self) -> Program:
         """What came with the file or the object that was run, without the saved definitions."""
@@ -250,6 +295,8 @@ class Turn:
     def emit(self, event: Event) -> None:
         """Pass on what a model reports while it works."""
         if isinstance(event, Delta):
+            if self.scope.middleware and self.checks_output:
+                return
             entry = Entry(0, self.row.session, self.row.number, time.time(), event)
             self.journal.publish(self.row.root, entry)
         elif isinstance(event, Log):
@@ -293,7 +340,19 @@ class Turn:
             own = self.shared.snapshots.of_program(program)
             saved = await self.shared.snapshots.get(plan.saved)
             plan = self.tree.plan(self.session.app, self._caller, own, saved, program.code)
+            self._require_same_middleware(plan)
             self._preflight_once(plan, request)
+        is_guarded = self.scope.middleware or plan.definitions.has_middleware
+        if is_guarded and not isinstance(request, Mirror):
+            await screen(
+                self.journal,
+                plan,
+                request,
+                root=self.row.root,
+                caller=self.row,
+                user=self.user,
+                dependencies=lambda _: self.dependencies(),
+            )
 
         def add(tx: Transaction) -> TurnRow:
             child = dispatch(tx, self.row.root, request, plan, tx.turn(self.row.id))
@@ -304,10 +363,15 @@ class Turn:
 
         return await self.write(add)
 
+    def _require_same_middleware(self, plan: Plan) -> None:
+        for path, _ in self.scope.middleware:
+            if plan.code.get(path) is not self.plan.code.get(path) and "<" in path:
+                raise DefinitionError(f'two different things would be "{path}". Rename an agent.')
+
     def _preflight_once(self, plan: Plan, request: Start) -> None:
         target = plan.definitions.target(request.target)
         scope = scope_for(target, request.overrides, self.scope, "")
-        key = ("checked", target.name, scope.model, scope.caps_usd)
+        key = ("checked", target.name, scope.model, scope.caps_usd, scope.middleware)
         plan.once(key, lambda: self.shared.preflight(plan, target, scope))
 
     def _dispatched(self, child: TurnRow, program: Program | None) -> None:

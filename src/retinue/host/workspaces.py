@@ -103,7 +103,7 @@ async def report(turn: Turn, worktree: Worktree, outcome: Outcome) -> Outcome:
             async with turn.shared.single(_checkout_lock):
                 await worktree.remove_if_untouched(boundary)
     changes = storable(changes or f"No changes were committed on branch {worktree.branch}.")
-    if turn.target.agent and turn.target.agent.output_type:  # its output must stay valid JSON
+    if turn.target.typed_by:  # its output must stay valid JSON
         return replace(outcome, changes=changes)
     return replace(outcome, output=f"{outcome.output}\n\n{changes}".lstrip("\n"))
 

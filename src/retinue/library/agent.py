@@ -12,7 +12,7 @@ from retinue.definitions.captures import fingerprint
 from retinue.definitions.code import Code, register
 from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition
 from retinue.errors import DefinitionError
-from retinue.library.declaration import Declaration, as_list
+from retinue.library.declaration import Declaration, as_list, register_middleware
 from retinue.library.runnable import Runnable
 from retinue.models.pool import unnamed_model
 from retinue.models.protocol import Model
@@ -40,6 +40,7 @@ class Agent(Runnable):
         model: AnyModel | None = None,
         tools: Iterable[Callable[..., Any] | Definition | str] | Literal["all", "none"] = (),
         delegates: Iterable[Runnable | str] = (),
+        handoffs: Iterable["Agent | str"] = (),
         output_type: Any = None,
         fallback_models: Iterable[AnyModel] = (),
         background: bool = True,
@@ -50,6 +51,7 @@ class Agent(Runnable):
     ) -> None:
         self.name, self.output_type = name, output_type
         self.delegates = tuple(as_list(delegates))
+        self.handoffs = tuple(as_list(handoffs))
         self._engine = fields.get("engine", "loop")
         self._code: Code = {}
         self._uses: list[Definition] = []
@@ -60,6 +62,7 @@ class Agent(Runnable):
                 fields[key] = self._by_name(fields[key])
         for key in fields.keys() & {"skills", "plugins", "repository"}:
             fields[key] = _as_text(fields[key])
+        self._take_functions(fields)
         if model is not None:
             fields["model"] = self._model(model, "model")
         if output_type is not None:
@@ -101,6 +104,35 @@ class Agent(Runnable):
                 yield from child._relations(declaration, seen)
             target = child.name if isinstance(child, Agent) else declaration.target(child)
             yield Relation.parse({"source": self.name, "target": target})
+        for holder in self.handoffs:
+            if isinstance(holder, str):
+                known = declaration.named.get(holder)
+            elif not isinstance(known := holder, Agent):
+                raise DefinitionError(f'"{self.name}" can hand off only to agents, not {holder!r}.')
+            if isinstance(known, Agent):
+                yield from known._relations(declaration, seen)
+            name = holder if isinstance(holder, str) else holder.name
+            yield Relation.parse({"source": self.name, "target": name, "handoff": True})
+
+    def _take_functions(self, fields: dict[str, Any]) -> None:
+        """Put their paths in place of prompt functions, the validator and middleware."""
+        parts = as_list(fields.get("system_prompt") or ())
+        for part in parts:
+            if not isinstance(part, str) and not callable(part):
+                raise DefinitionError(f"a system_prompt holds text and functions, not {part!r}.")
+        fields["system_prompt"] = "\n\n".join(part for part in parts if isinstance(part, str))
+        if functions := list(filter(callable, parts)):
+            fields["prompt_functions"] = [
+                self._function(each, f"prompt {place}") for place, each in enumerate(functions, 1)
+            ]
+        if callable(validator := fields.get("output_validator")):
+            fields["output_validator"] = self._function(validator, "validator")
+        given = fields.get("middleware") or ()
+        fields["middleware"] = register_middleware(self._code, given, self.name)
+
+    def _function(self, function: Callable[..., Any], role: str) -> str:
+        fingerprint(function)  # now, before any call changes what it has closed over
+        return register(self._code, function, f"{self.name} {role}")
 
     def _by_name(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -132,8 +164,7 @@ class Agent(Runnable):
                     f'"{self.name}" has two tools named "{name}". Use @tool(name=...).'
                 )
             names.add(name)
-            fingerprint(tool)  # now, before any call changes what it has closed over
-            paths.append(register(self._code, tool, f"{self.name} {name}"))
+            paths.append(self._function(tool, name))
         return paths
 
 

@@ -28,6 +28,8 @@ class StartOptions(OverrideOptions, total=False):
     """With `id`: go on with a run that failed or was capped."""
     session: str | None
     """Continue this conversation."""
+    instructions: str
+    """Added to the system prompt, for this turn."""
     images: Sequence[str | Path]
     files: Sequence[FileSource]
     title: str
@@ -49,7 +51,7 @@ class RunOptions(StartOptions, total=False):
 def check_options(options: Mapping[str, Any], allowed: Any) -> None:
     for name in options.keys() - allowed.__optional_keys__:
         raise TypeError(f'unknown argument "{name}".{suggestion(name, allowed.__optional_keys__)}')
-    for name in ("id", "session", "title"):
+    for name in ("id", "session", "title", "instructions"):
         if not isinstance(value := options.get(name), str | None):
             hint = " Give its session_id." if hasattr(value, "session_id") else ""
             raise TypeError(f"{name}= takes text, not {type(value).__name__}.{hint}")

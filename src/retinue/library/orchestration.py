@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from retinue.definitions.base import Definition
+from retinue.definitions.code import Code
 from retinue.definitions.limits import Limits
 from retinue.definitions.orchestrations import OrchestrationDefinition, Strategy
-from retinue.library.declaration import Declaration, as_list
+from retinue.host.middleware import Middleware
+from retinue.library.declaration import Declaration, as_list, register_middleware
 from retinue.library.runnable import Runnable
 
 Member = Runnable | str
@@ -30,10 +32,12 @@ class Orchestration(Runnable):
         participants: Iterable[Member | tuple[Member, str] | Mapping[str, Any]],
         description: str = "",
         limits: Limits | None = None,
+        middleware: Iterable[Middleware | str] = (),
         **settings: Any,
     ) -> None:
         self.name = name
         self._uses: list[Runnable | Definition] = []
+        self._code: Code = {}
         listed = [
             {"agent_name": each[0], "role": each[1]} if isinstance(each, tuple | list) else each
             for each in as_list(participants)
@@ -46,6 +50,7 @@ class Orchestration(Runnable):
                 "participants": [self._by_name(each) for each in listed],
                 "settings": self._by_name(settings),
                 "limits": limits,
+                "middleware": register_middleware(self._code, middleware, name),
             }
         )
         self.program  # noqa: B018  # a clash of names is reported here, not at the first run
@@ -55,6 +60,7 @@ class Orchestration(Runnable):
 
     def declare(self, declaration: Declaration) -> None:
         if declaration.add(self, self.definition):
+            declaration.code |= self._code
             for used in self._uses:
                 declaration.target(used)
 

@@ -27,7 +27,7 @@ from retinue.host.caller_values import CallerValues
 from retinue.host.host import Host
 from retinue.host.sweep import sweeping
 from retinue.journal.transaction import Transaction
-from retinue.library.declaration import Declarable, as_list, program_of
+from retinue.library.declaration import Declarable, as_list, objects_of, program_of
 from retinue.library.given_files import read_files
 from retinue.library.options import RunOptions, StartOptions, check_options, choices_of
 from retinue.library.results import RunEvent
@@ -72,7 +72,9 @@ class Runtime:
         self.app = app or settings.app()
         self.loop: asyncio.AbstractEventLoop | None = None
         """Set while it is open."""
-        self._known = program_of(definitions)
+        definitions = list(definitions)
+        self._objects = objects_of(definitions)
+        self._known = program_of(definitions, self._objects)
         self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
         self._attended = Counter[str]()
         """By session: how many calls of `run` or `stream` wait for it."""
@@ -247,6 +249,7 @@ class Runtime:
             **choices_of(options),
             "target": name,
             "prompt": task,
+            "instructions": options.get("instructions") or "",
             "id": options.get("id"),
             "retry": options.get("retry", False),
             "user": _user(options.get("user")),
@@ -331,10 +334,18 @@ class Runtime:
         if isinstance(target, str):
             return known if ("targets", target) in known.definitions.index else None
         own: Program = getattr(target, "program", None) or program_of([target])
+        if self._objects and _hands_off_by_name(own):
+            own = program_of([target], {**self._objects, **objects_of([target])})
         return own.over(known) if known.definitions.index else own
 
     def _resumes(self, tx: Transaction, root: SessionRow) -> bool:
         return root.app == self.app and root.target in self._resumed
+
+
+def _hands_off_by_name(program: Program) -> bool:
+    definitions = program.definitions
+    relations = (relation for team in definitions.teams for relation in team.relations)
+    return any(r.handoff and ("targets", r.target) not in definitions.index for r in relations)
 
 
 def _user(given: object) -> str | None:

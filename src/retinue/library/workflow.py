@@ -1,17 +1,18 @@
 """`@workflow`: a durable strategy of the user's own."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, overload
 
 from retinue.definitions.captures import fingerprint
-from retinue.definitions.code import path_of
+from retinue.definitions.code import Code, path_of
 from retinue.definitions.limits import Limits
 from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.engines.workflow import require_signature
 from retinue.engines.workflow.context import WorkflowContext
 from retinue.engines.workflow.values import returned_by
-from retinue.library.declaration import Declaration
+from retinue.host.middleware import Middleware
+from retinue.library.declaration import Declaration, register_middleware
 from retinue.library.runnable import Runnable
 
 Function = Callable[[WorkflowContext, str], Awaitable[Any]]
@@ -24,6 +25,7 @@ class Workflow(Runnable):
         name: str | None = None,
         description: str | None = None,
         limits: Limits | None = None,
+        middleware: Iterable[Middleware | str] = (),
     ) -> None:
         self.name = name or str(getattr(function, "__name__", function))
         require_signature(function, self.name)
@@ -32,6 +34,7 @@ class Workflow(Runnable):
         self.output_type = returned_by(function)
         summary = (function.__doc__ or "").strip().partition("\n\n")[0]
         path = path_of(function)
+        self._code: Code = {}
         self.definition = WorkflowDefinition.parse(
             {
                 "name": self.name,
@@ -39,6 +42,7 @@ class Workflow(Runnable):
                 # Functions from one factory share a path, so their names tell them apart.
                 "function": f"{path}<{self.name}>" if "<" in path else path,
                 "limits": limits,
+                "middleware": register_middleware(self._code, middleware, self.name),
             }
         )
         self.program  # noqa: B018  # from here on, it cannot be changed
@@ -48,6 +52,7 @@ class Workflow(Runnable):
 
     def declare(self, declaration: Declaration) -> None:
         declaration.add(self, self.definition)
+        declaration.code |= self._code
         declaration.code[self.definition.function] = self.function
 
 
@@ -55,7 +60,11 @@ class Workflow(Runnable):
 def workflow(function: Function, /) -> Workflow: ...
 @overload
 def workflow(
-    *, name: str | None = None, description: str | None = None, limits: Limits | None = None
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    limits: Limits | None = None,
+    middleware: Iterable[Middleware | str] = (),
 ) -> Callable[[Function], Workflow]: ...
 def workflow(function: Function | None = None, /, **options: Any) -> Any:
     """Make `async def name(ctx, task)` something that runs like an agent and survives crashes.

@@ -42,12 +42,13 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     mark = {"cache_control": claude.cache_mark(request)} if is_cached else {}
     encoder = partial(_messages, origin, mark)
     messages = request.prefix.messages(request.items, f"{origin} {mark}", encoder)
-    system: list[Block] = [{"type": "text", "text": request.system}] if request.system else []
+    system: list[Block] = [{"type": "text", "text": part} for part in request.system_parts]
     if is_cached:
         # The previous request's mark is repeated, since a hit is sought only 20 blocks back.
         users = [m["content"] for m in messages if isinstance(m, dict) and m["role"] == "user"]
-        for blocks in filter(None, (system, *(users[-2:] if request.caches_history else ()))):
+        for blocks in filter(None, users[-2:] if request.caches_history else ()):
             blocks[-1] = blocks[-1] | mark
+        system[:1] = [fixed | mark for fixed in system[:1]]
     tools: list[Block] = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools

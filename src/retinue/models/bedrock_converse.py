@@ -43,11 +43,12 @@ def encode(prompt: Prompt, connection: Connection) -> dict[str, Any]:
     encoder = partial(_messages, connection.origin, bool(tools), marks)
     form = f"{connection.origin} {bool(tools)} {marks}"
     messages = prompt.prefix.messages(prompt.items, form, encoder)
-    system: list[Block] = [{"text": prompt.system}] if prompt.system else []
+    system: list[Block] = [{"text": part} for part in prompt.system_parts]
     if marks:
         users = [m["content"] for m in messages if isinstance(m, dict) and m["role"] == "user"]
-        for blocks in filter(None, (system, *(users[-2:] if family.maker == "anthropic" else ()))):
+        for blocks in filter(None, users[-2:] if family.maker == "anthropic" else ()):
             blocks += marks
+        system[1:1] = marks if system else []  # after the fixed text
     chosen = claude.Sampling(
         settings.max_tokens or 0, None, None, settings.temperature, settings.top_p
     )

@@ -67,6 +67,7 @@ class Fitting:
             request.prefix,
             self.cache,
             caches_history=True,
+            varying=request.varying,
         )
         if prompt.forces_call and not connection.family.forced_calls:
             raise ModelError("this model cannot be made to call a tool. Remove tool_choice.")

@@ -111,6 +111,8 @@ class Request:
     """Called with the usage of an attempt that was paid for and gave no reply."""
     search: bool = False
     """Have the provider search the web, and list its sources in the reply's text."""
+    varying: str = ""
+    """The end of `system` that differs from run to run. What precedes it is cached by itself."""
 
     def tool_choice(self) -> str:
         """`auto`, `none`, `required` or the name of a tool."""
@@ -147,6 +149,13 @@ class Prompt:
     cache: CachePlan
     caches_history: bool
     """Whether the next request is likely to come while this one's end is still cached."""
+    varying: str = ""
+
+    @property
+    def system_parts(self) -> list[str]:
+        """The fixed text, and then any that comes from the run."""
+        fixed = self.system.removesuffix(self.varying)
+        return [part for part in (fixed, self.system[len(fixed) :]) if part.strip()]
 
     @property
     def forces_call(self) -> bool:

@@ -67,9 +67,7 @@ async def get_tree(caller: Caller, request: operations.GetTree) -> list[SessionV
 
 async def inspect_session(caller: Caller, request: operations.Inspect) -> SessionDetails:
     def read(tx: Transaction, session: SessionRow) -> SessionDetails:
-        events = [
-            summaries.place_event(entry, session) for entry in tx.history.of_session(session.id)
-        ]
+        events = [summaries.event_view(tx, entry) for entry in tx.history.of_session(session.id)]
         accounts = [each.event.account for each in events if isinstance(each.event, AccountChosen)]
         return SessionDetails(
             **structs.asdict(status_of_session(tx, session)),

@@ -89,7 +89,8 @@ async def add_relation(caller: Caller, request: operations.AddRelation) -> Saved
     """Repeating a relation changes nothing."""
 
     def add(old: Data) -> Data:
-        edge = Relation.parse({"source": request.source, "target": request.target}).to_data()
+        ends = {"source": request.source, "target": request.target}
+        edge = Relation.parse(ends | {"handoff": request.handoff}).to_data()
         edges = old.get("relations", [])
         return old if edge in edges else old | {"relations": [*edges, edge]}
 
@@ -221,7 +222,8 @@ def _shown(tx: Transaction, app: str, kind: str, rows: list[Saved]) -> list[Save
     targets: dict[str, set[str]] = {}
     for team in related.teams:
         for relation in team.relations if team.delegation else ():
-            targets.setdefault(relation.source, set()).add(relation.target)
+            if not relation.handoff:
+                targets.setdefault(relation.source, set()).add(relation.target)
     for row, each in zip(rows, shown, strict=True):
         each.unknown_tools = unknown_tools(row.definition, related)
         if kind == "agents":

@@ -192,6 +192,7 @@ def _fill(work: W, given: operations.Task[Any], local: Local) -> W:
     if given.id and (given.id != storable(given.id) or "\0" in given.id):
         raise Refused("an id is text with no NUL and no lone surrogate.")
     work.key, work.retry, work.program = given.id, given.retry, local.program
+    work.instructions = given.instructions
     work.attachments = (*map(Attachment.from_url, given.images), *local.attachments)
     work.attachments += tuple(
         Attachment.from_data_url(url) for url in given.files if not is_url(url)

@@ -43,6 +43,8 @@ def _reason(new: Definition, old: Definition | None, saved: Definitions) -> str 
     held = dict(_powers(old)) if old else {}
     if gained := [key for key in powers if key not in held]:
         return powers[gained[0]]
+    if getattr(old, "middleware", []) != getattr(new, "middleware", []):
+        return 'change "middleware"'
     if old and powers.keys() - {f"folder={getattr(new, 'folder', None)!r}"}:
         loop = isinstance(new, Persona) or getattr(new, "engine", None) == "loop"
         for field, value in new:
@@ -65,6 +67,9 @@ def _powers(definition: Definition) -> Iterator[tuple[str, str]]:
             yield from _model_powers(definition.model)
         case OrchestrationDefinition():
             yield from _model_powers(definition.settings.model)
+            yield from ((f"middleware {p}", 'set "middleware"') for p in definition.middleware)
+            if definition.folder:
+                yield f"folder={definition.folder!r}", 'set "folder"'
         case AgentDefinition() | Persona() | McpServer():
             for field, value in definition.to_data().items():
                 if field not in _ORDINARY:

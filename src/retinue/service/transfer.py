@@ -121,7 +121,7 @@ def _parts(definition: Definition) -> set[str]:
 def _name_of_part(part: object) -> str:
     match part:
         case Relation():
-            return f"{part.source} -> {part.target}"
+            return f"{part.source} -> {part.target}" + " (handoff)" * part.handoff
         case Capability():
             return part.type
         case Participant():

@@ -4,9 +4,12 @@ import asyncio
 import dataclasses
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, Literal
 
-from retinue.core.events import Entry, Printed
+from msgspec.structs import replace
+
+from retinue.core.events import Entry, Handoff, Printed
 from retinue.core.logs import level_of, log_text
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.views import EventPage, EventView, LogLine, Page
@@ -17,6 +20,7 @@ from retinue.journal.transaction import Transaction
 from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
+from retinue.tree import handoffs
 from retinue.tree.summaries import event_view, is_suspended, place_event
 
 PAGE = 500
@@ -41,12 +45,17 @@ async def follow_events(
         entries = follow(caller.host.journal, top, after=after, until=is_over)
     else:
         entries = follow(caller.host.journal, top, after=after, stop=until)
-    sessions = {top.id: top}
+    sessions: dict[str, SessionRow] = {}
+    """Each with the agent that holds it at this point of the stream."""
     async with aclosing(entries):
         async for entry in entries:
-            if entry.session_id not in sessions:
-                sessions[entry.session_id] = await caller.session(entry.session_id)
-            yield place_event(entry, sessions[entry.session_id])
+            if not (session := sessions.get(entry.session_id)):
+                as_it_was = partial(handoffs.as_of, seq=entry.seq)
+                session = await caller.read_session(entry.session_id, as_it_was)
+                session = sessions[session.id] = replace(session)
+            yield place_event(entry, session)
+            if isinstance(entry.event, Handoff) and session.engine == "loop":
+                session.agent = entry.event.target
 
 
 def before_turn(tx: Transaction, session: SessionRow, number: int | None) -> int:
@@ -117,7 +126,7 @@ async def _one_page(stream: AsyncGenerator[Entry, None]) -> tuple[list[Entry], b
 
 
 def _line(tx: Transaction, entry: Entry) -> LogLine:
-    session, event = tx.session(entry.session_id), entry.event
+    session, event = handoffs.as_of(tx, tx.session(entry.session_id), entry.seq), entry.event
     place = (entry.seq, entry.time, session.id, entry.turn, session.agent, session.depth)
     if isinstance(event, Printed):
         return LogLine(*place, "output", event.text)

@@ -1,19 +1,26 @@
 """Carrying out tool calls: validate, gate, mark as started, run, record."""
 
 import asyncio
+import copy
+import dataclasses
 import time
 from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
+from pydantic_core import to_json
 
 from retinue.core.events import Call, Log, ToolResult, ToolStarted
 from retinue.core.failures import summary_of, traceback_of
-from retinue.core.interactions import Action, Interaction
+from retinue.core.outcomes import Outcome
 from retinue.core.values import storable
-from retinue.errors import MissingCode, Refused, StoreError, suggestion
+from retinue.errors import Blocked, MissingCode, Refused, Retry, StoreError, suggestion
+from retinue.host.middleware import ToolCall, wrapped
 from retinue.host.turn import Superseded, Turn
-from retinue.tools import permissions
+from retinue.tools.gate import Gate
+from retinue.tools.results import output_of
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
 from retinue.tree.crashes import Hangup
 
@@ -21,6 +28,25 @@ _UNKNOWN = (
     "This call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
     "Check before you repeat it."
 )
+
+
+@dataclass(slots=True)
+class _Attempt:
+    """One call on its way through middleware, which may change or repeat it, and approval."""
+
+    call: Call
+    seconds: float = 0
+    has_started: bool = False
+    is_final: bool = False
+    consumes: tuple[str, ...] = ()
+    gate: Gate | None = None
+
+
+class _Edited(BaseException):
+    """Not an `Exception`, so that no middleware takes it for the tool's failure."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
 
 
 class Step:
@@ -53,23 +79,15 @@ class Step:
 
     async def call(self, call: Call) -> ToolResult:
         """Make one call and queue its result for the journal."""
-        seconds = 0.0
-        try:
-            tool, arguments = await self._admit(call)
-            if call.id not in self._begun:
-                await self._turn.record(ToolStarted(call.id, call.name))
-            started = time.monotonic()
-            try:
-                output = await self._invoke(tool, call, arguments)
-            finally:
-                seconds = 0 if tool.waits else round(time.monotonic() - started, 4)
-        except (Superseded, StoreError, MissingCode, Hangup):
-            raise
-        except (ToolError, Refused) as error:
-            output = Output(str(error), error=True)
-        except (Exception, SystemExit) as error:
-            self._turn.log(Log("error", f"{call.name} raised.\n{traceback_of(error)}"))
-            output = Output(summary_of(error), error=True)
+        attempt = _Attempt(call)
+        if self._turn.scope.middleware:
+            output = await self._reported(call, self._guarded(attempt))
+        else:
+            output = await self._reported(call, self._perform(attempt))
+        if attempt.is_final and not output.error:
+            output.ends = Outcome("result", self._turn.plan.redact(storable(output.text)))
+        elif attempt.gate and attempt.gate.edit:
+            output.text = f"{attempt.gate.edit}\n{output.text}"
         text = self._turn.plan.redact(storable(output.text))
         result = ToolResult(
             call.id,
@@ -77,14 +95,74 @@ class Step:
             text,
             output.attachments,
             output.error,
-            seconds,
+            attempt.seconds,
             output.data,
             output.ends,
         )
-        self._last_write = self._turn.record(result, consumes=output.consumes)
+        self._last_write = self._turn.record(result, consumes=output.consumes + attempt.consumes)
         if _is_cancelled():  # the tool swallowed it, and the turn must still end
             raise asyncio.CancelledError
         return result
+
+    async def _reported(self, call: Call, work: Awaitable[Output]) -> Output:
+        """A failure is the call's result, unless it is the turn's."""
+        try:
+            return await work
+        except (Superseded, StoreError, MissingCode, Hangup):
+            raise
+        except Blocked as error:
+            return Output(f"Blocked: {error}", error=True)
+        except (ToolError, Refused, Retry) as error:
+            return Output(str(error), error=True)
+        except (Exception, SystemExit) as error:
+            self._turn.log(Log("error", f"{call.name} raised.\n{traceback_of(error)}"))
+            return Output(summary_of(error), error=True)
+
+    async def _guarded(self, attempt: _Attempt) -> Output:
+        chain, made = self._turn.middleware, attempt.call
+        if not chain or not chain.tools:
+            return await self._perform(attempt)
+        produced: list[Output] = []
+
+        async def proceed(given: ToolCall) -> Output:
+            attempt.call = replace(
+                made, name=given.name, arguments=to_json(given.arguments).decode()
+            )
+            produced.append(await self._reported(made, self._perform(attempt, guarded=True)))
+            return copy.copy(produced[-1])
+
+        outermost = wrapped(chain.tools, await self._turn.context(), proceed, output_of)
+        try:
+            output: Output = await outermost(_as_given(made))
+        except _Edited as edited:  # middleware has yet to see what would run
+            output = await outermost(_as_given(edited.call))
+        finally:
+            attempt.consumes = tuple(turn for each in produced for turn in each.consumes)
+        if produced and not output.error:  # other words do not undo what the call did
+            last = produced[-1]
+            output = dataclasses.replace(output, data=output.data or last.data, ends=last.ends)
+        return output
+
+    async def _perform(self, attempt: _Attempt, *, guarded: bool = False) -> Output:
+        call = attempt.call
+        tool, arguments = await self._admit(call)
+        if tool.confirm or tool.effect or self._turn.scope.deny:
+            attempt.gate = attempt.gate or Gate(self._turn)
+            was_edited = bool(attempt.gate.edit)
+            approved = await attempt.gate.passed(tool, call, arguments)
+            if guarded and attempt.gate.edit and not was_edited:
+                raise _Edited(approved)
+            if approved is not call:
+                tool, arguments = await self._admit(approved)
+                attempt.gate.require_not_denied(tool, arguments)
+        if call.id not in self._begun and not attempt.has_started:
+            await self._turn.record(ToolStarted(call.id, call.name))
+        attempt.has_started, attempt.is_final = True, tool.final
+        started = time.monotonic()
+        try:
+            return await self._invoke(tool, call, arguments)
+        finally:
+            attempt.seconds += 0 if tool.waits else round(time.monotonic() - started, 4)
 
     async def _admit(self, call: Call) -> tuple[Tool, Any]:
         tool, mode = self._tools.get(call.name), self._turn.scope.permission_mode
@@ -99,23 +177,7 @@ class Step:
         arguments = tool.parse(call.arguments)
         if mode == "read-only" and not tool.read_only:
             raise ToolError(f"Denied: this session is read-only, and {call.name} is not.")
-        if tool.confirm or tool.effect or self._turn.scope.deny:
-            await self._gate(tool, call, arguments)
         return tool, arguments
-
-    async def _gate(self, tool: Tool, call: Call, arguments: Any) -> None:
-        turn, scope = self._turn, self._turn.scope
-        actions = tool.actions(arguments) if tool.actions else [Action(tool.name, "", tool.aliases)]
-        doubt = permissions.doubt_about(scope, actions)
-        if not (tool.confirm or doubt) and permissions.is_free(scope, actions, tool.effect):
-            return
-        shown = msgspec.json.decode(call.arguments)
-        request = Interaction("approval", doubt, call.name, shown, call_id=call.id)
-        if tool.diff and (diff := await tool.diff(turn, arguments)):
-            request.diff = turn.plan.redact(storable(diff))
-        answer = await turn.ask(call.id, permissions.approval(scope, request, actions))
-        if not answer.approved:
-            raise ToolError(f"Denied, so the tool did not run. {answer.comment}".strip())
 
     async def _invoke(self, tool: Tool, call: Call, arguments: Any) -> Output:
         context = ToolContext(self._turn, call.id, None)
@@ -136,6 +198,10 @@ class Step:
             if _is_cancelled():
                 raise
             raise ToolError("The tool cancelled itself.") from None
+
+
+def _as_given(call: Call) -> ToolCall:
+    return ToolCall(call.name, msgspec.json.decode(call.arguments), call.id)
 
 
 def _is_cancelled() -> bool:

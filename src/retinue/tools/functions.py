@@ -4,58 +4,48 @@ import functools
 import inspect
 import warnings
 from collections.abc import AsyncIterator, Callable
-from typing import Annotated, Any, TypeVar, cast, overload
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from pydantic import Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
 from retinue.definitions.code import path_of
-from retinue.errors import DefinitionError
+from retinue.errors import DefinitionError, suggestion
 from retinue.threads import in_thread
 from retinue.tools.results import collected, output_of
 from retinue.tools.signatures import Signature
-from retinue.tools.tool import Arguments, Output, Tool, ToolContext, parser_of, schema_of
+from retinue.tools.tool import Arguments, Condition, Output, Tool, ToolContext, parser_of, schema_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Traits(TypedDict, total=False):
+    name: str
+    confirm: bool | Condition
+    final: bool
+    idempotent: bool
+    read_only: bool
+
+
 @overload
-def tool(function: F, /) -> F: ...
+def tool(function: F, /, **traits: Unpack[Traits]) -> F: ...
 @overload
-def tool(
-    *, name: str = ..., confirm: bool = ..., idempotent: bool = ..., read_only: bool = ...
-) -> Callable[[F], F]: ...
-@overload
-def tool(
-    function: F,
-    /,
-    *,
-    name: str = ...,
-    confirm: bool = ...,
-    idempotent: bool = ...,
-    read_only: bool = ...,
-) -> F: ...
-def tool(
-    function: Any = None,
-    /,
-    *,
-    name: str = "",
-    confirm: bool = False,
-    idempotent: bool = False,
-    read_only: bool = False,
-) -> Any:
+def tool(**traits: Unpack[Traits]) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, **traits: Unpack[Traits]) -> Any:
     """Declare how a function behaves as a tool. A plain function needs no decorator.
 
     Args:
         name: What the model calls it. By default, the function's name.
-        confirm: A person must approve each call.
+        confirm: A person must approve each call, or each for which `(ctx, arguments)` is true.
+        final: Its result is the turn's answer, with no further request to the model.
         idempotent: A call that was in flight at a crash may run again.
         read_only: It changes nothing, so a read-only session may call it.
     """
     if isinstance(function, str):
         raise TypeError(f'give the name by keyword: @tool(name="{function}").')
-    traits = {"name": name, "confirm": confirm, "idempotent": idempotent, "read_only": read_only}
+    for key in traits.keys() - Traits.__optional_keys__:
+        raise TypeError(f'unknown argument "{key}".{suggestion(key, Traits.__optional_keys__)}')
 
     def declare(function: F) -> F:
         if isinstance(function, type):  # whose instances are the tools

@@ -24,6 +24,7 @@ from retinue.tools.children import manage_children
 from retinue.tools.delegation import delegation_tools
 from retinue.tools.forms import show_structured_output
 from retinue.tools.functions import function_tool
+from retinue.tools.handoffs import handoff_tools
 from retinue.tools.returning import return_result
 from retinue.tools.tasks import manage_tasks
 from retinue.tools.tool import Tool, valid_name
@@ -33,6 +34,7 @@ _BUILT_IN: dict[str, Callable[[], Tool]] = {
     "show_structured_output": show_structured_output,
     "return_result": return_result,
 }
+_TEAM_PREFIXES = ("spawn", "transfer_to", "hand_off_to")
 _RESERVED = ("read_result",)
 
 
@@ -43,7 +45,8 @@ async def select_tools(turn: Turn, *, images: bool = True) -> dict[str, Tool]:
 
     select = partial(_final_tools, plan, target, images)
     if not _is_served(plan, agent):
-        return plan.once(("tools", turn.session.target, turn.session.team, images), select)
+        session = turn.session
+        return plan.once(("tools", session.target, session.team, agent.name, images), select)
     from retinue.tools.served import served_tools, warn
 
     fixed = [*team_tools(plan, target), *own_tools(plan, agent)]
@@ -106,9 +109,9 @@ def _stand_in(path: str) -> Callable[[], None]:
 
 def team_tools(plan: Plan, target: Target, *, images: bool = True) -> list[Tool]:
     tools = delegation_tools(plan.definitions, target, images=images)
-    return (
-        [*tools, manage_children()] if tools and target.team and target.team.background else tools
-    )
+    if tools and target.team and target.team.background:
+        tools = [*tools, manage_children()]
+    return [*tools, *handoff_tools(plan.definitions, target)]
 
 
 def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
@@ -216,7 +219,7 @@ def _ungated(plan: Plan, agent: AgentDefinition, tools: list[Tool]) -> list[str]
     known |= {each.name for each in plan.definitions.http_tools if not each.enabled}
     known |= set(agent.mcp_servers)
     targets = plan.definitions.names("agents", "teams", "orchestrations", "workflows")
-    known |= {f"{prefix}_{name}" for prefix in ("spawn", "transfer_to") for name in targets}
+    known |= {f"{prefix}_{name}" for prefix in _TEAM_PREFIXES for name in targets}
     return [name for name in agent.confirm_before if name not in known]
 
 
@@ -230,5 +233,5 @@ def named_tools(tools: Iterable[Tool], agent: AgentDefinition) -> dict[str, Tool
     for tool in tools:
         name = valid_name(tool.name, tool.origin, named.keys() | _RESERVED)
         gated = not {name, tool.name, *tool.aliases}.isdisjoint(agent.confirm_before)
-        named[name] = replace(tool, name=name, confirm=tool.confirm or gated)
+        named[name] = replace(tool, name=name, confirm=gated or tool.confirm)
     return named

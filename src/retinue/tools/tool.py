@@ -15,10 +15,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar
 
-from retinue.core.attachments import Attachment
 from retinue.core.interactions import Action, Answer, Interaction
-from retinue.core.outcomes import Outcome
 from retinue.errors import RetinueError
+from retinue.host.middleware import ToolOutput
 from retinue.host.turn import Turn
 
 Deps = TypeVar("Deps", default=Any)
@@ -92,15 +91,8 @@ class ToolContext(Generic[Deps]):
                 self.timer.reschedule(now + self._seconds_left)
 
 
-@dataclass(slots=True)
-class Output:
-    text: str
-    attachments: tuple[Attachment, ...] = ()
-    error: bool = False
-    data: Any = None
-    consumes: tuple[str, ...] = ()
-    """The child turns whose outcomes this result puts in the history."""
-    ends: Outcome | None = None
+Output = ToolOutput
+Condition = Callable[[ToolContext[Any], dict[str, Any]], bool | Awaitable[bool]]
 
 
 @dataclass(slots=True)
@@ -115,7 +107,9 @@ class Tool:
     """The same for the same tool in two agents."""
     aliases: tuple[str, ...] = ()
     """Other names that `confirm_before` may know it by."""
-    confirm: bool = False
+    confirm: bool | Condition = False
+    final: bool = False
+    """Its result is the turn's answer."""
     idempotent: bool = False
     read_only: bool = False
     effect: Literal["edit", "shell", "web"] | None = None

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 from retinue.core.events import Message
 from retinue.core.records import Overrides, SessionRow, Spec, TurnRow, turn_id
 from retinue.core.values import single_line, storable
-from retinue.definitions.agents import Team
 from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
-from retinue.errors import Forbidden, Refused, suggestion
+from retinue.errors import Blocked, Forbidden, Refused, suggestion
 from retinue.journal.transaction import Transaction
-from retinue.tree import caps, groups, inbox, lifecycle, repeats
+from retinue.tree import caps, groups, handoffs, inbox, lifecycle, repeats
 from retinue.tree.requests import Continue, Dispatch, Join, Mirror, Outsider, Start, TurnDefinitions
-from retinue.tree.scope import remetered, scope_for
+from retinue.tree.scope import remetered
 
 MAX_TASK_CHARACTERS = 10_000_000
 
@@ -42,7 +41,7 @@ def dispatch(
         if repeats.is_retried(tx, earlier, request, caller):
             return _retry(tx, earlier, request, known, by)
         return earlier
-    if not request.task.strip() and not request.attachments:
+    if not request.task.strip() and not request.attachments and request.blocked is None:
         raise Refused("the task is empty. Say what is to be done.")
     if isinstance(request, Start):
         return _start(tx, root, request, known, by, key)
@@ -60,7 +59,8 @@ def open_chat(tx: Transaction, target: Target, title: str, by: Outsider) -> Sess
 
 
 def session_target(definitions: Definitions, session: SessionRow) -> Target:
-    return definitions.target(session.target, definitions.find(Team, session.team))
+    """What the session is with now."""
+    return handoffs.holders_of(definitions, session)[-1]
 
 
 def merged_overrides(new: Overrides, previous: TurnRow | None) -> Overrides:
@@ -140,6 +140,10 @@ def _join(
         raise Refused(
             f"a running {session.kind} reads no messages. Send it to one of its children."
         )
+    if request.blocked is not None:
+        raise Refused(request.blocked, code=Blocked.code)
+    if request.instructions:
+        raise Refused("a running turn keeps its prompt. Send instructions with a turn of its own.")
     turn = tx.running_turn(session)
     if key:
         tx.turns.note_joined(key, turn.id, repeats.message_digest(request))
@@ -242,12 +246,17 @@ def _add_turn(
     elif above and not caller:
         above = remetered(above, meter)
     overrides = merged_overrides(chosen, previous)
-    scope = scope_for(target, overrides, above, meter)
+    holders = handoffs.holders_of(known.definitions, session) if session.holders else [target]
+    scope = handoffs.scope_of(holders, overrides, above, meter)
+    if request.instructions and target.engine in ("command", "orchestration", "shell", "workflow"):
+        raise Refused(f'"{target.name}" has no prompt, so it takes no instructions.')
 
     spec = Spec(storable(request.task), scope, known.own, known.saved, overrides)
     spec.attachments, spec.blocking = request.attachments, request.blocking and is_own_child
     spec.interactive = isinstance(request, Start) and request.interactive
     spec.position = request.position if isinstance(request, Start) else 0
+    spec.instructions = storable(request.instructions)
+    spec.screened, spec.blocked = request.screened, request.blocked
     if isinstance(request, Continue) and request.replaces:
         if not (replaced := repeats.replaced_turn(tx, request, caller, session.root)):
             raise Refused(f'this session has no message with the id "{request.replaces}".')
@@ -255,6 +264,8 @@ def _add_turn(
     spec.captured = by.captured if isinstance(by, Outsider) else {}
     if retried and retried.outcome:
         spec.task, spec.attachments = retried.spec.task, retried.spec.attachments
+        spec.instructions = spec.instructions or retried.spec.instructions
+        spec.screened, spec.blocked = retried.spec.screened, retried.spec.blocked
         if retried.started or retried.spec.retry_of:  # or else the session never got its task
             spec.retry_of = retried.outcome.error or retried.outcome.kind
             if going_on := repeats.children_to_continue(tx, session, retried):

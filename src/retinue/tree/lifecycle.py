@@ -24,7 +24,7 @@ from retinue.core.records import SessionRow, Spec, State, TurnRow, turn_id
 from retinue.errors import Conflict, Refused
 from retinue.journal.snapshots import keep_saved_snapshot
 from retinue.journal.transaction import Transaction
-from retinue.tree import caps, inbox, jobs, placement
+from retinue.tree import caps, handoffs, inbox, jobs, placement
 
 
 def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
@@ -112,7 +112,7 @@ def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
     if placement.is_placed(tx, turn.root):
         placement.offer(tx, turn)
     spec = turn.spec
-    if spec.replaces:
+    if spec.replaces and spec.blocked is None:
         begun = tx.history.of_session(
             session.id, TurnStarted, turns=(spec.replaces, turn.number - 1)
         )
@@ -158,7 +158,8 @@ def _wake(tx: Transaction, session: SessionRow) -> None:
     cause = tx.turn(cause_id)
     saved = keep_saved_snapshot(tx, session.app, session.root)
     given = cause.spec
-    spec = Spec("", given.scope, given.own, saved, given.overrides)
+    spec = Spec("", handoffs.scope_to_wake(tx, session, cause), given.own, saved, given.overrides)
+    spec.instructions = given.instructions
     add_turn(tx, session, spec, cause=cause, chain=cause.chain, parent_turn=cause.parent_turn)
 
 
@@ -186,6 +187,8 @@ def end_turn(tx: Transaction, turn: TurnRow, outcome: Outcome, *, tell: bool = T
             outcome = replace(outcome, stopped=stopped)
         if outcome.kind != "result" or outcome.then:
             outcome = _wrap_up(tx, session, turn, outcome)
+    if session.holders is not None:
+        outcome = replace(outcome, agent=session.agent)
     tx.update(turn, state="done", ended=tx.now, outcome=outcome)
     tx.append(turn.root, session.id, turn.number, TurnEnded(outcome))
     if parent := _listening_parent(tx, session):
@@ -255,7 +258,7 @@ def _wrap_up(tx: Transaction, session: SessionRow, turn: TurnRow, outcome: Outco
     if session.asks:
         for id in tx.interactions.unanswered_ids(session):
             resolve(tx, session, id, Answer(False, "the turn ended.", by="runtime"))
-    if outcome.output or outcome.kind == "result":
+    if outcome.output or outcome.kind == "result" or outcome.blocked:
         return outcome
     texts = [
         f"[{event.tool}] {event.text}" if isinstance(event, ToolResult) else event.text

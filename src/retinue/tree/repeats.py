@@ -32,7 +32,13 @@ def turn_key(request: Work, caller: TurnRow | None, root: str) -> str | None:
 
 
 def message_digest(request: Work) -> str:
-    return _digest(to_json([storable(request.task), request.attachments]))
+    """Of the message as it was given, whatever middleware has made of it."""
+    return request.screened or _digest(to_json([storable(request.task), request.attachments]))
+
+
+def screened_digest(request: Work) -> str:
+    """The id goes into it, since the text may be a short secret that middleware removes."""
+    return _digest(to_json([request.key, storable(request.task)])) if request.key else ""
 
 
 def joined_turn(tx: Transaction, request: Continue, key: str) -> TurnRow | None:
@@ -57,6 +63,10 @@ def earlier_turn(tx: Transaction, request: Start | Continue, key: str | None) ->
         raise _conflict(request, "target")
     if isinstance(request, Start) and request.replayed:
         return earlier
+    if earlier.spec.screened:
+        if earlier.spec.screened != (request.screened or screened_digest(request)):
+            raise _conflict(request, "task")
+        return earlier
     if earlier.spec.task != storable(request.task):
         raise _conflict(request, "task")
     # A resumed parent reads an attached file again, and it may have changed since.
@@ -73,6 +83,8 @@ def replaced_turn(
 
 
 def is_retried(tx: Transaction, turn: TurnRow, request: Work, caller: TurnRow | None) -> bool:
+    if turn.spec.blocked is not None:
+        return False
     kind = turn.outcome.kind if turn.outcome else None
     is_unfinished = kind in RETRYABLE or bool(turn.outcome and turn.outcome.failed_calls)
     continues = isinstance(request, Start) and request.replayed == "continue"

@@ -24,6 +24,10 @@ class Work:
     """If that turn, or else the session's last, failed or was capped, go on from there."""
     blocking: bool = False
     """The caller waits for the outcome and consumes it, rather than being woken."""
+    instructions: str = ""
+    screened: str = ""
+    blocked: str | None = None
+    """See `Spec` for these three."""
 
 
 @dataclass(kw_only=True, slots=True)

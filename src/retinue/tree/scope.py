@@ -47,6 +47,9 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
         changes["vaults"] = tuple(vault for vault in agent.vaults if vault in allowed)
     if chosen.workspace and not above.environments:  # which a dispatch may not leave
         changes["workspace"] = chosen.workspace
+    if paths := target.definition.middleware:
+        added = [(path, target.definition.folder) for path in paths]
+        changes["middleware"] = tuple(dict.fromkeys([*above.middleware, *added]))
     if agent and agent.queue:
         changes["queue"] = agent.queue
     changes["account"] = chosen.account or above.account

@@ -8,7 +8,7 @@ from retinue.core.records import SessionRow, TurnRow
 from retinue.core.results import RunResult
 from retinue.core.views import EventView, SessionView
 from retinue.journal.transaction import Transaction
-from retinue.tree import lifecycle
+from retinue.tree import handoffs, lifecycle
 
 SUMMARY_CHARACTERS = 400
 
@@ -56,7 +56,9 @@ def result_of(
 
 def ended_result(turn: TurnRow, outcome: Outcome, usage: Usage) -> RunResult:
     fields = (outcome.kind, outcome.output, outcome.error, usage)
-    return RunResult(turn.session, turn.number, *fields, failed_calls=outcome.failed_calls)
+    result = RunResult(turn.session, turn.number, *fields, failed_calls=outcome.failed_calls)
+    result.blocked, result.agent = outcome.blocked, outcome.agent
+    return result
 
 
 def is_suspended(tx: Transaction, root: SessionRow) -> bool:
@@ -75,7 +77,7 @@ def how_to_resume(root: SessionRow) -> str:
 
 
 def event_view(tx: Transaction, entry: Entry) -> EventView:
-    return place_event(entry, tx.session(entry.session_id))
+    return place_event(entry, handoffs.as_of(tx, tx.session(entry.session_id), entry.seq))
 
 
 def place_event(entry: Entry, session: SessionRow) -> EventView:

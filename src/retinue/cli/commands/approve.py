@@ -15,8 +15,16 @@ from retinue.cli.options import json_option
     metavar="RULE",
     help='As --always, with a rule of your own, such as "shell(pytest *)".',
 )
+@click.option("--arguments", metavar="JSON", help="Run the call with these in place of its own.")
 @json_option
-def command(id: str, comment: str, always: bool, rules: tuple[str, ...], as_json: bool) -> None:
+def command(
+    id: str,
+    comment: str,
+    arguments: str | None,
+    always: bool,
+    rules: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Approve a tool call. `pending` lists the ids."""
     answer = {"decision": "approve", "comment": comment, "always": list(rules) or always}
-    respond(id, answer, "Approved", as_json)
+    respond(id, {**answer, "arguments": arguments}, "Approved", as_json)

@@ -183,7 +183,9 @@ async def delete(request: Request, id: str) -> Response:
 async def respond(request: Request, id: str, interaction: str) -> Response:
     form = await submitted(request)
     answer: Any = {"decision": form["decision"], "comment": form["comment"]}
-    if form["decision"] == "decline":
+    if form["decision"] == "approve" and form["arguments"]:
+        answer["arguments"] = form["arguments"]
+    elif form["decision"] == "decline":
         answer = False
     elif form["decision"] == "answer":
         answers = []

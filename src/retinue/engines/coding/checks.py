@@ -10,6 +10,7 @@ from retinue.engines.coding import accounts
 from retinue.engines.coding.team import SERVER
 from retinue.engines.coding.vendors import VENDORS
 from retinue.engines.loop.answers import answers_of
+from retinue.engines.prompts import check_functions
 from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.journal.secrets import reveal
@@ -38,7 +39,8 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
     for text in agent.env.values():
         reveal(text, plan.environ, who)
     check_extensions(plan, agent, scope)
-    answers_of(plan, agent)
+    answers_of(plan, target)
+    check_functions(plan, agent)
 
 
 def check_plugins(extensions: Extensions, engine: str) -> None:

@@ -15,6 +15,7 @@ from retinue.engines.coding import team
 from retinue.engines.coding.accounts import DEFAULT, Account
 from retinue.engines.coding.vendors import VENDORS, Vendor
 from retinue.engines.loop.answers import answers_of
+from retinue.engines.prompts import from_the_run
 from retinue.errors import Refused
 from retinue.host.access import Access, session_access, socket_folder
 from retinue.host.turn import Turn
@@ -61,7 +62,8 @@ class Setup:
             parts.append(
                 f'You lead a team, through the tools of MCP server "{team.SERVER}":\n{tools}'
             )
-        return "\n\n".join(filter(None, [*parts, answers_of(plan, self.agent).instructions()]))
+        parts += [answers_of(plan, self.turn.target).instructions(), from_the_run(self.turn)]
+        return "\n\n".join(filter(None, parts))
 
     @property
     def skill_listing(self) -> str:

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from retinue.core.events import AccountChosen, Call, Log, Message, ProgramStarted, ToolResult
 from retinue.core.outcomes import Outcome
+from retinue.engines import prompts
 from retinue.engines.coding import accounts, mirrors, process, team
 from retinue.engines.coding.accounts import AUTO, Account
 from retinue.engines.coding.approvals import Approvals
@@ -37,6 +38,7 @@ _RESET = "Your usage limit has been reset. Go on with the task."
 async def run(turn: Turn, kind: type[Client]) -> Outcome:
     if turn.session.kind == "subagent":
         return await mirrors.run(turn)
+    await prompts.evaluate_functions(turn)
     if turn.row.spec.interactive:
         return await _Run(turn, kind).attend()
     if not turn.state:
@@ -49,7 +51,7 @@ async def run(turn: Turn, kind: type[Client]) -> Outcome:
 class _Run:
     def __init__(self, turn: Turn, kind: type[Client]) -> None:
         assert turn.target.agent
-        self.turn, self.kind, self.answers = turn, kind, answers_of(turn.plan, turn.target.agent)
+        self.turn, self.kind, self.answers = turn, kind, answers_of(turn.plan, turn.target)
         self.history, self.approvals = History(turn), Approvals(turn)
         self.limits_hit, self.excused = 0, 0.0
 
@@ -67,7 +69,7 @@ class _Run:
         for reminders in range(REMINDERS + 1):
             if (outcome := await self._answer_all()).kind != "result" or outcome.then:
                 return outcome
-            outcome, complaint = self.answers.accept(outcome)
+            outcome, complaint = self.answers.parsed(outcome)
             if not complaint:
                 return outcome
             if reminders < REMINDERS:

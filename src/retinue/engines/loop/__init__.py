@@ -1,16 +1,18 @@
 """The built-in engine: ask the model, run its tool calls, and go round until it answers."""
 
-from retinue.core.events import Message
+from retinue.core.events import Message, Reply
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.conversation import Conversation
+from retinue.engines.prompts import check_functions
 from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.host.turn import Turn
 from retinue.models.protocol import ModelError
 from retinue.tools.calls import Step
+from retinue.tools.handoffs import wanted_handoff
 from retinue.tools.selection import check_access, check_tools
 from retinue.tree.scope import DEFAULT_STEPS
 
@@ -31,7 +33,8 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
             )
     check_tools(plan, target)
     check_access(plan, agent, scope)
-    answers_of(plan, agent)
+    check_functions(plan, agent)
+    answers_of(plan, target)
 
 
 async def run(turn: Turn) -> Outcome:
@@ -43,6 +46,10 @@ async def run(turn: Turn) -> Outcome:
             step = Step(turn, conversation.tools, history.begun)
             await step.run(calls, parallel=conversation.agent.tool_execution == "parallel")
             timed_out = step.timed_out
+        if conversation.may_hand_off and (handoff := wanted_handoff(turn, conversation.tools)):
+            await turn.hand_off(handoff)
+            conversation = turn.state = await Conversation.open(turn)
+            history = conversation.history
         answer = history.answer()
         has_returned = answer is not None and answer.then is not None
         if not has_returned:
@@ -50,12 +57,12 @@ async def run(turn: Turn) -> Outcome:
             answer = history.answer()
 
         if answer and not history.closing:
-            outcome, complaint = conversation.answers.accept(answer)
+            outcome, complaint = await _verdict(conversation, answer)
             if not complaint:
                 return outcome
             if history.reminders == REMINDERS:
                 return Outcome(
-                    "failed-unreturned", answer.output, f"after two reminders: {complaint}"
+                    "failed-unreturned", outcome.output, f"after two reminders: {complaint}"
                 )
             await turn.record(Message(complaint, source="runtime", sender="reminder"))
 
@@ -65,6 +72,13 @@ async def run(turn: Turn) -> Outcome:
             turn.record(await conversation.ask(turn.seconds_for_step()))
         except TimeoutError:
             timed_out = True
+
+
+async def _verdict(conversation: Conversation, answer: Outcome) -> tuple[Outcome, str | None]:
+    last = conversation.history.items()[-1]
+    if isinstance(last, Reply) and conversation.turn.checks_output:
+        return answer, last.complaint  # it was judged before it was stored
+    return await conversation.answers.accept(conversation.turn, answer)
 
 
 def _exhausted(turn: Turn, steps: int, timed_out: bool) -> str | None:

@@ -7,9 +7,11 @@ from contextlib import suppress
 from retinue.core.events import Compacted, Event, Item, Log, Message, Reply, SetAside
 from retinue.core.values import to_json
 from retinue.definitions.agents import Persona
+from retinue.engines import prompts
 from retinue.engines.loop import compaction, set_aside
 from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.fallbacks import Fallbacks
+from retinue.engines.loop.guarding import guarded_reply
 from retinue.engines.loop.history import attachments_of, resumed, tokens_of, without
 from retinue.engines.loop.request_log import RequestLog
 from retinue.host.turn import Turn
@@ -35,6 +37,7 @@ async def _tools_of(turn: Turn) -> dict[str, Tool]:
 class Conversation:
     @classmethod
     async def open(cls, turn: Turn) -> "Conversation":
+        await prompts.evaluate_functions(turn)
         return cls(turn, await _tools_of(turn))
 
     def __init__(self, turn: Turn, tools: dict[str, Tool]) -> None:
@@ -46,7 +49,7 @@ class Conversation:
         turn.window = self._window = min(windows, default=None)
         self._fixes_tools = bool(tools) and self._models.keeps_thinking(self.agent.model_settings)
         self.history, self._prefix = resumed(turn, self._window)
-        self.answers = answers_of(turn.plan, self.agent)
+        self.answers = answers_of(turn.plan, turn.target)
         persona = turn.plan.definitions.find(Persona, self.agent.persona)
         parts = (
             persona.system_prompt if persona else "",
@@ -54,7 +57,9 @@ class Conversation:
             *(tool.instructions for tool in tools.values()),
             self.answers.instructions(),
         )
-        self._system = "\n\n".join(filter(None, parts))
+        self._from_run = prompts.from_the_run(turn)
+        self._system = "\n\n".join(filter(None, (*parts, self._from_run)))
+        self.may_hand_off = bool(turn.plan.definitions.handoffs(turn.target))
         self._preset: list[Message | Reply] = [
             Message(line.content) if line.role == "user" else Reply("preset", line.content)
             for line in (persona.preset_dialogue if persona else ())
@@ -88,6 +93,12 @@ class Conversation:
                 self._window = int(min(self._window or size, size) * 0.7)
                 if overflows > OVERFLOW_ATTEMPTS or not await self._fit(must=True):
                     raise
+        if self.turn.checks_output and not (reply.calls and may_call):
+            try:
+                reply = await self.answers.judged(self.turn, reply)
+            except Exception:
+                self._log.put_aside()
+                raise
         self._log.answered(reply)
         if reply.calls and not may_call:
             reply.calls, reply.opaque = (), None
@@ -136,8 +147,9 @@ class Conversation:
         request.tools, request.may_call = list(self.tools.values()), may_call
         request.output_schema, request.prefix = self.answers.schema, prefix
         request.may_have_attachments = self.history.has_attachments
-        request.first_step = not self.history.steps and not quiet
-        return await self._log.reply(request)
+        request.first_step = self.history.steps == self.history.steps_at_handoff and not quiet
+        request.varying = self._from_run
+        return await guarded_reply(self.turn, request, self._log)
 
     def _request(self, system: str, items: list[Item], seconds: float, quiet: bool) -> Request:
         """The text of a `quiet` one is not streamed."""
@@ -244,6 +256,6 @@ class Conversation:
     async def _summarize_part(self, part: Message) -> Reply:
         await self.turn.load(part.attachments)
         request = self._request(compaction.INSTRUCTIONS, [part], self.turn.step_seconds, True)
-        reply = await self._log.reply(request)
+        reply = await guarded_reply(self.turn, request, self._log)
         self._log.put_aside(reply)
         return reply

@@ -11,6 +11,7 @@ from retinue.core.events import (
     Call,
     Compacted,
     Event,
+    Handoff,
     Item,
     Message,
     Reply,
@@ -48,7 +49,7 @@ class History:
         self.has_attachments = False
         self.begun: set[str] = set()
         self.was_cut = False
-        self.steps = self.reminders = 0
+        self.steps = self.steps_at_handoff = self.reminders = 0
         self.closing: str | None = None
         """The limit that the model was told to wrap up for, in this turn."""
 
@@ -113,7 +114,7 @@ class History:
                     self._digested, self._undigested = event.history, []
                 self._show(event)
                 self._calls, self._results, self.begun = event.calls, {}, set()
-                self._answer = None if event.calls else _answer_in(event)
+                self._answer = None if event.calls else answer_in(event)
                 self._reported = event.usage.tokens if event.usage else 0
                 self.steps += 1
             case ToolStarted():
@@ -149,7 +150,10 @@ class History:
                     len(self._turn_starts) - len(earlier)
                 )
                 self._show_only(self._items[:count])
+            case Handoff():
+                self.steps_at_handoff = self.steps
             case TurnStarted():
+                self.steps_at_handoff = 0
                 self._turn_starts.append(len(self._items))
                 self.steps, self.reminders, self.closing, self._answer = 0, 0, None, None
 
@@ -232,7 +236,7 @@ def tokens_of(item: Item) -> int:
     return size // 4 + sum(each.tokens for each in item.attachments)
 
 
-def _answer_in(reply: Reply) -> Outcome:
+def answer_in(reply: Reply) -> Outcome:
     if reply.truncated:
         cause = "the model's output limit cut its answer off. Raise max_tokens in model_settings."
         return Outcome("limit-reached", reply.text, cause)

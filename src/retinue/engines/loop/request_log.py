@@ -119,6 +119,7 @@ class RequestLog:
                 request.may_call,
                 forces_call,
                 self._window,
+                request.varying,
             )
             content = msgspec.json.encode(prompt)
             self._latest = (parts, prompt, content_hash(content))

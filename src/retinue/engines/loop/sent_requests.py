@@ -80,6 +80,7 @@ def as_request(prompt: StoredPrompt, items: Sequence[Item]) -> Request:
         prompt.may_call,
         prompt.output_schema,
         first_step=prompt.forces_call,
+        varying=prompt.varying,
     )
 
 

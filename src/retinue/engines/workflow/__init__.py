@@ -46,7 +46,11 @@ async def run(turn: Turn) -> Outcome:
             return value or ""
         return values.adapter(Any).dump_json(value).decode()
 
-    return await replay.drive(main)
+    outcome = await replay.drive(main)
+    is_typed = outcome.kind == "result" and declared not in (None, str)
+    type = values.adapter(declared) if is_typed else None
+    outcome.output = await turn.checked(outcome.output, type)
+    return outcome
 
 
 def require_signature(function: Any, name: str) -> None:

@@ -29,6 +29,7 @@ class SavedRelation(BaseModel):
     team: str
     source: str
     target: str
+    handoff: bool
 
 
 class SavedCapability(BaseModel):
@@ -92,8 +93,9 @@ for _kind in get_args(operations.Kind):
     _add_routes(_kind)
 
 
-def _relation(team: str, source: str, target: str) -> SavedRelation:
-    return SavedRelation(id=f"{source}.{target}", team=team, source=source, target=target)
+def _relation(team: str, source: str, target: str, handoff: bool) -> SavedRelation:
+    id = f"{source}.{target}"
+    return SavedRelation(id=id, team=team, source=source, target=target, handoff=handoff)
 
 
 @router.get("/teams/{name}/agent-relations")
@@ -108,12 +110,10 @@ async def list_relations(request: Request, name: str) -> list[SavedRelation]:
     openapi_extra={"requestBody": json_of("Relation")},
 )
 async def add_relation(request: Request, name: str, body: Object) -> SavedRelation:
-    """Let `source` delegate to `target`. Repeating a relation succeeds, and a cycle is refused."""
+    """Let `source` delegate or hand off to `target`. Repeating a relation succeeds."""
     relation = Relation.parse(body)
-    await perform(
-        caller_of(request), operations.AddRelation(name, relation.source, relation.target)
-    )
-    return _relation(name, relation.source, relation.target)
+    await perform(caller_of(request), operations.AddRelation(name, **dict(relation)))
+    return _relation(name, **dict(relation))
 
 
 @router.delete("/teams/{name}/agent-relations/{id}", status_code=204)

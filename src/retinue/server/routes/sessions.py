@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
@@ -32,6 +32,7 @@ router = APIRouter(tags=["Sessions"])
 class Decision(Body):
     decision: Literal["approve", "reject"]
     comment: str = Field("", max_length=10_000)
+    arguments: dict[str, Any] | None = Field(None, description="In place of the model's.")
 
 
 class FormValue(Body):

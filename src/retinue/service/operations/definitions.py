@@ -61,6 +61,7 @@ class AddRelation(Operation[views.SavedDefinition]):
     team: Id
     source: Id
     target: Id
+    handoff: bool = False
 
 
 class RemoveRelation(Operation[views.SavedDefinition]):

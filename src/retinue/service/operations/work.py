@@ -31,6 +31,8 @@ class Task(Operation[R], kw_only=True):
     retry: bool = False
     """If that turn, or else the session's last, failed or was capped, go on from there."""
     user: Id | None = None
+    instructions: str = ""
+    """Added to the system prompt, for this turn."""
     images: list[str] = []
     """URLs, which may be data URLs."""
     files: list[str] = []

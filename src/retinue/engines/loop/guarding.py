@@ -1,0 +1,74 @@
+"""A model request, as it passes through middleware."""
+
+import copy
+import dataclasses
+from typing import Any
+
+from msgspec.structs import replace
+
+from retinue.core.events import Delta, Reply
+from retinue.core.values import storable
+from retinue.engines.loop.request_log import RequestLog
+from retinue.host.middleware import wrapped
+from retinue.host.turn import Turn
+from retinue.models.protocol import Draft, Request
+
+
+async def guarded_reply(turn: Turn, request: Request, log: RequestLog) -> Reply:
+    """The log charges each reply once, whatever middleware does with it."""
+    chain = turn.middleware
+    if not chain or not chain.models:
+        return await log.reply(request)
+    received: dict[str, Reply] = {}
+
+    def discard() -> None:
+        while received:
+            turn.emit(Delta(received.popitem()[0], kind="reset"))
+
+    async def proceed(given: Request) -> Reply:
+        discard()
+        log.put_aside()  # so that the budget is checked against earlier attempts
+        reply = await log.reply(given)
+        received[reply.id] = reply
+        return copy.copy(reply)
+
+    # Middleware may change these in place, and the history must not change with them.
+    items, tools = [*map(copy.copy, request.items)], [*map(copy.copy, request.tools)]
+    outermost = wrapped(chain.models, await turn.context(), proceed, _as_reply)
+    try:
+        reply: Reply = await outermost(dataclasses.replace(request, items=items, tools=tools))
+        original = received.pop(reply.id, None)
+    except Exception:
+        log.put_aside()
+        raise
+    finally:
+        discard()
+    if not original:
+        return _as_new(reply)
+    if (reply.text, reply.calls) == (original.text, original.calls):
+        return replace(reply, usage=original.usage)
+    turn.emit(Delta(reply.id, kind="reset"))
+    return reworded(replace(reply, usage=original.usage), reply.text)
+
+
+def reworded(reply: Reply, text: str) -> Reply:
+    """The provider's own blocks, and the model's reasoning, would give the old words away."""
+    return replace(reply, text=storable(text), reasoning="", opaque=None)
+
+
+def _as_reply(returned: Any) -> Reply:
+    if isinstance(returned, str):
+        return Reply("", returned)
+    if not isinstance(returned, Reply):
+        raise TypeError(f"around_model must return a reply or text, not {type(returned).__name__}.")
+    return returned
+
+
+def _as_new(reply: Reply) -> Reply:
+    """One that middleware made or kept costs nothing, and may not repeat an earlier one's ids."""
+    id = Draft(None).id
+    calls = tuple(
+        replace(call, id=f"call_{id}_{place}", provider_id=None)
+        for place, call in enumerate(reply.calls)
+    )
+    return Reply(id, storable(reply.text), calls, truncated=reply.truncated)
