@@ -18,6 +18,7 @@ from retinue.tree.repeats import RETRYABLE
 async def attend(session: Session, *, as_json: bool, timeout: float | None, after: int) -> int:
     """`after` is the last event not to show."""
     progress, keyboard, one_at_a_time = Progress(session, after), Keyboard(), asyncio.Lock()
+    session.gives_text = True
     resume = f"retinue resume {session.id}" + (
         "" if app() == "default" else f" --app {quote(app())}"
     )

@@ -133,6 +133,13 @@ class Host:
 
         return not self.closing and await self.journal.read(is_wanted) and await self.resume(root)
 
+    def known_code(self, session: SessionRow) -> list[Code]:
+        """All that this process has for a session, the nearest first."""
+        runner = self.trees.get(session.root)
+        brought = runner.state.code if runner else {}
+        nearest = [brought[id] for id in reversed(session.lineage) if id in brought]
+        return [*nearest, self._recent_code.get(session.root, {}), self.shared.code]
+
     def owned_elsewhere(self, tx: Transaction, root: SessionRow) -> bool:
         if root.placed and root.busy:
             return True

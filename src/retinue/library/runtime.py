@@ -264,7 +264,7 @@ class Runtime:
         session = self.session(turn.session_id)
         session.dispatched(turn, values)
         session.is_one_run = True
-        session.output_type = _output_type(target, program)
+        session.target = None if isinstance(target, str) else cast(Any, target)
         return session
 
     async def run(
@@ -351,13 +351,6 @@ def _hands_off_by_name(program: Program) -> bool:
 def _user(given: object) -> str | None:
     """An id such as a number or a UUID stands for its text."""
     return None if given is None else str(given)
-
-
-def _output_type(target: Declarable | str, program: Program | None) -> Any:
-    if not isinstance(target, str) or not program:
-        return getattr(target, "output_type", None)
-    agent = program.definitions.target(target).agent
-    return program.code.get(agent.output_type) if agent and agent.output_type else None
 
 
 class Loading:

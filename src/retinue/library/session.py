@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from pydantic import TypeAdapter
-
 from retinue.core.attachments import Attachment, FileSource
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.core.rerun_views import RequestView
 from retinue.core.results import RunResult
 from retinue.core.views import SessionStatus, SessionView, TurnRef
+from retinue.engines.workflow.context import Declared
+from retinue.engines.workflow.output_types import typed
 from retinue.errors import DefinitionError
 from retinue.host.caller_values import CallerValues
 from retinue.host.waiter import OnInteraction
@@ -46,11 +46,14 @@ class Session:
         self.id = id
         self.turn: int | None = None
         """The turn that this handle started or last reached, which `wait` waits for."""
-        self.output_type: Any = None
+        self.target: Declared | None = None
+        """The object that this handle ran, which saves looking up the type of its answers."""
         self._caller_named = caller
         self._brought: list[CallerValues] = []
         """What this handle gave its turns. It gives them again if it takes their tree over."""
         self._takes_over = False
+        self.gives_text = False
+        """Whether a typed answer is left as its JSON, for printing."""
         self.is_one_run = False
         """It stands for one caller's run, whose handler answers for no other."""
 
@@ -111,7 +114,7 @@ class Session:
     async def result(self, turn: int | None = None) -> RunResult:
         """The latest outcome, or that of one turn, without waiting."""
         request = operations.GetResult(self.id, turn)
-        return self._typed(await collecting.get_result(self._caller, request))
+        return await self._typed(await collecting.get_result(self._caller, request))
 
     async def wait(
         self,
@@ -132,7 +135,7 @@ class Session:
         result = await collecting.wait(
             self._caller, request, on_interaction, resume, self.is_one_run
         )
-        return self._typed(result)
+        return await self._typed(result)
 
     async def resume(self) -> bool:
         """Run the session's tree in this process, unless it is quiet or another process runs it."""
@@ -206,9 +209,15 @@ class Session:
         local = Local(values=values, attachments=attachments)
         self.dispatched(await dispatching.send_message(self._caller, request, local), values)
 
-    def _typed(self, result: RunResult) -> RunResult:
-        if self.output_type not in (None, str) and result.outcome == "result":
-            result.output = TypeAdapter(self.output_type).validate_json(result.output)
+    async def _typed(self, result: RunResult) -> RunResult:
+        if result.outcome != "result" or self.gives_text:
+            return result
+        if self.target and not result.agent:
+            type = getattr(self.target, "output_type", None)
+        else:
+            code = self.target.program.code if self.target else {}
+            type = await collecting.type_of_output(self._caller, result, code)
+        result.output = typed(result.output, type)
         return result
 
 

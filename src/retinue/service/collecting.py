@@ -1,12 +1,16 @@
 """Waiting for one particular turn, and reading outcomes that exist."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from retinue.core.events import Collected
-from retinue.core.records import SessionRow, turn_id
+from retinue.core.records import SessionRow, Spec, turn_id
 from retinue.core.results import RunResult
 from retinue.core.views import Located
-from retinue.errors import NotFound, Refused
+from retinue.definitions.agents import Team
+from retinue.definitions.code import Code, import_object
+from retinue.engines.workflow.output_types import output_type
+from retinue.errors import MissingCode, NotFound, Refused
 from retinue.host.waiter import OnInteraction, Waiter
 from retinue.journal.transaction import Transaction
 from retinue.service import operations
@@ -57,6 +61,31 @@ async def get_result(caller: Caller, request: operations.GetResult) -> RunResult
         return result_of(tx, latest or tx.turn(turn_id(session.id, _number(session, request.turn))))
 
     return await caller.read_session(request.id, read)
+
+
+async def type_of_output(caller: Caller, result: RunResult, code: Code) -> Any:
+    """What that very turn declared, or None if this process cannot load it.
+
+    It may import the user's modules, so it is only for a caller in this process.
+    """
+
+    def read(tx: Transaction, session: SessionRow) -> tuple[SessionRow, Spec]:
+        return session, tx.turn(turn_id(session.id, result.turn)).spec
+
+    def load(path: str, folder: str | None) -> Any:
+        found = next((each[path] for each in (code, *known) if path in each), None)
+        return found or import_object(path, folder)
+
+    session, spec = await caller.read_session(result.session_id, read)
+    if session.kind == "subagent":
+        return None
+    snapshots, known = caller.host.shared.snapshots, caller.host.known_code(session)
+    definitions = snapshots.merged(await snapshots.get(spec.own), await snapshots.get(spec.saved))
+    first = definitions.target(session.target, definitions.find(Team, session.team))
+    try:
+        return output_type(definitions, first, result.agent, load)
+    except MissingCode:
+        return None
 
 
 async def mark_collected(caller: Caller, turns: list[str]) -> None:

@@ -43,9 +43,9 @@ def command(target: str, prompt: str | None, title: str, **options: Any) -> None
         local = dispatching.Local(program=program, interactive=True)
         turn = await dispatching.start_session(runtime.caller(), request, local)
         say(f"Session {turn.session_id}")
-        result = await runtime.session(turn.session_id).wait(
-            on_interaction=lambda _: None, quiet=True
-        )
+        session = runtime.session(turn.session_id)
+        session.gives_text = True
+        result = await session.wait(on_interaction=lambda _: None, quiet=True)
         return report_turn(result, False)
 
     with_runtime(work)

@@ -14,10 +14,10 @@ from retinue.core.records import TurnRow
 from retinue.core.results import RunResult, TurnFailed
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.checks import check
-from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.definitions.program import Program
 from retinue.engines.workflow import values
 from retinue.engines.workflow.inputs import Inputs
+from retinue.engines.workflow.output_types import output_type, typed
 from retinue.engines.workflow.replay import Replay, outcome_of
 from retinue.engines.workflow.steps import AskedStep
 from retinue.errors import Refused, RetinueError
@@ -209,22 +209,16 @@ class WorkflowContext:
         return result
 
     def _typed(self, request: Start, outcome: Outcome) -> Any:
-        def output_type() -> Any:
+        def declared() -> Any:
             known = request.program.definitions if request.program else self._plan.definitions
-            target = known.target(request.target)
-            if isinstance(found := target.definition, WorkflowDefinition):
-                return values.returned_by(inspect.unwrap(load(found.function, found.folder)))
-            agent = target.agent
-            return load(agent.output_type, agent.folder) if agent and agent.output_type else None
+            return output_type(known, known.target(request.target), outcome.agent, load)
 
         def load(path: str, folder: str | None) -> Any:
             code = request.program.code if request.program else {}
             return code.get(path) or self._plan.object(path, folder)
 
-        kind = self._plan.once(("output", request.program, request.target), output_type)
-        if kind in (None, str):
-            return outcome.output
-        return values.adapter(kind).validate_json(outcome.output)
+        key = ("output", request.program, request.target, outcome.agent)
+        return typed(outcome.output, self._plan.once(key, declared))
 
 
 async def in_batches(
