@@ -7,6 +7,8 @@
   through compare.py on the same model server. Each figure is the median after one warm-up.
 - Statements: what pg_stat_statements counts during those runs, for all three processes, with BEGIN
   and COMMIT, divided by the model calls. CPU is read from /proc over the same runs.
+- Growth: model calls a second with one worker and then two, while 32 clients each start one chat
+  after another. A chat has three children with three tool steps each, and the model has no delay.
 - Dispatch: a parent on one worker hands 50 tasks in turn to a child whose queue only the other
   takes. It runs from the start of the dispatch's transaction to the child's model request arriving.
 """
@@ -20,6 +22,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -34,7 +37,7 @@ from support.workers import Workers, query  # noqa: E402
 
 from retinue.testing import call  # noqa: E402
 
-DISPATCHES = 50
+DISPATCHES, CHATS = 50, 400
 
 
 def cpu_seconds(pids: list[int]) -> float:
@@ -102,6 +105,21 @@ def wide(server: Server, pids: list[int], runs: int) -> float:
     return seconds
 
 
+def calls_a_second(server: Server) -> float:
+    models, port = start_model_server()
+    try:
+        lead = {"name": "busy-lead", "model": "calls=3,steps=1"}
+        child = {"name": "worker", "model": "steps=3", "tools": ["contenders:lookup"]}
+        save(server, "busy", f"http://127.0.0.1:{port}/v1", lead, child)
+        with ThreadPoolExecutor(32) as clients:
+            list(clients.map(chat, [server] * 32, ["busy"] * 32))
+            started = time.perf_counter()
+            list(clients.map(chat, [server] * CHATS, ["busy"] * CHATS))
+            return CHATS * 14 / (time.perf_counter() - started)
+    finally:
+        models.terminate()
+
+
 def dispatch(server: Server) -> float:
     arrivals = []
 
@@ -140,6 +158,7 @@ def main() -> None:
             for queue in ("near", "far"):
                 options = ("--queue=default", f"--queue={queue}", f"--import={HERE}/contenders.py")
                 pids.append(workers.start(*options)[0].pid)
+                print(f"calls a second with {len(pids) - 1}: {calls_a_second(server):.0f}")
             seconds = wide(server, pids, args.runs)
             target = f"at most {peer:.2f} s," if peer else "with --peers,"
             print(f"wide: {seconds:.2f} s (target: {target} LangGraph with SQLite)")

@@ -12,7 +12,7 @@ from support.programs import eventually
 from support.scripts import write
 from support.server import Server, ok, sent, team
 from support.trees import assert_sound
-from support.workers import Workers, query
+from support.workers import LEFT, Workers, query
 
 from retinue import Runtime
 from retinue.testing import call
@@ -34,7 +34,7 @@ async def erase() -> str:
     open("erased", "w").close()
     return "erased"
 '''
-OWNERS = "SELECT DISTINCT worker_id FROM procrastinate_jobs WHERE status = 'doing'"
+OWNERS = "SELECT DISTINCT worker FROM placements WHERE state = 'taken'"
 
 
 def sigkill(postgres, workers):
@@ -117,7 +117,7 @@ def test_a_wide_tree_keeps_every_guarantee(fault, own_postgres, provider, tmp_pa
             stored = query("SELECT count(*) FROM turns WHERE state = 'done'")[0][0]
             fault(own_postgres, workers)
             streamed = [event.data["seq"] for event in sent(response.iter_lines())]
-        eventually(lambda: not query("SELECT id FROM procrastinate_jobs"))
+        eventually(lambda: not query(LEFT))
         assert all(worker.poll() is None for worker in workers[1 if fault is sigkill else 0 :])
 
     assert stored < CHILDREN, "the fault came too late"

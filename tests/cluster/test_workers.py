@@ -11,7 +11,7 @@ from support.programs import eventually, retinue, retinue_json
 from support.provider import Events, chat_events, never
 from support.scripts import write
 from support.server import Server, ok, refused, sent, team
-from support.workers import Workers, query
+from support.workers import LEFT, Workers, query
 
 from retinue import Agent, Runtime
 from retinue.testing import ScriptedModel, call
@@ -92,7 +92,7 @@ def test_turns_go_to_the_workers_that_have_what_they_need(front, workers, provid
     eventually(lambda: 'cannot import "rare:where"' in (no_worker(id) or ""))
     [rare] = workers.start("--import", "rare", cwd=tmp_path / "b")
     assert result(front, id)["output"] == f"{gpu.pid} {rare.pid}"
-    eventually(lambda: not query("SELECT id FROM procrastinate_jobs"))
+    eventually(lambda: not query(LEFT))
     assert query("SELECT DISTINCT epoch FROM turns") == [(0,)], "a first claim is no resume"
 
 
@@ -125,7 +125,7 @@ def test_any_server_streams_answers_and_stops_a_turn(front, workers, provider, t
     assert provider.asked("lead")[1].results == [str(worker.pid)]
     retinue("stop", id)
     assert result(front, id)["kind"] == "abandoned"
-    eventually(lambda: not query("SELECT id FROM procrastinate_jobs"))
+    eventually(lambda: not query(LEFT))
 
 
 def test_sigterm_hands_turns_over_without_waiting_for_a_heartbeat(workers, provider, monkeypatch):
@@ -175,7 +175,7 @@ def test_a_paused_worker_starts_no_tool_after_a_takeover(workers, provider, tmp_
     assert (tmp_path / "ran").read_text() == f"{successor.pid}\n"
 
 
-RECENT = "SELECT id FROM procrastinate_workers WHERE last_heartbeat > now() - interval '2 s'"
+RECENT = "SELECT id FROM workers WHERE last_heartbeat > now() - interval '2 s'"
 
 
 def test_a_budget_holds_across_workers(front, workers, provider):
@@ -208,7 +208,7 @@ def test_a_barrier_times_out_though_no_worker_holds_its_tree(front, workers, pro
     change(front, "lead", engine="command", model=None, command=["sh", "-ec", script])
     change(front, "idler", queue="nobody")
     assert result(front, begin(front))["output"] == "Woken."
-    eventually(lambda: not query("SELECT id FROM procrastinate_jobs"))
+    eventually(lambda: not query(LEFT))
 
 
 def test_a_command_whose_worker_dies_hangs_up(workers, provider, tmp_path, monkeypatch):

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from support.paths import ROOT
 from support.programs import eventually, need, retinue, retinue_json
-from support.server import Server, ok, refused
+from support.provider import never
+from support.server import Server, ok, refused, sent, team
 
 from retinue import Runtime, TurnFailed
 from retinue.testing import call
@@ -208,3 +209,22 @@ def test_a_servers_tokens_keep_their_own_sessions(old, provider, monkeypatch):
         retinue("approve", waiting["interactions"][0]["interaction_id"], env=remote)
         again = retinue_json("request", "gated", "Go", "--id", "job", env=remote)
         assert (again["session_id"], again["outcome"]) == (waiting["session_id"], "result")
+
+
+def test_a_servers_running_tree_goes_on_under_the_new_server(old, provider, monkeypatch):
+    """On PostgreSQL its turns were Procrastinate's jobs."""
+    provider.script |= {"lead": [call("spawn_child", task="Go."), "Done."], "child": [never, "Hi."]}
+    with monkeypatch.context() as patched:
+        patched.setenv("PYTHONPATH", old["PYTHONPATH"])
+        token = retinue("token", "create", "--scope", "admin").stdout.strip()
+        with Server(admin_token=token) as server:
+            team(server, "lead", lead=["child"])
+            with server.api.stream("POST", "/teams/team/chat", json={"message": "Go."}) as response:
+                id = next(sent(response.iter_lines())).data["session_id"]
+            eventually(lambda: provider.asked("child"))
+            server.process.kill()
+            server.process.wait()
+    with Server(admin_token=token) as server:
+        events = sent(server.api.get(f"/sessions/{id}/events?until=quiet").text)
+        ended = [e.data["outcome"]["output"] for e in events if e.data["type"] == "turn_ended"]
+    assert ended == ["Hi.", "Done."]

@@ -8,6 +8,8 @@ import psycopg
 
 from support.programs import eventually, spawn
 
+LEFT = "SELECT turn FROM placements UNION ALL SELECT queueing_lock FROM procrastinate_jobs"
+
 
 def query(sql, *values):
     with psycopg.connect(os.environ["RETINUE_DATABASE_URL"], autocommit=True) as connection:

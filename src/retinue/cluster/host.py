@@ -1,15 +1,16 @@
-"""A host that owns no tree. It places the trees that it starts, and runs the turns it fetches."""
+"""A host that owns no tree. It places the trees that it starts, and runs the turns it takes."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 
 from retinue import settings
 from retinue.assembly import serve_sessions
+from retinue.cluster.deliveries import Deliveries
 from retinue.cluster.membership import Member
 from retinue.cluster.needs import check_needs, queues_reached
 from retinue.core.events import Entry
@@ -21,7 +22,7 @@ from retinue.errors import DefinitionError, MissingCode, RetinueError
 from retinue.host.host import Host
 from retinue.host.plan import Plan
 from retinue.host.runner import TreeRunner
-from retinue.journal.queries.queue import QueuedJob
+from retinue.journal.queries.placements import Placement
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
 from retinue.tree import lifecycle, placement
@@ -29,16 +30,13 @@ from retinue.tree import lifecycle, placement
 logger = logging.getLogger("retinue")
 
 SWEEP_SECONDS = 1.0
-MAX_FETCH = 50
 PARKED_SECONDS = 4
 """How long until workers that declined a turn are asked again."""
-YIELD_SECONDS = 0.005
-"""After taking its share of the waiting turns, a worker leaves this long for the others."""
 
 
 @dataclass
 class _Held:
-    job: QueuedJob
+    placement: Placement
     turn: TurnRow
     session: SessionRow
     fault: BaseException | None = None
@@ -58,8 +56,12 @@ class ClusterHost(Host):
         super().__init__(url, engine, serve_sessions, served=True)
         self._queues = list(queues)
         self._member = Member(self.journal, self._queues)
-        self._held: dict[int, _Held] = {}
-        """By job."""
+        self._deliveries = Deliveries(url, self.journal.owner, self._queues, self._delivered)
+        self._receiving = AsyncExitStack()
+        self._tickets: dict[str, asyncio.Event] = {}
+        """Of the offers that were delivered. Each is set once it has been dealt with."""
+        self._held: dict[str, _Held] = {}
+        """By ticket."""
         self._running: dict[str, _Held] = {}
         """By turn."""
         self._workers: dict[int, list[str]] = {}
@@ -76,9 +78,11 @@ class ClusterHost(Host):
         self.shared.resources.push_async_callback(self._member.leave)
         self.shared.resources.enter_context(self.journal.watching("*", self._heard))
         self._working = asyncio.create_task(self._work())
+        await self._receiving.enter_async_context(self._deliveries.running())
 
     async def close(self) -> None:
         """Hand every turn back, for another worker to go on with at once."""
+        await self._receiving.aclose()
         self.closing = True
         self._offered.set()
         await self._working
@@ -96,10 +100,10 @@ class ClusterHost(Host):
 
     def may_run(self, tx: Transaction, turn: TurnRow) -> bool:
         held = self._running.get(turn.id)
-        return held is not None and held.job.offer.epoch == turn.epoch
+        return held is not None and held.placement.epoch == turn.epoch
 
     def started(self, runner: TreeRunner, turn_id: str) -> None:
-        """It runs wherever its job is fetched."""
+        """It runs wherever its offer is taken."""
 
     def preflight(self, plan: Plan, target: Target, scope: Scope) -> None:
         """What is missing here may be on another worker. If not, the turn waits and says why."""
@@ -121,8 +125,9 @@ class ClusterHost(Host):
         if notice.type == "turn_ended":
             if held := self._running.get(turn_id(notice.session, notice.turn)):
                 held.has_ended = True
-        elif notice.type in ("offered", "resync"):
-            self._offered.set()
+        elif notice.type in ("offered", "directed", "parked", "resync"):
+            if notice.type == "directed":
+                self._offered.set()
             runner = self.trees.get(notice.root)
             turn = runner.turns.get(notice.session) if runner else None
             if turn and turn.row.id == turn_id(notice.session, notice.turn):
@@ -137,40 +142,40 @@ class ClusterHost(Host):
                 if time.monotonic() - swept >= SWEEP_SECONDS:
                     swept = time.monotonic()
                     offered |= await self._sweep()
-                if offered and self._queues and await self._fetch():
-                    self._offered.set()
-                    await asyncio.sleep(YIELD_SECONDS)
-                    continue
+                if self._tickets or (offered and self._queues):
+                    await self._take()
             except Exception as error:
                 logger.error("cannot reach the queue: %s", error)
             with suppress(TimeoutError):
                 async with asyncio.timeout(swept + SWEEP_SECONDS - time.monotonic()):
                     await self._offered.wait()
 
-    async def _fetch(self) -> bool:
-        mine = set(self._queues)
-        sharers = sum(not mine.isdisjoint(each) for each in self._workers.values()) or 1
+    async def _delivered(self, ticket: str) -> None:
+        self._offered.set()
+        await self._tickets.setdefault(ticket, asyncio.Event()).wait()
 
-        def fetch(tx: Transaction) -> list[_Held]:
-            if not (fetched := tx.queue.fetch(self._member.id, self._queues, sharers, MAX_FETCH)):
+    async def _take(self) -> None:
+        tickets = list(self._tickets)
+
+        def take(tx: Transaction) -> list[_Held]:
+            if not (taken := tx.placements.take(self._member.id, tickets)):
                 return []
-            turns = {t.id: t for t in tx.turns.with_ids([j.offer.turn for j in fetched])}
-            ids = [turn.session for turn in turns.values()]
-            sessions = {session.id: session for session in tx.sessions.with_ids(ids)}
+            turns = {turn.id: turn for turn in tx.turns.with_ids([each.turn for each in taken])}
+            tx.sessions.with_ids([turn.session for turn in turns.values()])  # in one round trip
             return [
-                _Held(job, turn, sessions[turn.session])
-                for job in fetched
-                if (turn := turns.get(job.offer.turn))  # else it was pruned, and the sweep ends it
+                _Held(each, turn, tx.session(turn.session))
+                for each in taken
+                if (turn := turns.get(each.turn))  # else it was erased, and the sweep ends it
             ]
 
-        taken = await self.journal.write(self.journal.owner, fetch)
-        for held in taken:
-            self._held[held.job.id] = held
+        for held in await self.journal.write(self.journal.owner, take):
+            self._held[held.placement.ticket] = held
             self.shared.in_background(self._carry(held))
-        return bool(taken)
+        for ticket in tickets:
+            self._tickets.pop(ticket).set()
 
     async def _carry(self, held: _Held) -> None:
-        """Run a fetched turn for as long as it is this worker's, and then end its job."""
+        """Run a turn for as long as it is this worker's, and then end its placement."""
         ran, declined = False, None
         try:
             try:
@@ -181,16 +186,18 @@ class ClusterHost(Host):
                 held.fault = error
             if held.fault and not self.closing:
                 declined = (self._member.id, self._explain(held, held.fault))
-            release = partial(placement.release, job=held.job, ran=ran, declined=declined)
+            release = partial(
+                placement.release, placement=held.placement, ran=ran, declined=declined
+            )
             with suppress(RetinueError):  # the sweep tries again
                 if held.has_ended:
                     await self.journal.write(
-                        self.journal.owner, lambda tx: tx.queue.finish(held.job)
+                        self.journal.owner, lambda tx: tx.placements.remove(held.placement)
                     )
                 else:
                     await self.journal.write(held.turn.root, release)
         finally:
-            del self._held[held.job.id]
+            del self._held[held.placement.ticket]
 
     async def _prepare(self, runner: TreeRunner, held: _Held) -> None:
         plan = await runner.state.plan_of(held.turn, held.session)
@@ -199,7 +206,7 @@ class ClusterHost(Host):
     async def _run(self, runner: TreeRunner, held: _Held) -> bool:
         id = held.turn.id
         while superseded := runner.tasks.get(id):  # it was taken from here, and has come back
-            if self._running[id].job.offer.epoch > held.job.offer.epoch:
+            if self._running[id].placement.epoch > held.placement.epoch:
                 return False
             superseded.cancel()
             await asyncio.wait([superseded])
@@ -221,28 +228,31 @@ class ClusterHost(Host):
         return reason
 
     async def _sweep(self) -> bool:
-        """Move stuck jobs and fire overdue barriers. Returns whether any job waits for us."""
+        """Move stuck turns and fire overdue barriers. Returns whether any is directed to us."""
         held = list(self._held)
 
         def look(
             tx: Transaction,
-        ) -> tuple[dict[int, list[str]], bool, list[QueuedJob], list[SessionRow]]:
+        ) -> tuple[dict[int, list[str]], bool, list[Placement], list[SessionRow]]:
             workers = tx.workers.live()
-            stuck = tx.queue.fetched_by(self._member.id, besides=held)
+            stuck = tx.placements.taken_by(self._member.id, besides=held)
             if self._member.may_judge:  # asked here, since this read may have outlasted an outage
-                stuck += placement.lost_jobs(tx, settings.takeover_seconds())
-                stuck += tx.queue.stranded(list(workers), PARKED_SECONDS)
+                stuck += placement.lost(tx, list(workers), settings.takeover_seconds())
+                stuck += tx.placements.stranded(list(workers), PARKED_SECONDS)
             overdue = tx.sessions.overdue_barriers()
             overdue = [each for each in overdue if placement.is_placed(tx, each.root)]
-            return workers, tx.queue.any_for(self._member.id, self._queues), stuck, overdue
+            return workers, tx.placements.any_directed_to(self._member.id), stuck, overdue
 
         def expire(session: str, tx: Transaction) -> None:
             lifecycle.expire_barrier(tx, tx.session(session))
 
         self._workers, waiting, stuck, overdue = await self.journal.read(look)
+        for each in stuck:
+            if each.state == "offered":
+                await self._deliveries.withdraw(each.ticket)
         write = self.journal.write
         await asyncio.gather(
-            *(write(job.offer.root, partial(placement.recover, job=job)) for job in stuck),
+            *(write(each.root, partial(placement.recover, placement=each)) for each in stuck),
             *(write(session.root, partial(expire, session.id)) for session in overdue),
         )
         return waiting

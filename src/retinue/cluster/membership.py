@@ -1,13 +1,13 @@
 """Joining and leaving the cluster, and the heartbeat in between."""
 
 import asyncio
-import dataclasses
 import threading
 import time
 from contextlib import suppress
 
 from retinue import settings
 from retinue.errors import DefinitionError, StoreError
+from retinue.journal import job_queue
 from retinue.journal.heartbeats import Heartbeat, heartbeat
 from retinue.journal.journal import Journal
 from retinue.journal.queries.workers import WorkerRow
@@ -43,7 +43,9 @@ class Member:
         return now - self._last_beat > self._patience / 2
 
     async def join(self) -> None:
-        self._row.probe = seal("probe")
+        journal, self._row.probe = self._journal, seal("probe")
+        is_alone = not await journal.read(lambda tx: tx.workers.live())
+        await asyncio.to_thread(job_queue.install, journal.url, journal.owner, is_alone=is_alone)
         self._row.id, uptime = await self._journal.write("schema", self._register)
         self._last_beat = time.time()
         self._steady_since = self._last_beat - uptime
@@ -56,7 +58,6 @@ class Member:
             await self._journal.write("schema", lambda tx: tx.workers.remove(self.id))
 
     def _register(self, tx: Transaction) -> tuple[int, float]:
-        tx.queue.install()
         if probe := tx.workers.probe_of_any(list(tx.workers.live())):
             try:
                 unseal(probe)
@@ -65,11 +66,8 @@ class Member:
                     "the other servers and workers of this database have another encryption key. "
                     "Set RETINUE_ENCRYPTION_KEY to the same value for all."
                 ) from None
-        for forgotten in tx.workers.silent_for_a_day():
-            tx.workers.remove(forgotten)
-        row = dataclasses.replace(self._row, id=tx.workers.new_id())
-        tx.workers.insert(row)
-        return row.id, tx.workers.database_uptime()
+        tx.workers.forget_long_silent()
+        return tx.workers.add(self._row), tx.workers.database_uptime()
 
     def _beat(self) -> None:
         while not self._leaving.is_set():

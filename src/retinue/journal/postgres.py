@@ -204,6 +204,10 @@ class PostgresDatabase:
 
     def _announce(self, tx: Transaction, deltas: Sequence[object]) -> None:
         self._number += 1
+        if tx.offers:
+            from retinue.journal.job_queue import defer
+
+            defer(self._writer.raw, tx.offers)
         if tx.writes:  # any other can simply be made again
             tx.connection.execute(_NOTE_COMMIT, (self._owner, self._number))
         news = {"retinue_deltas": deltas, "retinue": list(dict.fromkeys(tx.notices))}

@@ -80,6 +80,8 @@ class Statements:
         self.now = time.time()
         self.writes = 0
         self.notices: list[Notice] = []
+        self.offers: list[tuple[str, str]] = []
+        """The queue and the ticket of each job to add, on PostgreSQL."""
         self.flush_failed = False
         self._cache = cache
         self._stored = RowCache()

@@ -16,7 +16,7 @@ from retinue.journal.queries.interactions import InteractionQueries
 from retinue.journal.queries.keys import KeyQueries
 from retinue.journal.queries.meters import MeterQueries
 from retinue.journal.queries.passages import PassageQueries
-from retinue.journal.queries.queue import QueueQueries
+from retinue.journal.queries.placements import PlacementQueries
 from retinue.journal.queries.removal import RemovalQueries
 from retinue.journal.queries.rooms import RoomQueries
 from retinue.journal.queries.sessions import SessionQueries
@@ -57,7 +57,7 @@ class Transaction(Statements):
     passages = _Group(PassageQueries)
     vectors = _Group(VectorQueries)
     graphs = _Group(GraphQueries)
-    queue = _Group(QueueQueries)
+    placements = _Group(PlacementQueries)
     workers = _Group(WorkerQueries)
 
     def __init__(self, connection: Connection, cache: RowCache = NO_ROWS) -> None:
