@@ -25,6 +25,7 @@ SECTIONS = {
 _FOR_SESSIONS = (
     *("request", "wait", "result", "session", "job", "room", "send", "stop", "close", "discard"),
     *("list", "tree", "inspect", "watch", "logs", "pending", "mcp", "check"),
+    *("diff", "merge", "worktrees"),
 )
 """The rest are for people, or would start a tree that the session's caps do not reach."""
 

@@ -81,6 +81,10 @@ turn_options = _stack(
     click.option("--title", default="", help="A name for the session in listings."),
     click.option("--instructions", default="", help="Added to the system prompt, for this turn."),
     override_options,
+    click.option(
+        "--worktree", is_flag=True, help="Work on a branch, in a git worktree of its own."
+    ),
+    click.option("--base", metavar="REF", help="As --worktree, from this branch, tag or commit."),
     click.option("--image", "images", multiple=True, metavar="PATH|URL", help="Attach an image."),
     click.option(
         "--file", "files", multiple=True, metavar="PATH|URL", help="Attach a PDF, text or image."

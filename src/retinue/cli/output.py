@@ -1,6 +1,7 @@
 """Writing to the terminal. Standard output carries results alone, and the rest goes to errors."""
 
 import json
+import os
 import re
 import shlex
 import sys
@@ -50,6 +51,23 @@ def say(text: str, end: str = "\n") -> None:
 def out(text: str, end: str = "\n") -> None:
     """A pipe or file gets the text exactly."""
     print(plain(text) if _RESULTS.isatty() else text, end=end, file=_RESULTS, flush=True)
+
+
+def out_diff(patch: str) -> None:
+    print(coloured(plain(patch)) if _RESULTS.isatty() else patch, end="", file=_RESULTS, flush=True)
+
+
+def coloured(text: str, indent: str = "") -> str:
+    """Plain text for a terminal, with the added and removed lines of a diff in green and red."""
+
+    def colour(line: re.Match[str]) -> str:
+        return f"\x1b[{32 if line[1] == '+' else 31}m{line[0]}\x1b[0m"
+
+    if os.environ.get("NO_COLOR"):
+        return text
+    return (
+        re.sub(rf"^{indent}([+-]).*", colour, text, flags=re.MULTILINE) if "@@ " in text else text
+    )
 
 
 def out_json(data: Any) -> None:

@@ -36,7 +36,7 @@ def check_needs(plan: Plan, session: SessionRow, scope: Scope) -> None:
     place = (scope.model, scope.vaults, scope.account, scope.environments, scope.middleware)
     plan.once(("needs", session.target, session.team, session.holders, place), check)
     if agent and not (agent.environment or agent.repository):
-        works_there = target.engine != "loop" or agent.isolation or scope.git_folder
+        works_there = target.engine != "loop" or agent.has_worktree or scope.git_folder
         if (works_there or set(agent.tools) & set(WORKSPACE_TOOLS)) and not os.path.isdir(
             scope.workspace
         ):

@@ -26,7 +26,7 @@ _FIRST = {
 """What a form shows at once. The rest is folded."""
 _FOLDS = {
     "Permissions": "permission_mode allow deny confirm_before approval_timeout",
-    "Workspace": "repository environment vaults isolation",
+    "Workspace": "repository environment vaults isolation worktree",
     "Engine": "engine command env options queue",
 }
 

@@ -266,6 +266,23 @@ class Checkout(Value):
     prefix: str
     folder: str
     branch: str
+    into: str = ""
+    """The branch that its work is meant for. Without one, that which `origin` is on."""
+    copy: tuple[str, ...] = ()
+    setup: str = ""
+    """How a checkout of it is made ready to work in."""
+    hooks: str = ""
+    """The folder of the user's git hooks, which the session's own changes cannot replace."""
+    left_out: str = ""
+    """The uncommitted changes of `origin`, which it started without."""
+
+
+class Merged(Event, tag="merged"):
+    """The session's branch moved `into` from the commit `before` to `after`."""
+
+    into: str
+    before: str
+    after: str
 
 
 class WorkspaceChosen(Event, tag="workspace_chosen"):
@@ -424,6 +441,7 @@ StoredEvent = (
     | Returned
     | Collected
     | WorkspaceChosen
+    | Merged
     | TaskChanged
     | CallEnded
     | CallCancelled

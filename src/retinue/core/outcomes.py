@@ -70,6 +70,9 @@ class Outcome(Value):
     """The children that were still live, and ended with this turn."""
     changes: str = ""
     """The branch and diff of its worktree, when `output` is typed and so cannot hold them."""
+    branch: str | None = None
+    worktree: str | None = None
+    """Where its changes are, if it has a worktree and made any."""
     failed_calls: int = 0
     """How many of a workflow's or orchestration's calls, at any depth, gave no result."""
     blocked: bool = False

@@ -19,6 +19,9 @@ class RunResult(Struct, omit_defaults=True):
     error: str | None
     usage: Usage
     interactions: list[PendingInteraction] = []
+    branch: str | None = None
+    worktree: str | None = None
+    """Where its changes are, if it has a worktree and made any."""
     failed_calls: int = 0
     """Of a workflow or orchestration that went on without them. A retry continues those."""
     blocked: bool = False

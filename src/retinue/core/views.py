@@ -222,6 +222,8 @@ class JobReport(Job):
     error: str | None
     usage: Usage
     interactions: list[PendingInteraction]
+    branch: str | None
+    worktree: str | None
     failed_calls: int
 
 

@@ -21,7 +21,7 @@ WORKSPACE_TOOLS = ("read_file", "write_file", "edit_file", "search_files", "list
 WEB_TOOLS = ("web_search", "web_fetch")
 CHANGE_TOOLS = ("show_changes", "merge_changes")
 """A coding agent can have these too."""
-BUILT_IN_TOOLS = (*CORE_TOOLS, *WORKSPACE_TOOLS, *WEB_TOOLS, "return_result")
+BUILT_IN_TOOLS = (*CORE_TOOLS, *WORKSPACE_TOOLS, *WEB_TOOLS, *CHANGE_TOOLS, "return_result")
 MCP_PREFIX = "mcp__"
 """A name that starts so is an MCP server's, whether or not that server is configured."""
 
@@ -59,6 +59,22 @@ def _command_pattern(pattern: str) -> str:
     if not shlex.split(pattern):
         raise ValueError('a command is written as in "git diff *".')
     return pattern
+
+
+def _inside(pattern: str) -> str:
+    if not pattern or pattern.startswith(("/", "~")) or {"..", ".git"} & set(pattern.split("/")):
+        raise ValueError("copy takes paths inside the workspace, as in .env or config/*.local.")
+    return pattern
+
+
+class WorktreeSettings(Fields):
+    spellings = {"copy": "copy_files"}
+
+    base: str | None = Field(None, description="A branch, tag or commit. Default: the last commit.")
+    copy_files: list[Annotated[str, AfterValidator(_inside)]] = Field(
+        [], description="Untracked files to copy in, such as .env. They are never committed."
+    )
+    setup: str | None = Field(None, description="A shell command that makes it ready to work in.")
 
 
 class DialogueLine(Fields):
@@ -125,12 +141,18 @@ class AgentDefinition(Definition):
     environment: Name | None = None
     vaults: list[Name] = []
     isolation: Literal["worktree"] | None = None
-
+    worktree: WorktreeSettings | None = Field(
+        None, description="How one is prepared. It implies it."
+    )
     command: list[str] = Field([], description="The program of a command or acp agent.")
     env: dict[str, str] = Field({}, repr=False, description="Variables for the agent's process.")
     options: dict[str, JsonValue] = Field({}, description="Settings of a coding-agent engine.")
     queue: Name | None = Field(None, description="Only workers of this queue run its turns.")
     folder: Folder = None
+
+    @property
+    def has_worktree(self) -> bool:
+        return bool(self.isolation or self.worktree)
 
 
 class Relation(Fields):

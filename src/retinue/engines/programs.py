@@ -55,10 +55,8 @@ async def gate(turn: Turn, dispatcher: str, arguments: dict[str, str]) -> None:
     actions = [Action("shell", arguments["command"])]
     if "input" in arguments:  # which may itself be commands, so the program alone says too little
         actions = [Action("shell", f"{arguments['command']} <<< {shlex.quote(arguments['input'])}")]
-    if dispatcher in permissions.UNGATED_ENGINES and turn.scope.permission_mode != "read-only":
-        permissions.doubt_about(turn.scope, actions)
-    else:
-        await permissions.require(turn, f"start {turn.row.chain}", "shell", arguments, actions)
+    key = f"start {turn.row.chain}"
+    await permissions.require(turn, dispatcher, key, "shell", arguments, actions)
 
 
 async def run_program(turn: Turn, program: Command) -> int:

@@ -15,6 +15,7 @@ from retinue.core.failures import summary_of
 from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.core.values import storable
+from retinue.definitions.agents import AgentDefinition
 from retinue.errors import Blocked, MissingCode, RetinueError, StoreError
 from retinue.host.garbage import WIDE, collecting_rarely
 from retinue.host.middleware import require_applicable
@@ -217,7 +218,9 @@ class TreeRunner:
             if turn.target.engine not in ("loop", "workflow"):  # which check their typed values
                 run = partial(_with_checked_output, run)
         agent = turn.target.entry or agent  # a handoff does not move a session
-        if not agent or not (turn.scope.vaults or needs_workspace(agent)):
+        if turn.row.spec.overrides.worktree:  # which an orchestration or a workflow may have too
+            agent = agent or AgentDefinition(name=turn.session.agent)
+        elif not agent or not (turn.scope.vaults or needs_workspace(agent)):
             return await run(turn)
         from retinue.host import workspaces
 

@@ -4,36 +4,32 @@ The choice is stored as an event, so that a resumed or later turn finds the same
 turn's scope, from which its children inherit it.
 """
 
-import asyncio
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace as changed
+from itertools import pairwise
 
-from msgspec import structs
 from msgspec.structs import replace
 
-from retinue import settings
-from retinue.core.events import Log, WorkspaceChosen
+from retinue.core.events import Checkout, Log, WorkspaceChosen
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.core.values import storable
-from retinue.definitions.agents import AgentDefinition
+from retinue.definitions.agents import AgentDefinition, WorktreeSettings
 from retinue.definitions.resources import Environment
 from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
-from retinue.host.shared import Shared
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
 from retinue.tree import caps
-from retinue.workspace import sandbox
+from retinue.workspace import committing, sandbox, worktrees
 from retinue.workspace.boundary import Boundary, SetupError, resolved, within
-from retinue.workspace.repositories import Source, Worktree, clone, is_remote
+from retinue.workspace.checkouts import GitFolder, workspaces_folder
+from retinue.workspace.repositories import Source, clone, is_remote
+from retinue.workspace.worktrees import Record, Worktree
 
-
-def _checkout_lock(_: Shared) -> asyncio.Lock:
-    """Git fails when it lists a worktree that another command is adding or removing."""
-    return asyncio.Lock()
+_LEFT_OUT = "It started from the last commit, without the uncommitted changes in: "
 
 
 def check(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
@@ -41,7 +37,7 @@ def check(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
     plan.keyring(scope.vaults)
     boundary = Boundary.of(plan.definitions, scope)
     try:
-        if (agent.repository or agent.isolation) and not shutil.which("git"):
+        if (agent.repository or agent.has_worktree) and not shutil.which("git"):
             raise SetupError("a repository or a worktree needs git. Install it.")
         url = agent.repository and Source.parse(agent.repository, agent.folder).url
         if url and not is_remote(url) and not os.path.exists(url):
@@ -57,21 +53,22 @@ async def prepare(turn: Turn, agent: AgentDefinition) -> Worktree | None:
     if not turn.scope.sandbox:
         turn.scope = replace(turn.scope, workspace=resolved(turn.scope.workspace))
     boundary = Boundary.of(turn.plan.definitions, turn.scope)
-    asked = (await _own_workspace(turn, agent), agent.repository or "", agent.isolation or "")
+    wanted = _worktree_wanted(turn, agent)
+    asked = (
+        await _own_workspace(turn, agent),
+        agent.repository or "",
+        "worktree" if wanted else "",
+    )
     places = [event for event in turn.events if isinstance(event, WorkspaceChosen)]
     if not any(asked):
         place = WorkspaceChosen(asked, turn.scope.workspace, turn.scope.git_folder)
-    elif places and places[-1].asked == asked:
+    elif places and places[-1].asked == asked and not await _is_gone(turn, places[-1], boundary):
         place = places[-1]
     else:
-        place = await _choose(turn, agent, boundary, asked, len(places))
-        branch = f", on branch {place.worktree.branch}" if place.worktree else ""
-        said = Log("info", storable(f"Working in {place.workspace}{branch}."))
-        await turn.record(place, said)
-    worktree = Worktree(*structs.astuple(place.worktree)) if place.worktree else None
-    if worktree:
-        async with turn.shared.single(_checkout_lock):
-            await worktree.check_out(boundary)
+        moves = sum(a.asked != b.asked for a, b in pairwise([*places, WorkspaceChosen(asked, "")]))
+        place = await _choose(turn, agent, boundary, asked, moves)
+        await turn.record(place, *_remarks(place))
+    worktree = _worktree(turn, place.worktree, boundary) if place.worktree else None
     sandbox.check(changed(boundary, workspace=place.workspace))
     scope = replace(
         turn.scope,
@@ -85,27 +82,83 @@ async def prepare(turn: Turn, agent: AgentDefinition) -> Worktree | None:
         spec = replace(turn.row.spec, scope=scope)
         await turn.write(lambda tx: tx.update(tx.turn(turn.row.id), spec=spec))
         turn.scope, turn.row.spec = scope, spec
+    for warning in await worktree.check_out() if worktree else ():
+        turn.log(Log("warning", warning))
     return worktree
 
 
 async def report(turn: Turn, worktree: Worktree, outcome: Outcome) -> Outcome:
     """Commit the session's changes, and have its outcome say where they are."""
-    boundary = Boundary.of(turn.plan.definitions, turn.scope)
+    session = await turn.read(lambda tx: tx.session(turn.session.id))
+    branch: str | None = worktree.branch
     try:
-        changes = await worktree.commit(boundary, f"{turn.session.agent}: {turn.session.title}")
+        await committing.commit(worktree, turn.plan.redact(f"{session.agent}: {session.title}"))
+        if summary := await committing.summary(worktree):
+            branch = await worktree.inside.git("branch", "--show-current")
+            where = f"branch {branch}" if branch else f"commit {await worktree.tip()}"
+            changes = f"Changes are on {where}, checked out in {worktree.folder}:\n{summary}"
+        else:
+            branch, changes = None, f"No changes were committed on branch {branch}."
+            if not session.children:
+                await _remove_if_untouched(worktree)
     except SetupError as error:
-        changes = (
-            f"Changes for branch {worktree.branch} are not committed in {worktree.folder}: {error}"
-        )
-    children = await turn.read(lambda tx: tx.session(turn.session.id).children)
-    if not changes and not children:
-        with suppress(SetupError):
-            async with turn.shared.single(_checkout_lock):
-                await worktree.remove_if_untouched(boundary)
-    changes = storable(changes or f"No changes were committed on branch {worktree.branch}.")
+        cause = storable(f"its changes are not committed, because {error}")
+        changes = f"The work for branch {branch} is kept, uncommitted, in {worktree.folder}."
+        if outcome.kind == "result" and not session.live:  # or else the turn is not over yet
+            outcome = replace(outcome, kind="failed", error=cause)
+        else:
+            changes += f" Note that {cause}"
+    if left_out := worktree.checkout.left_out:
+        changes += f"\n{_LEFT_OUT}{left_out}."
+    if branch is not None:
+        outcome = replace(outcome, branch=branch or None, worktree=worktree.folder)
+    changes = storable(changes)
     if turn.target.typed_by:  # its output must stay valid JSON
         return replace(outcome, changes=changes)
     return replace(outcome, output=f"{outcome.output}\n\n{changes}".lstrip("\n"))
+
+
+async def _remove_if_untouched(worktree: Worktree) -> None:
+    """Any commit or file of its own keeps it, even a file that git ignores."""
+    tips = await worktree.inside.ask("rev-parse", "HEAD", worktree.branch) or ""
+    if set(tips.split()) == {worktree.checkout.base} and not await worktree.uncommitted(
+        ignored=True
+    ):
+        async with worktree.changing_worktrees():
+            await worktree.remove()
+
+
+def _worktree_wanted(turn: Turn, agent: AgentDefinition) -> WorktreeSettings | None:
+    chosen = turn.row.spec.overrides
+    if not (agent.has_worktree or chosen.worktree):
+        return None
+    wanted = agent.worktree or WorktreeSettings()
+    return wanted.model_copy(update={"base": chosen.base or wanted.base})
+
+
+def _worktree(turn: Turn, checkout: Checkout, boundary: Boundary) -> Worktree:
+    confines = (boundary.sandbox, boundary.network, boundary.readable)
+    return Worktree(Record(turn.session.app, turn.session.id, checkout, *confines), _path(turn))
+
+
+def _path(turn: Turn) -> str:
+    return turn.plan.environ.get("PATH") or os.defpath
+
+
+async def _is_gone(turn: Turn, place: WorkspaceChosen, boundary: Boundary) -> bool:
+    """Whether its worktree and branch were removed, so that it starts again from today's base."""
+    if not place.worktree:
+        return False
+    worktree = _worktree(turn, place.worktree, boundary)
+    async with worktree.changing_worktrees():  # a merge may be removing it just now
+        return not worktree.is_ready and not await worktree.tip()
+
+
+def _remarks(place: WorkspaceChosen) -> Iterator[Log]:
+    branch = f", on branch {place.worktree.branch}" if place.worktree else ""
+    yield Log("info", storable(f"Working in {place.workspace}{branch}."))
+    if place.worktree and place.worktree.left_out:
+        yield Log("warning", f"{_LEFT_OUT}{place.worktree.left_out}.")
 
 
 async def _own_workspace(turn: Turn, agent: AgentDefinition) -> str:
@@ -138,7 +191,7 @@ async def _choose(
     earlier: int,
 ) -> WorkspaceChosen:
     name = turn.session.id + (f"-{earlier + 1}" if earlier else "")
-    own = os.path.join(resolved("workspaces", settings.home()), name)
+    own = os.path.join(workspaces_folder(), name)
     workspace, git_folder = asked[0] or turn.scope.workspace, turn.scope.git_folder
     try:
         os.makedirs(workspace, exist_ok=True)
@@ -150,10 +203,11 @@ async def _choose(
             turn.plan.keyring(turn.scope.vaults),
         )
         workspace, git_folder = await clone(source, os.path.join(own, "clone"), keyring), ""
-    if not agent.isolation:
+    if not (wanted := _worktree_wanted(turn, agent)):
         return WorkspaceChosen(asked, workspace, git_folder)
-    origin = changed(boundary, workspace=workspace)
-    worktree = await Worktree.plan(
-        origin, os.path.join(own, "worktree"), f"retinue/{agent.name}-{name}"
-    )
-    return WorkspaceChosen(asked, worktree.workspace, worktree.git_folder, worktree)
+    origin = GitFolder(changed(boundary, workspace=workspace), _path(turn))
+    folder, branch = os.path.join(own, "worktree"), f"retinue/{agent.name}-{name}"
+    checkout = await worktrees.plan(origin, folder, branch, wanted)
+    checkout.left_out = storable(checkout.left_out)
+    workspace = os.path.normpath(os.path.join(folder, checkout.prefix))
+    return WorkspaceChosen(asked, workspace, checkout.git_folder, checkout)

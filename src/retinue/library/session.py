@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from retinue.core.attachments import Attachment, FileSource
+from retinue.core.changes import Changes, MergeReport
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.core.rerun_views import RequestView
@@ -168,6 +169,27 @@ class Session:
     ) -> None:
         """Answer with True or False, or with a form's values by question id."""
         await answer_interaction(self._caller_named(by), interaction, answer, self.id)
+
+    async def diff(self, *paths: str) -> Changes:
+        """What it has changed in its worktree, committed or not."""
+        from retinue.service.changes import get_changes
+
+        return await get_changes(self._caller, operations.GetChanges(self.id, list(paths)))
+
+    async def merge(
+        self,
+        *,
+        verify: str | None = None,
+        squash: bool = False,
+        into: str | None = None,
+        message: str | None = None,
+        send_back: bool = False,
+    ) -> MergeReport:
+        """Land its branch. The report says if a conflict or the check kept it from that."""
+        from retinue.service.changes import merge_changes
+
+        request = operations.MergeChanges([self.id], squash, verify, into, message, send_back)
+        return (await merge_changes(self._caller, request))[0]
 
     async def stop(self, reason: str | None = None) -> bool:
         """Abandon all work here and below. Returns whether there was any."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from retinue.definitions.agents import WORKSPACE_TOOLS, AgentDefinition, Persona, Team
+from retinue.definitions.agents import CHANGE_TOOLS, WORKSPACE_TOOLS, AgentDefinition, Persona, Team
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KIND_OF, Definitions, noun
 from retinue.definitions.capabilities import Capability
@@ -78,7 +78,7 @@ def _powers(definition: Definition) -> Iterator[tuple[str, str]]:
             yield repr(definition.to_data()), "define this"
     if isinstance(definition, AgentDefinition | Persona):
         for tool in definition.tools:
-            if ":" in tool or tool in WORKSPACE_TOOLS:
+            if ":" in tool or tool in (*WORKSPACE_TOOLS, *CHANGE_TOOLS):
                 yield f"tool {tool}", f'give the tool "{tool}"'
     if isinstance(definition, AgentDefinition):
         for model in (definition.model, *definition.fallback_models):

@@ -10,6 +10,7 @@ from retinue.errors import NotFound, Refused, suggestion
 from retinue.service import (
     backups,
     browsing,
+    changes,
     collecting,
     configuration,
     dispatching,
@@ -32,6 +33,7 @@ from retinue.service.operations import Operation, name_of
 R = TypeVar("R")
 
 _MODULES = (
+    changes,
     *(browsing, collecting, configuration, dispatching, jobs, knowledge, people, rooms, runs),
     *(backups, erasing, steering, tokens, transfer, verification, watching),
     *(model_requests,),

@@ -20,9 +20,7 @@ _GATED = {
     "ask": ("edit", "shell", "web", "other"),
     "accept-edits": ("shell", "web", "other"),
 }
-
-
-UNGATED_ENGINES = ("command", "shell")
+_UNGATED_ENGINES = ("command", "shell")
 """Their programs can run any command themselves, so to ask about one would protect nothing."""
 
 
@@ -79,14 +77,19 @@ def approval(scope: Scope, draft: Interaction, actions: Sequence[Action]) -> Int
 
 
 async def require(
-    turn: Turn, key: str, tool: str, arguments: dict[str, Any], actions: Sequence[Action]
+    turn: Turn,
+    engine: str,
+    key: str,
+    tool: str,
+    arguments: dict[str, Any],
+    actions: Sequence[Action],
 ) -> None:
-    """Hold what a session's process asks Retinue to run to the rules of the shell tool."""
+    """Hold what a session of that engine asks Retinue to run to the rules of the shell tool."""
     scope = turn.scope
     if scope.permission_mode == "read-only":
         raise Refused("denied: the session that started it is read-only.")
     doubt = doubt_about(scope, actions)
-    if doubt or not is_free(scope, actions, "shell"):
+    if engine not in _UNGATED_ENGINES and (doubt or not is_free(scope, actions, "shell")):
         draft = approval(scope, Interaction("approval", doubt, tool, arguments), actions)
         answer = await turn.ask(key, draft)
         if not answer.approved:

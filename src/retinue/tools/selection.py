@@ -8,6 +8,7 @@ from functools import partial
 from retinue.core.records import Scope
 from retinue.definitions.agents import (
     BUILT_IN_TOOLS,
+    CHANGE_TOOLS,
     CORE_TOOLS,
     MCP_PREFIX,
     WEB_TOOLS,
@@ -114,6 +115,12 @@ def team_tools(plan: Plan, target: Target, *, images: bool = True) -> list[Tool]
     return [*tools, *handoff_tools(plan.definitions, target)]
 
 
+def tools_for_programs(plan: Plan, target: Target) -> list[Tool]:
+    """What Retinue serves to a coding agent."""
+    chosen = [name for name in CHANGE_TOOLS if target.agent and name in target.agent.tools]
+    return [*team_tools(plan, target), *map(_built_in, chosen)]
+
+
 def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
     """What an agent and its persona select, apart from the tools of MCP servers."""
 
@@ -187,6 +194,10 @@ def _built_in(name: str) -> Tool:
         from retinue.tools.files import file_tools
 
         return file_tools()[name]
+    if name in CHANGE_TOOLS:
+        from retinue.tools.changes import change_tools
+
+        return change_tools()[name]
     if name in WEB_TOOLS:
         from retinue.tools.web import web_tools
 

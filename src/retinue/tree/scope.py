@@ -68,7 +68,7 @@ def first_budget(meter: str, tokens: int | None, usd: float | None) -> Budget:
 
 def needs_workspace(agent: AgentDefinition) -> bool:
     """Whether `workspaces` has anything to do for it. Other turns never import that."""
-    return bool(agent.environment or agent.repository or agent.isolation or agent.vaults)
+    return bool(agent.environment or agent.repository or agent.has_worktree or agent.vaults)
 
 
 def remetered(scope: Scope, meter: str) -> Scope:

@@ -58,6 +58,7 @@ def ended_result(turn: TurnRow, outcome: Outcome, usage: Usage) -> RunResult:
     fields = (outcome.kind, outcome.output, outcome.error, usage)
     result = RunResult(turn.session, turn.number, *fields, failed_calls=outcome.failed_calls)
     result.blocked, result.agent = outcome.blocked, outcome.agent
+    result.branch, result.worktree = outcome.branch, outcome.worktree
     return result
 
 

@@ -1,6 +1,7 @@
 """Removing what erased sessions left in the home besides the store."""
 
 import os
+import re
 import shutil
 from collections.abc import Set
 from contextlib import suppress
@@ -14,7 +15,7 @@ def erase_files(sessions: Set[str], conversations: Set[str], *, workspaces: bool
     home = Path(settings.home())
     for kind in ("homes", "workspaces") if workspaces else ("homes",):
         for folder in home.glob(f"{kind}/*"):
-            if folder.name.partition("-")[0] in sessions:
+            if re.split("[-.]", folder.name)[0] in sessions:
                 _remove(folder)
     for path in list(home.glob("accounts/**/*")) if conversations else ():
         if any(id in path.name for id in conversations):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT, Process
@@ -14,6 +15,7 @@ from pathlib import Path
 from signal import SIGTERM
 from typing import IO, Any, TypedDict, Unpack
 
+from retinue.threads import in_thread
 from retinue.workspace import sandbox
 from retinue.workspace.boundary import Boundary, SetupError, resolved
 
@@ -129,6 +131,31 @@ async def start_process(
             yield process
         finally:
             await _end(process)
+
+
+async def run_regardless(
+    argv: Sequence[str], boundary: Boundary, env: Mapping[str, str], holding: int
+) -> tuple[int, str]:
+    """Run a short program that must not be cut off, even by our own death.
+
+    It keeps the descriptor `holding` open while it runs. Gives its exit code and its output.
+    """
+    boundary.check_unmoved()
+    confining = sandbox.command(boundary, boundary.workspace) if boundary.confined else []
+    with tempfile.TemporaryFile() as output:  # a write to a pipe would end it when we have gone
+        process = subprocess.Popen(
+            [*(word for word in confining if word != "--die-with-parent"), *argv],
+            stdin=DEVNULL,
+            stdout=output,
+            stderr=STDOUT,
+            env=_minimal_environment(boundary) | dict(env),
+            cwd=boundary.workspace,
+            pass_fds=[holding],
+            start_new_session=True,
+        )
+        code = await in_thread(process.wait)
+        output.seek(0)
+        return code, output.read().decode(errors="replace")
 
 
 async def _end(process: Process) -> None:

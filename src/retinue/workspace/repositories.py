@@ -1,25 +1,29 @@
-"""Git: clones, the sources of skills and plugins, and worktrees."""
+"""Git: clones, and the sources of skills and plugins."""
 
 import hashlib
 import os
 import re
 import tempfile
-from asyncio.subprocess import DEVNULL
+from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from retinue import settings
-from retinue.core.events import Checkout
 from retinue.workspace.boundary import Boundary, SetupError, resolved, within
 from retinue.workspace.processes import start_process
 from retinue.workspace.vaults import Keyring
 
-SUMMARY_FILES = 40
-
 _REMOTE = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 _GITHUB_TREE = re.compile(r"(https://github\.com/[^/]+/[^/]+)/(?:tree|blob)/([^/]+)/?(.*)")
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "commit.gpgSign=false")
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "commit.gpgSign=false",
+    "core.quotePath=false",
+    "submodule.recurse=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
 
 
 @dataclass(frozen=True)
@@ -45,14 +49,21 @@ def is_remote(text: str) -> bool:
     return bool(_REMOTE.match(text))
 
 
-async def git(boundary: Boundary, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+def git_command(*arguments: str) -> list[str]:
+    """It runs no hook, unless the arguments say where they are."""
+    return ["git", *(part for setting in _SETTINGS for part in ("-c", setting)), *arguments]
+
+
+async def git(
+    boundary: Boundary, *arguments: str, env: Mapping[str, str] | None = None, input: str = ""
+) -> str:
     """Run it inside the boundary, since whoever works there may have changed its settings."""
-    argv = ["git", *(part for setting in _SETTINGS for part in ("-c", setting)), *arguments]
-    env = {"GIT_TERMINAL_PROMPT": "0", **(env or {})}
-    async with start_process(argv, boundary, stdin=DEVNULL, env=env) as process:
-        output, complaint = await process.communicate()
+    env = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
+    stdin = PIPE if input else DEVNULL
+    async with start_process(git_command(*arguments), boundary, stdin=stdin, env=env) as process:
+        output, complaint = await process.communicate(os.fsencode(input) or None)
     if process.returncode:
-        raise SetupError(" ".join(complaint.decode(errors="replace").split())[-1000:])
+        raise SetupError(" ".join((complaint or output).decode(errors="replace").split())[-1000:])
     return os.fsdecode(output).rstrip("\n")
 
 
@@ -101,86 +112,3 @@ def _credentials(url: str, keyring: Keyring) -> dict[str, str]:
     for position, (key, value) in enumerate(chosen):
         env |= {f"GIT_CONFIG_KEY_{position}": key, f"GIT_CONFIG_VALUE_{position}": value}
     return env | {"GIT_CONFIG_COUNT": str(len(chosen))}
-
-
-class Worktree(Checkout):
-    """What git can do with a checkout."""
-
-    @classmethod
-    async def plan(cls, origin: Boundary, folder: str, branch: str) -> "Worktree":
-        wanted = ("--path-format=absolute", "--git-common-dir", "HEAD", "--show-prefix")
-        try:
-            git_folder, base, prefix, *_ = f"{await git(origin, 'rev-parse', *wanted)}\n".split(
-                "\n"
-            )
-        except SetupError as error:
-            raise SetupError(
-                f"isolation: worktree needs a git repository with a commit in {origin.workspace}. "
-                f"{error}"
-            ) from None
-        git_folder = resolved(git_folder)
-        shown = (origin.workspace, *origin.writable)
-        if origin.sandbox and not any(within(git_folder, resolved(each)) for each in shown):
-            raise SetupError(f"the repository of {origin.workspace} is outside the sandbox.")
-        return cls(origin.workspace, git_folder, base, prefix, folder, branch)
-
-    @property
-    def workspace(self) -> str:
-        return os.path.normpath(os.path.join(self.folder, self.prefix))
-
-    async def check_out(self, boundary: Boundary) -> None:
-        """Also after a crash part of the way, or a clean-up. A checkout in use is left alone."""
-        if os.path.exists(self._ready) and os.path.isdir(self.folder):
-            return
-        os.makedirs(os.path.dirname(self.folder), mode=0o700, exist_ok=True)
-        outside = self._at(self.origin, boundary)
-        if os.path.lexists(self.folder):
-            os.rename(self.folder, f"{self.folder}-unfinished-{os.urandom(4).hex()}")
-        with suppress(SetupError):  # so that git forgets it
-            await git(outside, "worktree", "remove", "--force", "--force", self.folder)
-        exists = await git(outside, "branch", "--list", self.branch)
-        start = (self.branch,) if exists else ("-b", self.branch, self.base)
-        await git(outside, "worktree", "add", "-q", self.folder, *start)
-        os.makedirs(self.workspace, exist_ok=True)
-        with open(self._ready, "w"):
-            pass
-
-    async def commit(self, boundary: Boundary, message: str) -> str:
-        """Commit what is not, and say where the changes are. Empty if there are none."""
-        inside = self._at(self.folder, boundary)
-        if await git(inside, "status", "--porcelain"):
-            author = ("-c", "user.name=Retinue", "-c", "user.email=retinue@localhost")
-            await git(inside, "add", "--all")
-            if await git(inside, "diff", "--cached", "--name-only"):
-                await git(inside, *author, "commit", "-q", "-m", message)
-        shape = ("--stat=120", f"--stat-count={SUMMARY_FILES}", "--no-color")
-        if not (
-            diff := await git(
-                inside, "-c", "core.quotePath=false", "diff", *shape, self.base, "HEAD"
-            )
-        ):
-            return ""
-        branch = await git(inside, "branch", "--show-current")
-        where = f"branch {branch}" if branch else f"commit {await git(inside, 'rev-parse', 'HEAD')}"
-        return f"Changes are on {where}, checked out in {self.folder}:\n{diff}"
-
-    async def remove_if_untouched(self, boundary: Boundary) -> None:
-        """Any commit or file of its own keeps it, even a file that git ignores."""
-        inside, outside = self._at(self.folder, boundary), self._at(self.origin, boundary)
-        tips = await git(inside, "rev-parse", "HEAD", self.branch)
-        files = await git(inside, "status", "--porcelain", "--ignored", "--untracked-files=normal")
-        if set(tips.split()) == {self.base} and not files:
-            await git(outside, "worktree", "remove", self.folder)
-            os.remove(self._ready)
-            await git(outside, "update-ref", "-d", f"refs/heads/{self.branch}", self.base)
-            with suppress(OSError):
-                os.rmdir(os.path.dirname(self.folder))
-
-    @property
-    def _ready(self) -> str:
-        return f"{os.path.dirname(self.folder)}.ready"  # where no sandbox can change it
-
-    def _at(self, workspace: str, boundary: Boundary) -> Boundary:
-        writable = (self.git_folder, os.path.dirname(self.folder))
-        network = () if boundary.confined else None
-        return replace(boundary, workspace=workspace, writable=writable, network=network)

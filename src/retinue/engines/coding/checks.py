@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from retinue.core.records import Scope
-from retinue.definitions.agents import AgentDefinition, Persona
+from retinue.definitions.agents import CHANGE_TOOLS, AgentDefinition, Persona
 from retinue.definitions.bundle import Target
 from retinue.definitions.engine_options import ENGINE_OPTIONS
 from retinue.engines.coding import accounts
@@ -15,7 +15,7 @@ from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.journal.secrets import reveal
 from retinue.tools.extensions import Extensions, check_extensions
-from retinue.tools.selection import team_tools
+from retinue.tools.selection import tools_for_programs
 
 
 def check(plan: Plan, target: Target, scope: Scope) -> None:
@@ -75,8 +75,14 @@ def _unsupported(plan: Plan, target: Target, agent: AgentDefinition) -> Iterator
     def is_claudes(name: str) -> bool:
         return claude and (name[:1].isupper() or name.startswith("mcp__")) and name.isidentifier()
 
-    yield from (f'the tool "{t}"' for t in agent.tools if t != "all" and not is_claudes(t))
-    ours = {name for tool in team_tools(plan, target) for name in (tool.name, *tool.aliases)}
+    yield from (
+        f'the tool "{t}"'
+        for t in agent.tools
+        if t not in ("all", *CHANGE_TOOLS) and not is_claudes(t)
+    )
+    ours = {
+        name for tool in tools_for_programs(plan, target) for name in (tool.name, *tool.aliases)
+    }
     for name in agent.confirm_before:
         if name not in ours and not is_claudes(name.replace("-", "_")):
             yield f'confirm_before "{name}"'

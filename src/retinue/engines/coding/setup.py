@@ -59,8 +59,9 @@ class Setup:
         parts = [persona.system_prompt if persona else "", self.agent.system_prompt]
         if self.team:  # a program may show MCP tools only to a model that looks for them
             tools = "\n".join(f"- {name}: {tool.description}" for name, tool in self.team.items())
+            role = "You lead" if any(t.delegates for t in self.team.values()) else "You work in"
             parts.append(
-                f'You lead a team, through the tools of MCP server "{team.SERVER}":\n{tools}'
+                f'{role} a team, through the tools of MCP server "{team.SERVER}":\n{tools}'
             )
         parts += [answers_of(plan, self.turn.target).instructions(), from_the_run(self.turn)]
         return "\n\n".join(filter(None, parts))

@@ -14,7 +14,7 @@ from retinue.engines.coding.wire import Data, Peer, unknown
 from retinue.host.turn import Turn
 from retinue.tools.calls import Step
 from retinue.tools.extensions import ServerSettings
-from retinue.tools.selection import named_tools, team_tools
+from retinue.tools.selection import named_tools, tools_for_programs
 from retinue.tools.tool import Tool
 from retinue.workspace.processes import LINE_BYTES
 
@@ -28,7 +28,7 @@ logger = logging.getLogger("retinue")
 
 def tools_of(turn: Turn) -> dict[str, Tool]:
     assert turn.target.agent
-    return named_tools(team_tools(turn.plan, turn.target), turn.target.agent)
+    return named_tools(tools_for_programs(turn.plan, turn.target), turn.target.agent)
 
 
 def server_at(path: str) -> ServerSettings:

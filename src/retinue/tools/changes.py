@@ -1,0 +1,132 @@
+"""`show_changes` and `merge_changes`: reviewing and landing the work in sessions' worktrees."""
+
+import os
+from functools import cache, partial
+
+from pydantic import Field
+
+from retinue.core.changes import Changes
+from retinue.core.interactions import Action
+from retinue.core.records import SessionRow
+from retinue.errors import Refused
+from retinue.host import changes
+from retinue.host.changes import Work
+from retinue.host.turn import Turn
+from retinue.journal.transaction import Transaction
+from retinue.tools.paging import page
+from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
+from retinue.tree.requests import Continue
+from retinue.workspace.merging import MergeOptions
+
+_ID = "A session's id, its branch, or its agent's name if only one has it."
+
+
+class _Show(Arguments):
+    """Show the diff of any session of your tree that has a worktree. With no id, list those."""
+
+    id: str = Field("", description=_ID)
+    paths: list[str] = Field([], description="Only these files or folders.")
+    offset: int = Field(0, ge=0, description="For the next page of a long diff.")
+
+
+class _Merge(Arguments):
+    """Merge the branches of your finished children, one at a time, and remove their worktrees. A
+    conflict or a failed check changes nothing."""
+
+    ids: list[str] = Field(min_length=1, description=_ID)
+    verify: str = Field("", description="A command that must pass on the merged result.")
+    squash: bool = False
+    send_back: bool = Field(
+        False, description="Have the child put a failure right. Then merge again."
+    )
+
+
+@cache
+def change_tools() -> dict[str, Tool]:
+    """A merge runs hooks and commands on what a model wrote, so it is gated like the shell."""
+    show = built_in("show_changes", _Show, _show, idempotent=True, read_only=True)
+    merge = built_in(
+        "merge_changes",
+        _Merge,
+        _merge,
+        idempotent=True,
+        waits=True,
+        effect="shell",
+        actions=lambda given: merge_actions(given.verify),
+        diff=_diff,
+    )
+    return {tool.name: tool for tool in (show, merge)}
+
+
+def merge_actions(verify: str | None) -> list[Action]:
+    return [Action("merge_changes"), *([Action("shell", verify)] if verify else ())]
+
+
+async def _show(ctx: ToolContext, arguments: _Show) -> Output:
+    turn = ctx.turn
+    if not arguments.id:
+        return Output(_listing(await turn.read(lambda tx: _in_tree(tx, turn, below=False))))
+    work = await turn.read(lambda tx: _find(tx, turn, arguments.id, below=False))
+    found = await changes.changes_of(work, arguments.paths, turn.scope.deny)
+    return Output(page(turn, turn.plan.redact(_described(found)), arguments.offset))
+
+
+async def _merge(ctx: ToolContext, arguments: _Merge) -> Output:
+    turn, reports = ctx.turn, []
+    options = MergeOptions(squash=arguments.squash, verify=arguments.verify)
+    for id in await turn.read(lambda tx: _ids(tx, turn, arguments)):
+        work = await turn.read(partial(_find, turn=turn, id=id, below=True))
+        reports.append(report := await changes.merge(turn.journal, work, options))
+        if arguments.send_back and (task := await changes.follow_up_for(work, report)):
+            request = Continue(task=turn.plan.redact(task), session=id, key=f"{ctx.call_id} {id}")
+            try:
+                report.follow_up = (await turn.dispatch(request)).number
+            except Refused as error:
+                report.detail += f"\nIt could not be sent back: {error}"
+    text = "\n\n".join(report.describe() for report in reports)
+    return Output(text, error=not all(report.has_landed for report in reports))
+
+
+async def _diff(turn: Turn, arguments: _Merge) -> str:
+    patches = []
+    for id in await turn.read(lambda tx: _ids(tx, turn, arguments)):
+        work = await turn.read(partial(_find, turn=turn, id=id, below=True))
+        patches.append(_described(await changes.changes_of(work)))
+    return "\n".join(patches)
+
+
+def _ids(tx: Transaction, turn: Turn, arguments: _Merge) -> list[str]:
+    """All are found before any is merged."""
+    found = (_find(tx, turn, id, below=True) for id in arguments.ids)
+    return list(dict.fromkeys(work.worktree.record.session for work in found))
+
+
+def _in_tree(tx: Transaction, turn: Turn, *, below: bool) -> list[tuple[SessionRow, Work]]:
+    path, me = turn.plan.environ.get("PATH") or os.defpath, turn.session
+    sessions = sorted(tx.sessions.of_tree(me.root), key=lambda session: session.created)
+    reached = (each for each in sessions if not below or me.id in each.lineage[:-1])
+    return [(each, work) for each in reached if (work := changes.own_work(tx, each, path))]
+
+
+def _find(tx: Transaction, turn: Turn, id: str, *, below: bool) -> Work:
+    known = _in_tree(tx, turn, below=below)
+    named = [work for each, work in known if id in (each.target, work.worktree.branch)]
+    found = named or [work for each, work in known if id and each.id.startswith(id)]
+    if len(found) != 1:
+        raise ToolError(f'"{id}" does not name exactly one of these:\n{_listing(known)}')
+    return found[0]
+
+
+def _listing(known: list[tuple[SessionRow, Work]]) -> str:
+    lines = (
+        f"{each.id} {each.target}{' (merged)' * bool(work.merged)}: {each.title}"
+        for each, work in known
+    )
+    return "\n".join(lines) or "No such session has a worktree."
+
+
+def _described(found: Changes) -> str:
+    lines = [f"{found.branch} -> {found.into} ({found.state}), {len(found.files)} files"]
+    if found.withheld:
+        lines.append(f"Left out, since you may not read them: {', '.join(found.withheld)}")
+    return "\n".join([*lines, found.patch or "No changes.", *["[The rest is cut.]"] * found.is_cut])

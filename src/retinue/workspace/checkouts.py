@@ -1,0 +1,135 @@
+"""One checkout of a repository, and the commands that are run in it inside a boundary."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+from asyncio.subprocess import DEVNULL, STDOUT
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+
+from retinue import settings
+from retinue.workspace.boundary import Boundary, SetupError, resolved
+from retinue.workspace.processes import start_process
+from retinue.workspace.repositories import git, git_command
+
+COMMAND_SECONDS = 3600
+"""For a set-up command, a hook or a check."""
+OUTPUT_BYTES = 6000
+"""How much of the end of what such a command prints is kept."""
+
+
+@dataclass(frozen=True)
+class GitFolder:
+    """A folder of a repository. Its boundary's workspace is that folder."""
+
+    boundary: Boundary
+    path: str
+    """The PATH of whoever the commands are run for."""
+
+    @property
+    def folder(self) -> str:
+        return self.boundary.workspace
+
+    def at(self, folder: str) -> "GitFolder":
+        return replace(self, boundary=replace(self.boundary, workspace=folder))
+
+    def showing(self, *folders: str) -> "GitFolder":
+        readable = (*self.boundary.readable, *folders)
+        return replace(self, boundary=replace(self.boundary, readable=readable))
+
+    async def git(self, *arguments: str, input: str = "", index: str | None = None) -> str:
+        env = {"PATH": self.path} | ({"GIT_INDEX_FILE": index} if index else {})
+        offline = replace(self.boundary, network=()) if self.boundary.confined else self.boundary
+        return await git(offline, *arguments, env=env, input=input)
+
+    async def ask(self, *arguments: str) -> str | None:
+        """For a question that git answers with its exit code. None is no."""
+        with suppress(SetupError):
+            return await self.git(*arguments)
+        return None
+
+    async def names(self, *arguments: str) -> list[str]:
+        """For a command that is given -z."""
+        return [name for name in (await self.git(*arguments)).split("\0") if name]
+
+    async def commit_of(self, name: str) -> str | None:
+        return await self.ask(
+            "rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}"
+        )
+
+    async def contains(self, commit: str, earlier: str) -> bool:
+        return await self.ask("merge-base", "--is-ancestor", earlier, commit) is not None
+
+    async def identity(self) -> list[str]:
+        """The options that name a committer, where the user has not."""
+        known = await self.ask("config", "user.email") and await self.ask("config", "user.name")
+        return [] if known else ["-c", "user.name=Retinue", "-c", "user.email=retinue@localhost"]
+
+    async def commit(self, message: str, hooks: str) -> str | None:
+        """Commit the index, with the hooks. Gives what they said if they rejected it."""
+        options = [*await self.identity(), "-c", f"core.hooksPath={hooks}"]
+        return await self.complaint(git_command(*options, "commit", "-q", "-m", message))
+
+    async def complaint(self, argv: Sequence[str]) -> str | None:
+        """Run a command, and give the end of its output if it fails."""
+        tail, env = b"", {"PATH": self.path, "GIT_TERMINAL_PROMPT": "0"}
+        async with start_process(
+            argv, self.boundary, stdin=DEVNULL, stderr=STDOUT, env=env
+        ) as process:
+            assert process.stdout
+            try:
+                async with asyncio.timeout(COMMAND_SECONDS):
+                    while chunk := await process.stdout.read(2**16):
+                        tail = (tail + chunk)[-OUTPUT_BYTES:]
+                    code = await process.wait()
+                ending = f"[Exit code {code}]" if code else ""
+            except TimeoutError:
+                ending = f"[Stopped after {COMMAND_SECONDS} s]"
+        return (
+            f"{tail.decode(errors='replace').rstrip()}\n{ending}".lstrip("\n") if ending else None
+        )
+
+    async def marked(self, before: str, after: str) -> list[str]:
+        """The files that have gained conflict markers between two commits or trees."""
+        diff = ("--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", before, after)
+        found = []
+        for name in await self.names(*diff, "-z", "--name-only", "-G^(<{7}|>{7})( |\r?$)"):
+            try:  # which minds the attribute conflict-marker-size, for a file that is about them
+                await self.git(
+                    "-c", f"core.whitespace={_NO_WHITESPACE_RULES}", *diff, "--check", "--", name
+                )
+            except SetupError as error:
+                found += [name] if "leftover conflict marker" in str(error) else []
+        return found
+
+
+_NO_WHITESPACE_RULES = "-trailing-space,-space-before-tab"
+
+
+def workspaces_folder() -> str:
+    return resolved("workspaces", settings.home())
+
+
+def short_hash(*parts: str) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:16]
+
+
+@asynccontextmanager
+async def locked(name: str) -> AsyncIterator[int]:
+    """One holder at a time, among all processes. Gives the descriptor that holds the lock."""
+    os.makedirs(folder := os.path.join(settings.home(), "locks"), mode=0o700, exist_ok=True)
+    with open(os.path.join(folder, name), "w") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(0.02)
+        yield file.fileno()
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,341 @@
+"""From a worktree to the user's branch: preparing, committing, reviewing, merging, clearing up."""
+
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from support.dispatching import appears, ask, save, until
+from support.programs import eventually, need, retinue, retinue_json, spawn
+from support.scripts import attempt, git, repository, scripted, write
+from support.trees import Gate, results
+
+from retinue import Agent, Environment, Runtime, TurnFailed
+from retinue.testing import ScriptedModel, call
+
+FREELY = {"permission_mode": "unrestricted"}
+
+
+def as_told(request):
+    """A model that runs each task as a shell command."""
+    last = request.items[-1]
+    return call("shell", command=last.text) if last.type == "message" else last.text
+
+
+def coder(name="coder", **fields):
+    return Agent(
+        name, model=ScriptedModel(as_told), tools=["shell"], isolation="worktree", **fields
+    )
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return repository(tmp_path, {"file": "one\n", "other": "one\n", ".gitignore": "*.tmp\n"})
+
+
+@pytest.fixture
+async def work(repo):
+    """Runs a command in a worktree, and gives the session."""
+    async with Runtime() as runtime:
+
+        async def run(command, agent=None, **options):
+            session = await runtime.start(agent or coder(), command, **FREELY, **options)
+            await session.wait()
+            return session
+
+        yield run
+
+
+def hook(repo, name, script, folder=".git/hooks"):
+    write(repo, {f"{folder}/{name}": f"#!/bin/sh\n{script}\n"})
+    (repo / folder / name).chmod(0o755)
+
+
+NO_SECRETS = "if git diff --cached | grep -q hunter2; then echo 'a secret!'; exit 1; fi"
+COMMIT = "git -c user.name=W -c user.email=w@localhost commit -q"
+
+
+def state(repo):
+    return (
+        git(repo, "rev-parse", "main"),
+        git(repo, "status", "--porcelain"),
+        git(repo, "diff", "HEAD"),
+    )
+
+
+async def test_a_worktree_has_submodules_copied_files_its_set_up_and_base(
+    repo, work, tmp_path_factory
+):
+    library = repository(tmp_path_factory.mktemp("library"), {"lib": "shared\n"})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", library, "vendor")
+    git(repo, "commit", "-qm", "Add the library")
+    shutil.rmtree(library)  # so it can come only from the user's own copy
+    git(repo, "branch", "next")
+    git(write(repo, {"file": "later\n", ".env": "hunter2\n"}), "commit", "-qm", "Later", "file")
+    agent = coder(worktree={"base": "next", "copy": [".env"], "setup": "cp .env built"})
+    change = f"cd vendor; echo mine >> lib; {COMMIT} -am Mine; cd ..; cat vendor/lib file built"
+    session = await work(change, agent)
+    assert (await session.result()).output.startswith("shared\nmine\none\nhunter2\n")
+    assert [each.path for each in (await session.diff()).files] == ["vendor"]
+    report = await session.merge(verify="test -f built && grep mine vendor/lib")
+    assert (report.status, report.into) == ("merged", "next"), report.detail
+    assert (
+        git(repo / "vendor", "show", f"{git(repo, 'rev-parse', 'next:vendor')}:lib")
+        == "shared\nmine"
+    )
+    leaky = await work(f"git add .env; {COMMIT} -m Oops; git rm -q .env; touch x", agent)
+    assert "hold .env, which was only copied in" in (await leaky.merge()).detail
+
+
+async def test_a_failed_set_up_or_unknown_base_ends_the_turn_and_says_why(repo):
+    with pytest.raises(TurnFailed, match="set-up command failed: echo no npm; false\nno npm"):
+        await coder(worktree={"setup": "echo no npm; false"}).run("true")
+    with pytest.raises(TurnFailed, match='no branch, tag or commit "nope"'):
+        await coder().run("true", base="nope")
+
+
+async def test_it_says_which_uncommitted_changes_it_started_without(repo, work):
+    write(repo, {"file": "dirty\n", "draft": ""})
+    output = (await (await work("cat file")).result()).output
+    assert (
+        output.startswith("one\n") and "without the uncommitted changes in: file, draft" in output
+    )
+
+
+@pytest.mark.parametrize("then", ["", "; git add -A", f"; git add -A; {COMMIT} -m Oops"])
+async def test_conflict_markers_are_reported_and_never_land(repo, work, then):
+    git(repo, "checkout", "-qb", "theirs")
+    git(write(repo, {"file": "theirs\n"}), "commit", "-qam", "Theirs")
+    git(repo, "checkout", "-q", "main")
+    merge = "git -c user.name=W -c user.email=w@localhost merge theirs"
+    session = await work(f"echo mine > file; {COMMIT} -am Mine; {merge}{then}")
+    result, before = await session.result(), state(repo)
+    assert result.outcome == "failed" and "conflict is unresolved in file" in result.error
+    assert "<<<<<<<" in Path(result.worktree, "file").read_text()
+    assert ("<<<<<<<" in git(repo, "show", f"{result.branch}:file")) == ("Oops" in then)
+    assert (await session.merge()).status == ("conflict" if "Oops" in then else "blocked")
+    assert state(repo) == before
+
+
+@pytest.mark.parametrize("folder", [".git/hooks", ".hooks"])
+async def test_hooks_run_and_a_rejection_keeps_the_work(repo, work, folder):
+    hook(repo, "pre-commit", NO_SECRETS, folder)
+    if folder == ".hooks":  # which the worktree does not have
+        git(repo, "config", "core.hooksPath", folder)
+    session = await work("echo hunter2 > key")
+    result = await session.result()
+    assert result.outcome == "failed" and "a secret!" in result.error
+    assert git(repo, "rev-parse", result.branch) == git(repo, "rev-parse", "main")
+    assert Path(result.worktree, "key").exists() and "+hunter2" in (await session.diff()).patch
+    report = await (await work(f"echo hunter2 > key; git add key; {COMMIT} -nm Round")).merge()
+    assert report.status == "rejected" and "a secret!" in report.detail and not Path("key").exists()
+
+
+async def test_a_hook_that_formats_gets_its_changes_committed_as_the_user(repo, work):
+    hook(repo, "pre-commit", "grep -q tidy file || { echo tidy > file; exit 1; }")
+    git(repo, "config", "user.name", "Ada")
+    git(repo, "config", "user.email", "ada@localhost")
+    branch = (await (await work("echo messy > file")).result()).branch
+    assert git(repo, "show", f"{branch}:file") == "tidy"
+    assert git(repo, "log", "-1", "--format=%an", branch) == "Ada"
+
+
+@pytest.mark.parametrize("squash", [False, True])
+async def test_a_merge_lands_beside_uncommitted_work_and_a_follow_up_starts_from_it(
+    repo, work, squash
+):
+    session = await work("echo two > file; echo é > 'né w'; touch cache.tmp")
+    first = await session.result()
+    git(write(repo, {"since": ""}), "add", "since")
+    git(repo, "commit", "-qm", "Since")
+    git(write(repo, {"other": "staged\n", "untracked": "mine"}), "add", "other")
+    report = await session.merge(
+        squash=squash, verify="test -f since -a ! -f untracked && grep two file"
+    )
+    assert (report.status, report.commit) == ("merged", git(repo, "rev-parse", "main"))
+    assert len(git(repo, "log", "-1", "--format=%P").split()) == (1 if squash else 2)
+    assert Path("file").read_text() == "two\n" and state(repo)[1] == "M  other\n?? untracked"
+    assert git(repo, "branch") == "* main" and len(git(repo, "worktree", "list").splitlines()) == 1
+    assert not os.listdir(Path(first.worktree).parents[1])
+    shown = await session.diff()
+    assert (shown.state, [each.path for each in shown.files]) == ("merged", ["file", "né w"])
+    assert (await session.merge()).detail == "It was merged before."
+    again = await (await work("cat file since; touch more", session=session.id)).result()
+    assert again.output.startswith("two\n\n\nChanges") and again.worktree == first.worktree
+    assert [each.path for each in (await session.diff()).files] == ["more"]
+
+
+async def test_what_cannot_land_changes_nothing(repo, work):
+    clash, broken = await work("echo mine > file"), await work("touch broken")
+    overlap, ignored = (
+        await work("echo mine > other"),
+        await work("echo mine > a.tmp; git add -f a.tmp"),
+    )
+    git(write(repo, {"file": "theirs\n"}), "commit", "-qam", "Theirs")
+    git(write(repo, {"other": "dirty\n", "a.tmp": "precious"}), "config", "merge.autoStash", "true")
+    before = state(repo)
+    reports = [await each.merge(verify="! ls broken") for each in (clash, broken, overlap, ignored)]
+    assert [each.status for each in reports] == ["conflict", "failed", "blocked", "blocked"]
+    assert reports[0].conflicts == ["file"] and "broken\n[Exit code 1]" in reports[1].detail
+    assert state(repo) == before and Path("a.tmp").read_text() == "precious"
+    assert {each["state"] for each in retinue_json("worktrees", "--prune")} == {"unmerged"}
+    assert len(git(repo, "branch").splitlines()) == 5
+
+
+async def test_a_commit_during_the_check_is_merged_and_checked_too(repo, work):
+    session = await work("touch new")
+    meanwhile = f"test -f late || {{ cd {repo}; touch late; git add late; {COMMIT} -m Late; }}"
+    assert (
+        await session.merge(verify=f"echo >> {repo}/.git/checks; {meanwhile}")
+    ).status == "merged"
+    assert {"new", "late"} <= set(git(repo, "ls-files").split())
+    assert Path(".git/checks").read_text() == "\n\n"
+
+
+async def test_a_branch_that_is_not_checked_out_moves_alone_and_a_busy_session_is_left(repo):
+    gate = Gate()
+    model = ScriptedModel([call("shell", command="touch new"), gate])
+    async with Runtime() as runtime:
+        session = await runtime.start(
+            Agent("a", model=model, tools=["shell"]), "Go.", worktree=True, **FREELY
+        )
+        await gate.reached.wait()
+        assert "still working" in (await session.merge()).detail
+        assert (await session.diff()).uncommitted == ["new"]
+        gate.open.set()
+        await session.wait()
+        git(repo, "checkout", "-qb", "elsewhere")
+        assert 'no branch "nope"' in (await session.merge(into="nope")).detail
+        assert (await session.merge()).into == "main"
+    assert "new" in git(repo, "ls-tree", "main") and not Path("new").exists()
+
+
+async def test_a_sandboxed_sessions_hooks_and_check_stay_in_its_sandbox(repo, work, home):
+    need(shutil.which("bwrap"), "bubblewrap")
+    (home.parent / "diary").write_text("hidden")
+    hook(repo, "pre-commit", f"{NO_SECRETS}; ! test -f {home.parent}/diary")
+    agent = coder(environment=Environment(name="boxed", sandbox=True))
+    assert "a secret!" in (await (await work("echo hunter2 > key", agent)).result()).error
+    report = await (await work("touch new", agent)).merge(verify=f"! cat {home.parent}/diary")
+    assert report.status == "merged" and Path("new").exists(), report.detail
+
+
+async def test_a_reviewer_reads_a_siblings_changes_but_for_denied_files(repo):
+    show = call("show_changes", id="coder")
+    fields = {"tools": ["show_changes"], "permission_mode": "read-only", "deny": ["read_file(key)"]}
+    reviewer = scripted("reviewer", show, call("show_changes", id="nobody"), **fields)
+    calls = [
+        call("spawn_coder", task="echo two > file; echo hunter2 > key"),
+        call("spawn_reviewer", task="Go."),
+    ]
+    (_, review), _ = await attempt(*calls, delegates=[coder(), reviewer], run=FREELY)
+    assert "-one\n+two\n" in review and "may not read them: key" in review
+    assert "+hunter2" not in review and "does not name exactly one" in review
+
+
+@pytest.mark.parametrize(
+    ("mode", "allow", "asks", "lands"),
+    [
+        ("read-only", [], 0, False),
+        ("accept-edits", ["merge_changes"], 1, False),
+        ("accept-edits", ["merge_changes", "shell(true)"], 0, True),
+    ],
+)
+async def test_a_parent_merges_under_its_permission_mode(repo, mode, allow, asks, lands):
+    child = scripted(
+        "child",
+        call("write_file", path="new", content="hi\n"),
+        tools=["write_file"],
+        isolation="worktree",
+    )
+    calls = [call("spawn_child", task="Go."), call("merge_changes", ids=["child"], verify="true")]
+    asked = []
+    run = {"permission_mode": mode, "on_interaction": lambda each: bool(asked.append(each))}
+    await attempt(*calls, delegates=[child], tools=["merge_changes"], allow=allow, run=run)
+    assert len(asked) == asks and Path("new").exists() == lands
+    assert all("+hi" in each.diff for each in asked)
+
+
+async def test_a_parent_sends_a_conflict_back_to_a_child_that_has_only_file_tools(repo):
+    def editor(name, *texts):
+        steps = [
+            step
+            for text in texts
+            for step in (call("write_file", path="file", content=text), "Done.")
+        ]
+        return Agent(name, model=ScriptedModel(steps), tools=["write_file"], isolation="worktree")
+
+    script = [[call("spawn_a", task="Go."), call("spawn_b", task="Go.")]]
+    script += [
+        call("merge_changes", ids=["a", "b"], send_back=True),
+        call("manage_children", action="wait"),
+    ]
+    script += [call("merge_changes", ids=["b"]), lambda request: "\n".join(results(request))]
+    children = [editor("a", "a\n"), editor("b", "b\n", "a\nb\n")]
+    lead = Agent("lead", model=ScriptedModel(script), tools=["merge_changes"], delegates=children)
+    assert "It went back to the session, as turn 2" in (await lead.run("Go.", **FREELY)).output
+    assert Path("file").read_text() == "a\nb\n" and git(repo, "branch") == "* main"
+
+
+def in_worktree(script):
+    done = retinue_json(
+        "request", "sh", f"{script}\nretinue session return --finish ok", "--worktree"
+    )
+    assert Path(done["worktree"]).is_dir() and done["branch"].startswith("retinue/sh-")
+    return done["session_id"]
+
+
+def test_the_commands_review_send_back_merge_and_clear_up(repo):
+    mender = "if [ $RETINUE_TURN = 1 ]; then touch bad good; else cat > task; rm bad; fi"
+    save(mender=f"{mender}; retinue session return --finish ok")
+    id = retinue_json("request", "mender", "Go.", "--worktree")["session_id"]
+    unwanted, by_hand = in_worktree("echo two > file"), in_worktree("touch manual")
+    assert "-one\n+two\n" in retinue("diff", unwanted).stdout
+    assert retinue("diff", unwanted, "--stat").stdout == "file  +1  -1\n"
+    assert "as turn 2" in retinue("merge", id, "--verify", "! ls bad", "--send-back", code=1).stdout
+    retinue("wait", id)
+    assert retinue("merge", id, "--verify", "! ls bad").stdout.startswith("merged: ")
+    assert "! ls bad\nbad\n" in Path("task").read_text() and Path("good").exists()
+    git(repo, "merge", "--squash", f"retinue/sh-{by_hand}")
+    git(repo, "commit", "-qm", "By hand")
+    retinue("prune", "--older-than", "0")
+    found = {each["session_id"]: each for each in retinue_json("worktrees", "--prune")}
+    assert {id: each["removed"] for id, each in found.items()} == {by_hand: True, unwanted: False}
+    assert "+two" in retinue("diff", unwanted).stdout
+    retinue("worktrees", "--remove", unwanted)
+    assert retinue_json("worktrees") == [] and git(repo, "branch") == "* main"
+    parent = retinue_json("request", "sh", "retinue session return --finish ok")["session_id"]
+    assert "has no worktree of its own" in retinue("diff", parent, code=2).stderr
+    script = "id=$(retinue job run --agent mender --worktree Go); retinue job wait $id; retinue merge $id --json"
+    assert (
+        json.loads(ask("sh", f"{script} | retinue session return --finish -"))[0]["status"]
+        == "merged"
+    )
+
+
+@pytest.mark.parametrize("moment", ["hook", "check", "checkout"])
+def test_a_kill_at_any_stage_leaves_the_repository_sound(repo, moment, tmp_path_factory):
+    save()
+    flags = tmp_path_factory.mktemp("flags")
+    id, before = in_worktree("touch a z; echo slow > m.slow"), state(repo)
+    pause = f"test -e {flags}/go || {{ echo here > {flags}/reached; {until(flags / 'go')}; }}"
+    if moment == "hook":
+        hook(repo, "pre-commit", pause)
+    if moment == "checkout":  # while the user's files are half written
+        write(repo, {".git/info/attributes": "*.slow filter=slow"})
+        git(repo, "config", "filter.slow.smudge", f'test "$PWD" != {repo} || {pause}; cat')
+    with spawn(
+        "merge", id, "--verify", pause if moment == "check" else "true", start_new_session=True
+    ) as process:
+        appears(flags / "reached")
+        os.killpg(process.pid, signal.SIGKILL)
+    (flags / "go").touch()
+    if moment == "checkout":
+        eventually(lambda: git(repo, "rev-parse", "main") != before[0])
+    assert state(repo)[1:] == before[1:] and (moment == "checkout") == Path("z").exists()
+    assert retinue("merge", id).stdout.startswith("merged: ")
+    git(repo, "fsck")
+    assert git(repo, "log", "--merges", "--oneline").count("Merge") == 1 and Path("z").exists()
+    assert git(repo, "branch") == "* main" and len(git(repo, "worktree", "list").splitlines()) == 1
