@@ -58,7 +58,8 @@ def respond(tx: Transaction, interaction: Interaction, answer: Answer) -> None:
     if interaction.kind == "form" and answer.approved:
         answer = replace(answer, values=valid_values(interaction.questions, answer.values))
     if earlier := tx.interactions.answer(interaction.id):
-        if replace(earlier, comment=answer.comment, by=answer.by) == answer:
+        always = bool(earlier.always) if answer.always is True else earlier.always
+        if replace(earlier, comment=answer.comment, by=answer.by, always=always) == answer:
             return
         verdict = "answered" if earlier.approved else "denied"
         detail = f": {earlier.comment}" if earlier.comment else "."

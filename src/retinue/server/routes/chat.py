@@ -200,7 +200,8 @@ async def team_chat(
     result = await collecting.wait(
         caller, operations.Wait(session.id, number, quiet=number < at.last)
     )
-    return as_json(ChatAnswer(*structs.astuple(result)))
+    fields = structs.asdict(result) | {"pending_interactions": result.interactions}
+    return as_json(ChatAnswer(*(fields[name] for name in ChatAnswer.__struct_fields__)))
 
 
 async def _say(caller: Caller, team: str, text: str, body: ChatRequest) -> TurnRef:
