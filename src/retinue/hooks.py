@@ -158,7 +158,7 @@ def _observe(turn: Turn, event: events.Event) -> None:
             _end_model_call(turn, calls, event)
         case events.ToolStarted():
             _start_tool_call(turn, calls, event.call_id, event.tool)
-        case events.ToolResult():
+        case events.ToolResult() if not event.reused or event.call_id in calls.tools:
             _start_tool_call(turn, calls, event.call_id, event.tool)  # a denied call never started
             del calls.tools[event.call_id]
             _fire(turn, ToolCallEnded, event.call_id, event.tool, event.text, event.error)

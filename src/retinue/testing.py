@@ -11,9 +11,10 @@ from pydantic_core import to_json
 from retinue.core.events import Reply, Requested
 from retinue.core.outcomes import Usage
 from retinue.definitions.models import ModelSettings
+from retinue.library.recording import Recording
 from retinue.models.protocol import CallDraft, Draft, ModelError, Request
 
-__all__ = ["ModelError", "Request", "ScriptedModel", "call"]
+__all__ = ["ModelError", "Recording", "Request", "ScriptedModel", "call"]
 
 
 @dataclass(frozen=True)

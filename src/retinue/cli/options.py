@@ -90,6 +90,18 @@ turn_options = _stack(
         "--file", "files", multiple=True, metavar="PATH|URL", help="Attach a PDF, text or image."
     ),
 )
+reuse_options = _stack(
+    click.option("--reuse", metavar="ID", help="Take from that run all that is the same."),
+    click.option(
+        "--replay",
+        type=click.Path(exists=True, dir_okay=False),
+        metavar="FILE",
+        help="Take everything from a recording, and fail at the first difference.",
+    ),
+    click.option(
+        "--rerun", multiple=True, metavar="NAME", help="A tool, step or agent to run all the same."
+    ),
+)
 
 
 def read_prompt(text: str) -> str:

@@ -177,4 +177,6 @@ def report_turn(result: RunResult, as_json: bool) -> int:
             say(f"Partial work:\n{result.output}")
     for interaction in () if as_json else result.interactions:
         say(how_to_answer(interaction))
+    if result.usage.savings and not as_json:
+        say(f"Session {result.session_id} {result.usage.savings}.")
     return EXIT_CODES[result.outcome]

@@ -20,7 +20,13 @@ def state_of(view: SessionView) -> str:
 def row(view: SessionView, prefix: str = "") -> tuple[str, ...]:
     """Tokens and cost include the session's subtree."""
     elapsed = duration((view.ended_at or time.time()) - view.started_at)
-    figures = (elapsed, tokens(view.total), cost(view.total))
+    total = view.total
+    reused = f" ({total.reused:,} reused)" if total.reused else ""
+    figures = (
+        elapsed,
+        tokens(total),
+        cost(total) + reused if total.requests or not reused else "reused",
+    )
     name = prefix + one_line(view.agent if view.kind == "subagent" else view.target, 64)
     return (name, view.id[:8], state_of(view), *figures, one_line(view.title, 60))
 
@@ -49,6 +55,8 @@ def event_line(agent: str, depth: int, event: events.Event) -> str | None:
             text = f"calls {event.tool}"
         case events.ToolResult(error=True):
             text = f"{event.tool} failed: {event.text}"
+        case events.ToolResult(reused=True):
+            text = f"reuses the result of {event.tool}"
         case events.ToolResult(data={"shown": shown}):
             return _shown(shown)
         case events.TurnEnded(outcome) if depth:

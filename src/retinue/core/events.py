@@ -11,6 +11,7 @@ from retinue.core.outcomes import Outcome, OutcomeKind, Usage
 from retinue.core.values import Value
 
 Level = Literal["debug", "info", "warning", "error"]
+Failure = Literal["overflow", "rejected", "timeout", "error"]
 
 
 class Call(Value):
@@ -99,6 +100,10 @@ class Reply(Event, tag="reply"):
     """Of an answer that was judged before it was stored: why it was not accepted."""
     left_out: tuple[str, ...] = ()
     """What the request was sent without, since the provider had refused it."""
+    reused: str = ""
+    """If it was taken from an earlier tree, its session and place there."""
+    context_tokens: int = 0
+    """Of such a reply, which used none: how many tokens it and its request had."""
 
 
 class ToolStarted(Event, tag="tool_started"):
@@ -119,6 +124,12 @@ class ToolResult(Event, tag="tool_result"):
     """The tool returned this on the session's behalf."""
     whole: LargeText | None = None
     """Set when `text` is only the start of the result."""
+    interrupted: bool = False
+    """The turn ended before the call did, and `text` says so."""
+    reused: bool = False
+    """The tool did not run, since an earlier tree had this result."""
+    sealed: str | None = None
+    """If middleware changed the call or its result: each as the tool had it, encrypted."""
 
 
 class Aside(Event, tag="aside"):
@@ -128,7 +139,7 @@ class Aside(Event, tag="aside"):
     """
 
     reply: Reply
-    failure: Literal["overflow", "rejected", "timeout", "error"] | None = None
+    failure: Failure | None = None
     error: str = ""
     sealed: str | None = None
     """The whole reply, encrypted, if middleware changed it or held it back."""
@@ -359,6 +370,19 @@ class StepEnded(Event, tag="step_ended"):
     """It ended after the function had stopped waiting for it."""
     sealed: str | None = None
     """If a secret was removed from `value` or the error's message, that text as it was."""
+    given: str = ""
+    """If it has a key, a digest of its arguments, which only another tree's reuse looks at."""
+    reused: str = ""
+    """If it was taken from an earlier tree, its session and place there."""
+
+
+class ReusedWhole(Event, tag="reused_whole"):
+    """The turn's program did not run, since an earlier tree had its outcome."""
+
+    work: str
+    uses: dict[str, str]
+    names: tuple[str, ...]
+    """As in `RecordedProgram`."""
 
 
 class AccountChosen(Event, tag="account_chosen"):
@@ -446,6 +470,7 @@ StoredEvent = (
     | CallEnded
     | CallCancelled
     | StepEnded
+    | ReusedWhole
     | AccountChosen
     | ConversationSaved
     | Instructed

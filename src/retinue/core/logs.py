@@ -48,6 +48,8 @@ def log_text(event: events.Event) -> str:
             return f"Waiting for the provider, for up to {left} more. {event.reason}"
         case events.ToolStarted():
             return f"Calls {event.tool}."
+        case events.ToolResult(reused=True):
+            return f"The result of {event.tool} was reused."
         case events.ToolResult(error=True):
             return f"{event.tool} failed: {event.text[:300]}"
         case events.ToolResult():
@@ -65,6 +67,8 @@ def log_text(event: events.Event) -> str:
             return f"{verdict} by {answer.by}. {answer.comment}".strip()
         case events.Handoff():
             return f"Hands from {event.source or 'the input'} to {event.target}."
+        case events.Reply() if event.reused:
+            return f"A reply of session {event.reused.partition('/')[0]} was reused."
         case events.Reply():
             return f"{event.model or 'The model'} replied in {duration(event.seconds)}."
     return "The turn started."

@@ -37,6 +37,15 @@ class Usage(Value, omit_defaults=False):
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    @property
+    def savings(self) -> str:
+        """As in "reused 22 of 24 requests, saved $0.41". Empty if none was reused."""
+        if not self.reused:
+            return ""
+        total, usd = self.reused + self.requests, self.saved_usd
+        saved = f", saved ${usd:,.{2 if usd >= 0.01 else 4}f}" if usd else ""
+        return f"reused {self.reused:,} of {total:,} request{'s' * (total > 1)}{saved}"
+
     def __add__(self, other: "Usage") -> "Usage":
         priced = self.usd is not None or other.usd is not None
         return Usage(

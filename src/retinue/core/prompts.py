@@ -19,6 +19,10 @@ class ToolSpec(Value):
     name: str
     description: str
     parameters: dict[str, Any]
+    server: str = ""
+    """The MCP server that offered it, which a replay does not start."""
+    instructions: str = ""
+    """What that server added to the system prompt."""
 
 
 class StoredPrompt(Value):

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from retinue.core.attachments import Attachment
 from retinue.core.outcomes import Outcome, Usage
+from retinue.core.prompts import ModelSpec
 from retinue.core.values import Value
 
 PermissionMode = Literal["read-only", "ask", "accept-edits", "unrestricted"]
@@ -73,6 +74,8 @@ class Scope(Value):
     account: str | None = None
     queue: str | None = None
     """Which workers run it. Unlike the rest, a child may name any other."""
+    reuse: str | None = None
+    """The hash of the `Rerun` that it takes work from."""
 
     @property
     def caps_usd(self) -> bool:
@@ -88,6 +91,9 @@ class Overrides(Value):
     permission_mode: PermissionMode | None = None
     account: str | None = None
     workspace: str | None = None
+    reuse: str | None = None
+    recorded_models: tuple[ModelSpec, ...] | None = None
+    """Set for a replay, which connects to no model. The first is the default."""
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     """Rules that are added to the target's own."""
@@ -118,6 +124,8 @@ class Spec(Value):
     """The number of a turn that the model forgets, with all after it."""
     position: int = 0
     """Of a workflow's call: its number among those that the function makes itself."""
+    pinned: bool = False
+    """A fork gave the session other definitions than its parent's, which its later turns keep."""
     captured: dict[str, str] = {}
     """On an outside input: by path, a digest of the values that each function had closed over."""
     instructions: str = ""

@@ -1,8 +1,8 @@
 """What the operations on requests, recordings and pairs of trees answer with."""
 
-from typing import Any
+from typing import Any, Literal
 
-from retinue.core.outcomes import Usage
+from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.views import ToolCallView, View
 
 
@@ -28,3 +28,46 @@ class RequestView(View):
     tool_calls: list[ToolCallView]
     error: str | None
     usage: Usage | None
+
+
+class RecordingFile(View):
+    text: str
+    """YAML."""
+    sessions: int
+    requests: int
+    warnings: list[str]
+
+
+class Side(View):
+    """One of two trees that are compared. Its outcome is that of its latest turn."""
+
+    session_id: str
+    target: str
+    outcome: OutcomeKind
+    output: str
+    error: str | None
+    seconds: float
+    """For how long its turns ran."""
+    sessions: int
+    usage: Usage
+
+
+class Parting(View):
+    """The first difference between two trees."""
+
+    kind: Literal["request", "reply", "step", "outcome", "session"]
+    """A `reply` differs although its request is the same. A `session` is in only one tree."""
+    agent: str
+    a: str | None
+    b: str | None
+    """The session in each."""
+    step: int | None
+    """The number of the request."""
+    diff: str
+
+
+class Comparison(View):
+    a: Side
+    b: Side
+    parting: Parting | None
+    """None if they did the same, apart from ids, times and the order in which siblings ended."""

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from retinue.core.prompts import ModelSpec
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.code import Code
 from retinue.host.plan import Plan
@@ -41,6 +42,8 @@ class CallerValues:
         """By session. A session without an entry uses its nearest ancestor's."""
         self.captured: Mapping[str, str] = {}
         """Without the caller's code, what any other must have closed over."""
+        self.recorded_models: tuple[ModelSpec, ...] | None = None
+        """See `Overrides.recorded_models`."""
         self.plans: dict[tuple[str, str, int], Plan] = {}
         self._made_deps: Any = None
         self._resources = AsyncExitStack()
@@ -51,7 +54,8 @@ class CallerValues:
         """All that is known of a caller who is not here."""
         sealed = tx.keys.sealed(root, origin)
         values = cls(environ=msgspec.json.decode(unseal(sealed)) if sealed else None)
-        values.captured = tx.turn(origin).spec.captured
+        spec = tx.turn(origin).spec
+        values.captured, values.recorded_models = spec.captured, spec.overrides.recorded_models
         return values
 
     def enter_context(self) -> None:

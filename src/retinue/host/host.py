@@ -140,6 +140,11 @@ class Host:
         nearest = [brought[id] for id in reversed(session.lineage) if id in brought]
         return [*nearest, self._recent_code.get(session.root, {}), self.shared.code]
 
+    def code_of(self, root: str) -> Code:
+        """What was last brought for a tree in this process, or else the process's own."""
+        brought = self.trees[root].state.code.get(root) if root in self.trees else None
+        return brought or self._recent_code.get(root) or self.shared.code
+
     def owned_elsewhere(self, tx: Transaction, root: SessionRow) -> bool:
         if root.placed and root.busy:
             return True

@@ -53,6 +53,9 @@ async def accept(
     if not addressed.last and not request.overrides.workspace:
         request.overrides = structs.replace(request.overrides, workspace=os.getcwd())
 
+    earlier = addressed.last.spec.overrides.recorded_models if addressed.last else None
+    values.recorded_models = request.overrides.recorded_models or earlier
+
     async with host.holding(addressed.root) as runner:
         state, saved = runner.state, await shared.snapshots.saved(by.app)
         if program:
@@ -119,6 +122,8 @@ async def accept(
             saved.keep(tx, root)
             is_own_turn = not was_running and (not request.key or turn.key == key)
             if is_own_turn and tx.session(root).busy:
+                if request.rerun and request.overrides.reuse:
+                    tx.blobs.keep(root, request.overrides.reuse, request.rerun)
                 if sealed:
                     tx.keys.keep(root, turn.id, sealed)
                 tx.on_commit.append(lambda: supply(turn))

@@ -13,6 +13,7 @@ from retinue.journal.secrets import reveal
 from retinue.models.pool import ModelPool, model_definition
 from retinue.models.protocol import Model
 from retinue.models.providers import PROVIDERS
+from retinue.models.recorded import RecordedModel, recorded_spec
 from retinue.tree.requests import TurnDefinitions
 
 if TYPE_CHECKING:
@@ -29,7 +30,18 @@ class Plan(TurnDefinitions):
     environ: Mapping[str, str] = field(repr=False)
     """Where keys and addresses come from: the caller's variables, or else this process's."""
     pool: ModelPool
+    recorded_models: tuple[ModelSpec, ...] | None = None
     _built: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def is_replay(self) -> bool:
+        return self.recorded_models is not None
+
+    def disconnect(self, models: tuple[ModelSpec, ...]) -> None:
+        """For a replay, which sends nothing, and so needs no key and no variable."""
+        self.recorded_models = models
+        unset = dict.fromkeys(self.definitions.variables, "http://unset.invalid")
+        self.environ = {**unset, **self.environ}
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
         if key not in self._built:
@@ -70,6 +82,8 @@ class Plan(TurnDefinitions):
             return cast(Model, self.object(name.removeprefix(OBJECT_PREFIX)))
 
         def build() -> Model:
+            if self.is_replay:
+                return RecordedModel(self.model_spec(name, vaults))
             definition = model_definition(name, self.definitions, self.environ)
             vaulted = self.keyring(vaults).headers_for if vaults else None
             return self.pool.model(definition, self.environ, vaulted)
@@ -80,8 +94,11 @@ class Plan(TurnDefinitions):
         """What is stored of a model with the requests to it."""
 
         def build() -> ModelSpec:
+            is_object = name and name.startswith(OBJECT_PREFIX)
+            if self.recorded_models is not None and not is_object:
+                return recorded_spec(name, self.definitions, self.environ, self.recorded_models)
             model, fields = self.model(name, vaults), {}
-            if not (name and name.startswith(OBJECT_PREFIX)):
+            if not is_object:
                 fields = model_definition(name, self.definitions, self.environ).request_fields()
             return ModelSpec(model.name, fields, model.context_tokens)
 

@@ -25,7 +25,8 @@ def preflight(engine: Callable[[str], Engine], plan: Plan, target: Target, scope
             scope.vaults,
             scope.middleware,
         )
-        if key not in seen:
+        is_recorded = plan.is_replay and target.agent and target.engine != "loop"
+        if key not in seen and not is_recorded:
             seen.add(key)
             if target.agent and needs_workspace(target.agent):
                 from retinue.host import workspaces

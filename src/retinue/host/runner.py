@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 from msgspec.structs import replace
 
@@ -43,6 +43,10 @@ class Supervisor(Protocol):
     def fail(self, runner: "TreeRunner", turn_id: str, error: BaseException) -> None: ...
 
     def consider_releasing(self, runner: "TreeRunner") -> None: ...
+
+
+class EngineWrapper(Protocol):
+    async def run(self, turn: Turn, engine: Callable[[Turn], Awaitable[Outcome]]) -> Outcome: ...
 
 
 class TreeRunner:
@@ -202,10 +206,14 @@ class TreeRunner:
             self.time_barrier(turn.session.id, time.time() + outcome.barrier_seconds)
 
     async def _outcome(self, turn: Turn) -> Outcome:
-        outcome = await _attempt(turn, self._run_engine)
+        outcome = await _attempt(turn, self._reuse if turn.scope.reuse else self._run_engine)
         outcome.output = turn.plan.redact(outcome.output)
         outcome.error = outcome.error and turn.plan.redact(outcome.error)
         return outcome
+
+    async def _reuse(self, turn: Turn) -> Outcome:
+        reuse = cast(EngineWrapper, self._host.engine("reuse"))
+        return await reuse.run(turn, partial(_attempt, run=self._run_engine))
 
     async def _run_engine(self, turn: Turn) -> Outcome:
         run, agent = self._host.engine(turn.target.engine).run, turn.target.agent

@@ -1,8 +1,10 @@
 """What the turns of one tree share in this process, and never store."""
 
 import asyncio
+from collections.abc import Hashable
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import Any
 
 from retinue.core.records import SessionRow, TurnRow
 from retinue.definitions.captures import require_same_captures
@@ -25,6 +27,8 @@ class TreeState:
         """By session: set when a resumed workflow repeats the call, which brings its code."""
         self.meters = Meters()
         self.kept_prompts: set[str] = set()
+        self.made: dict[Hashable, asyncio.Task[Any]] = {}
+        """See `Turn.once_for_tree`."""
         self.resources = AsyncExitStack()
         """Closed when this process lets the tree go."""
         self.suspended = False
@@ -72,6 +76,8 @@ class TreeState:
         if key not in values.plans:
             definitions, pool = self.shared.snapshots.merged(own, saved), self.shared.pools.of(app)
             values.plans[key] = Plan(own.id, saved.id, definitions, code, values.environ, pool)
+            if values.recorded_models is not None:
+                values.plans[key].disconnect(values.recorded_models)
         return values.plans[key]
 
     async def release_finished_callers(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -40,6 +40,7 @@ from retinue.host.lingering import C, Lingering
 from retinue.host.middleware import Chain, RunContext, chain_of
 from retinue.host.pasts import Past
 from retinue.host.plan import Plan
+from retinue.host.reusing import Reuse
 from retinue.host.screening import screen
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
@@ -127,6 +128,8 @@ class Turn:
         self.subagents: set[Turn] = set()
         """The running turns that mirror its program's own subagents."""
         self.step_seconds = self.scope.step_seconds or DEFAULT_STEP_SECONDS
+        self.reuse: Reuse | None = None
+        """Set if it takes work from an earlier tree."""
         self.ending = False
         self.fault: BaseException | None = None
         self._task = asyncio.current_task()
@@ -193,6 +196,18 @@ class Turn:
         key = ("target", session.target, session.team, session.holders)
         return plan.once(key, lambda: session_target(plan.definitions, session))
 
+    async def reload(self, brought: str) -> None:
+        """Go on with the definitions and the scope that its row has now.
+
+        Any code that its caller brought under this name is the session's from here on.
+        """
+        row = await self.read(lambda tx: tx.turn(self.row.id))
+        if code := self._caller.code.get(brought):
+            self._caller.code[self.session.id] = self.tree.code[self.session.id] = code
+        self.row.spec, self.scope = row.spec, row.spec.scope
+        self.plan = await self.tree.plan_of(self.row, self.session)
+        self.target, self.state = self._present_target(), None
+
     async def own_program(self) -> Program:
         """What came with the file or the object that was run, without the saved definitions."""
         own = await self.shared.snapshots.get(self.plan.own)
@@ -201,6 +216,15 @@ class Turn:
     def kept_for_tree(self, key: Hashable, make: Callable[[], C]) -> C:
         """A connection or process that the tree's turns share. It is closed when they are done."""
         return self.shared.single(Lingering).get(self.tree, key, make)
+
+    def once_for_tree(
+        self, key: Hashable, make: Callable[[], Coroutine[Any, Any, T]]
+    ) -> Awaitable[T]:
+        """What the tree's turns in this process share. The first to ask has it made."""
+        made = self.tree.made
+        if key not in made:
+            made[key] = self.shared.in_background(make())
+        return asyncio.shield(made[key])
 
     def preflight(self, target: Target, overrides: Overrides) -> None:
         """Raise `DefinitionError` if a child could not run."""
@@ -325,6 +349,8 @@ class Turn:
 
     async def read_mail(self) -> list[Message]:
         """Move the inbox into the history. Call it only when no blocking dispatch is open."""
+        if self.reuse:
+            return await self.reuse.read_mail()
         if not self.mail.is_set():
             return []
         self.mail.clear()

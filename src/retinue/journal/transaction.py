@@ -18,6 +18,7 @@ from retinue.journal.queries.meters import MeterQueries
 from retinue.journal.queries.passages import PassageQueries
 from retinue.journal.queries.placements import PlacementQueries
 from retinue.journal.queries.removal import RemovalQueries
+from retinue.journal.queries.reuse import ReuseQueries
 from retinue.journal.queries.rooms import RoomQueries
 from retinue.journal.queries.sessions import SessionQueries
 from retinue.journal.queries.tokens import TokenQueries
@@ -50,6 +51,7 @@ class Transaction(Statements):
     keys = _Group(KeyQueries)
     blobs = _Group(BlobQueries)
     groups = _Group(GroupQueries)
+    reuse = _Group(ReuseQueries)
     rooms = _Group(RoomQueries)
     removal = _Group(RemovalQueries)
     definitions = _Group(DefinitionQueries)

@@ -2,12 +2,15 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator
+import tempfile
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from retinue import settings
 from retinue.errors import DefinitionError
+from retinue.library.recording import Recording
 from retinue.library.runtime import Runtime, entered, open_runtimes
 
 
@@ -24,7 +27,7 @@ _borrowed: dict[tuple[object, ...], _Borrowed] = {}
 
 
 @asynccontextmanager
-async def ambient_runtime() -> AsyncIterator[Runtime]:
+async def ambient_runtime(options: Mapping[str, Any] | None = None) -> AsyncIterator[Runtime]:
     """The enclosing one, else the one that is open in this process, else the default store's.
 
     Runs that overlap share one host, and so its endpoint limits and its commits.
@@ -32,6 +35,16 @@ async def ambient_runtime() -> AsyncIterator[Runtime]:
     loop, chosen = asyncio.get_running_loop(), _open_runtime()
     if chosen and chosen.loop is loop:
         yield chosen
+        return
+    if not chosen and options and isinstance(options.get("reuse"), Recording):
+        with tempfile.TemporaryDirectory() as folder:  # a replay needs no store, and leaves none
+            runtime = Runtime(database_url=f"sqlite:///{folder}/retinue.db")
+            runtime.loop, runtime.lasts = loop, False
+            await runtime.host.open()
+            try:
+                yield runtime
+            finally:
+                await asyncio.shield(runtime.host.close())
         return
     key = (loop, chosen) if chosen else (loop, settings.database_url(), settings.app())
     if key not in _borrowed:

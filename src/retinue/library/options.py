@@ -10,6 +10,7 @@ from retinue.definitions.limits import Limits
 from retinue.errors import DefinitionError, suggestion
 from retinue.host.waiter import OnInteraction
 from retinue.library.declaration import as_list
+from retinue.library.recording import Recording
 
 
 class OverrideOptions(TypedDict, total=False):
@@ -41,6 +42,10 @@ class StartOptions(OverrideOptions, total=False):
     deps: Any
     chat: bool
     """Let the root answer while its background children work."""
+    reuse: str | Recording | None
+    """A run to take all that is the same from, or a recording to replay."""
+    rerun: Sequence[str]
+    """The tools, steps and agents that do their work again all the same."""
 
 
 class RunOptions(StartOptions, total=False):
@@ -55,6 +60,9 @@ def check_options(options: Mapping[str, Any], allowed: Any) -> None:
         if not isinstance(value := options.get(name), str | None):
             hint = " Give its session_id." if hasattr(value, "session_id") else ""
             raise TypeError(f"{name}= takes text, not {type(value).__name__}.{hint}")
+    if not isinstance(reused := options.get("reuse"), str | Recording | None):
+        hint = "Give its session_id." if hasattr(reused, "session_id") else "A file is a Recording."
+        raise TypeError(f"reuse= takes the id of a run, not {type(reused).__name__}. {hint}")
     if not isinstance(options.get("timeout"), int | float | None):
         raise TypeError("timeout= takes a number of seconds.")
 

@@ -35,7 +35,7 @@ class Runnable(ABC):
 
     async def run(self, task: str, **options: Unpack[RunOptions]) -> RunResult:
         """Run until the tree is quiet. Any outcome but `result` raises `TurnFailed`."""
-        async with ambient_runtime() as runtime:
+        async with ambient_runtime(options) as runtime:
             return await runtime.run(self, task, **options)
 
     def run_sync(self, task: str, **options: Unpack[RunOptions]) -> RunResult:
@@ -55,7 +55,7 @@ class Runnable(ABC):
     ) -> AsyncGenerator[RunEvent, None]:
         """Like `run`, with every event of the tree on the way and the result last."""
         async with (
-            ambient_runtime() as runtime,
+            ambient_runtime(options) as runtime,
             aclosing(runtime.stream(self, task, **options)) as events,
         ):
             async for event in events:

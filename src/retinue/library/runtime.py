@@ -16,6 +16,7 @@ from retinue.assembly import new_host
 from retinue.core.attachments import Attachment
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow, State
+from retinue.core.rerun_views import Comparison
 from retinue.core.results import RunResult, TurnFailed
 from retinue.core.views import BackedUp, ErasedTree, Forgotten, ImportReport, SessionView
 from retinue.definitions.base import Definition
@@ -30,6 +31,7 @@ from retinue.journal.transaction import Transaction
 from retinue.library.declaration import Declarable, as_list, objects_of, program_of
 from retinue.library.given_files import read_files
 from retinue.library.options import RunOptions, StartOptions, check_options, choices_of
+from retinue.library.recording import Recording
 from retinue.library.results import RunEvent
 from retinue.library.session import Session, answer_interaction
 from retinue.service import browsing, dispatching, operations, people
@@ -176,7 +178,7 @@ class Runtime:
 
     def session(self, id: str, *, user: str | None = None) -> Session:
         """With a `user`, another user's session does not seem to exist."""
-        return Session(partial(self.caller, user=user), id)
+        return Session(partial(self.caller, user=user), id, self.program_for)
 
     async def sessions(
         self, *, limit: int = 50, state: State | None = None, user: str | None = None
@@ -203,6 +205,12 @@ class Runtime:
         """
         caller = self.caller(by or _user(user) or "python", user)
         return await answer_interaction(caller, interaction, answer, None)
+
+    async def compare(self, a: str, b: str) -> Comparison:
+        """Where two runs first part, and each one's result, time and cost."""
+        from retinue.service import reusing
+
+        return await reusing.compare(self.caller(), operations.Compare(a, b))
 
     async def forget(self, *, user: str) -> Forgotten:
         """Erase all of one user's trees, memories and room posts for good."""
@@ -236,6 +244,7 @@ class Runtime:
             CallerValues(contextvars.copy_context(), options.get("deps")),
             options.get("workspace"),
         )
+        reused = options.get("reuse")
         local = Local(
             program=program,
             values=values,
@@ -244,6 +253,7 @@ class Runtime:
                 *await read_files(options.get("files", ())),
             ),
             workspace=str(Path(workspace).resolve()) if workspace else None,
+            recording=reused.content if isinstance(reused, Recording) else None,
         )
         fields: dict[str, Any] = {
             **choices_of(options),
@@ -253,6 +263,8 @@ class Runtime:
             "id": options.get("id"),
             "retry": options.get("retry", False),
             "user": _user(options.get("user")),
+            "reuse": reused if isinstance(reused, str) else None,
+            "rerun": as_list(options.get("rerun") or ()),
         }
         if continued := options.get("session"):
             message = operations.SendMessage(session=continued, **fields)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import logging
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -11,15 +12,17 @@ from typing import Any, Unpack
 from retinue.core.attachments import Attachment, FileSource
 from retinue.core.changes import Changes, MergeReport
 from retinue.core.interactions import Interaction, PendingInteraction
-from retinue.core.records import SessionRow
+from retinue.core.records import SessionRow, turn_id
 from retinue.core.rerun_views import RequestView
 from retinue.core.results import RunResult
 from retinue.core.views import SessionStatus, SessionView, TurnRef
+from retinue.definitions.program import Program
 from retinue.engines.workflow.context import Declared
 from retinue.engines.workflow.output_types import typed
 from retinue.errors import DefinitionError
 from retinue.host.caller_values import CallerValues
 from retinue.host.waiter import OnInteraction
+from retinue.library.declaration import Declarable
 from retinue.library.given_files import read_files
 from retinue.library.options import OverrideOptions, check_options, choices_of
 from retinue.library.results import RunEvent
@@ -34,6 +37,7 @@ from retinue.service import (
 )
 from retinue.service.callers import Caller
 from retinue.service.dispatching import Local
+from retinue.threads import in_thread
 
 KEPT_TURNS = 100
 """How many of its latest turns a handle can give their deps again."""
@@ -42,14 +46,19 @@ KEPT_TURNS = 100
 class Session:
     """`id` may be a session's id, a unique prefix of one, or the id that a run was given."""
 
-    def __init__(self, caller: Callable[[str], Caller], id: str) -> None:
+    def __init__(
+        self,
+        caller: Callable[[str], Caller],
+        id: str,
+        program_for: Callable[[Declarable | str], Program | None],
+    ) -> None:
         """`caller` gives the runtime's caller, under a name to record."""
         self.id = id
         self.turn: int | None = None
         """The turn that this handle started or last reached, which `wait` waits for."""
         self.target: Declared | None = None
         """The object that this handle ran, which saves looking up the type of its answers."""
-        self._caller_named = caller
+        self._caller_named, self._program_for = caller, program_for
         self._brought: list[CallerValues] = []
         """What this handle gave its turns. It gives them again if it takes their tree over."""
         self._takes_over = False
@@ -98,6 +107,51 @@ class Session:
             found += page.items
             if not page.next_cursor:
                 return found
+
+    async def fork(
+        self,
+        step: int,
+        *,
+        message: str | None = None,
+        model: str | None = None,
+        target: Declarable | str | None = None,
+        deps: Any = None,
+        id: str | None = None,
+    ) -> "Session":
+        """Start a tree that is this one up to this session's request number `step`, counted from
+        1. From there the session goes its own way. Returns the new root, to `wait` for.
+
+        Args:
+            message: Replaces the task if that request opens a turn, and is added otherwise.
+            target: An agent that takes the session's place.
+            deps: By default, those that this handle's run was given.
+        """
+        from retinue.service import forking
+
+        if isinstance(step, bool) or not isinstance(step, int) or step < 1:
+            raise ValueError(f"step is the number of a request, counted from 1, not {step!r}.")
+        if not isinstance(model, str | None):
+            raise DefinitionError("model= takes a name here. Give a model object to the target.")
+        name = target if isinstance(target, str | None) else target.name
+        given = self._brought[-1].deps if self._brought and deps is None else deps
+        values = CallerValues(contextvars.copy_context(), given)
+        local = Local(program=self._program_for(target) if target else None, values=values)
+        request = operations.Fork(self.id, step, message, model, name, id)
+        turn = await forking.fork(self._caller, request, local)
+        fork = Session(self._caller_named, turn.session_id, self._program_for)
+        values.origin = turn_id(turn.session_id, turn.turn)
+        fork.dispatched(turn, values)
+        return fork
+
+    async def record(self, path: str | Path, *, withheld: bool = False) -> None:
+        """Write this session and all below it to a file that `testing.Recording` replays."""
+        from retinue.service import reusing
+
+        made = await reusing.get_recording(self._caller, operations.GetRecording(self.id, withheld))
+        for warning in made.warnings:
+            logging.getLogger("retinue").warning("%s", warning)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        await in_thread(lambda: Path(path).write_text(made.text, encoding="utf-8"))
 
     async def last_seq(self) -> int:
         """Give it to `events` to get only what happens from now on."""

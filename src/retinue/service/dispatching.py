@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from retinue.core.attachments import Attachment, is_url
 from retinue.core.outcomes import Outcome
+from retinue.core.recordings import Recording
 from retinue.core.records import Overrides, SessionRow, TurnRow
 from retinue.core.values import storable
 from retinue.core.views import SessionRef, TurnRef
@@ -39,6 +40,7 @@ class Local:
     workspace: str | None = None
     """Unlike a request's folder, it also moves a session that has begun."""
     interactive: bool = False
+    recording: Recording | None = None
 
 
 NOTHING = Local()
@@ -79,7 +81,7 @@ async def send_message(
     if not caller.is_local:
         await token_rules.check_continuing(caller, request, work, session, root)
     elif not local.program:
-        _import_source(caller, root)
+        import_source(caller, root)
     if caller.is_local and not session.turns:
         work.overrides.workspace = work.overrides.workspace or request.folder or None
     turn = await _accept(caller, request, work, user, local)
@@ -99,7 +101,7 @@ async def has_message(caller: Caller, session: str, id: str) -> bool:
 async def open_chat(caller: Caller, request: operations.OpenChat) -> SessionRef:
     caller.require(*WRITE)
     caller.require_person("open a chat")
-    by = _outsider(caller, caller.acting_user(request.user))
+    by = outsider(caller, caller.acting_user(request.user))
     saved = await caller.saved_definitions()
     target = token_rules.usable_target(caller, saved, request.agent, "agents", chat=True)
     session = await caller.host.journal.write(
@@ -128,7 +130,7 @@ async def take_over(caller: Caller, id: str, callers: Sequence[CallerValues]) ->
     """As `resume`, for a waiter that does it unasked, and so leaves a restored tree alone."""
     root = await caller.read_session(id, lambda tx, session: tx.session(session.root))
     if root.busy:
-        _import_source(caller, root)
+        import_source(caller, root)
     return await caller.host.resume(root.id, callers)
 
 
@@ -209,7 +211,7 @@ def _fill(work: W, given: operations.Task[Any], local: Local) -> W:
     return work
 
 
-def _outsider(caller: Caller, user: str | None) -> Outsider:
+def outsider(caller: Caller, user: str | None) -> Outsider:
     token = caller.token.id if caller.token else None
     return Outsider(caller.app, user, token, may_take_over=caller.has("sessions:write"))
 
@@ -218,6 +220,8 @@ async def _dispatch_inside(
     caller: Caller, given: operations.Task[Any], work: Start | Continue
 ) -> TurnRow:
     assert caller.access
+    if _reuses(given):
+        caller.require_person("reuse a run")
     if any(map(is_url, given.files)):  # a download from here would escape its network policy
         raise Refused("a session's process sends its files as data URLs.")
     return await inside.dispatch(caller.access, work, given.folder)
@@ -230,12 +234,44 @@ async def _accept(
     user: str | None,
     local: Local,
 ) -> TurnRow:
-    by, values = _outsider(caller, user), local.values or CallerValues(contextvars.copy_context())
+    by, values = outsider(caller, user), local.values or CallerValues(contextvars.copy_context())
     for url in filter(is_url, given.files):
         from retinue.workspace.web import download
 
         work.attachments += ((await download(url, None)).attachment(),)
+    if _reuses(given) or local.recording:
+        await _prepare_reuse(caller, given, work, user, local)
     return await intake.accept(caller.host, work, by, values, given.environ)
+
+
+def _reuses(given: operations.Task[Any]) -> bool:
+    return isinstance(given, operations.Reusing) and bool(
+        given.reuse or given.rerun or given.recording
+    )
+
+
+async def _prepare_reuse(
+    caller: Caller,
+    given: operations.Task[Any],
+    work: Start | Continue,
+    user: str | None,
+    local: Local,
+) -> None:
+    """A request that is repeated needs the old tree no more, which may have been erased."""
+    from retinue.service import reusing
+
+    def look(tx: Transaction) -> tuple[bool, str | None]:
+        session = tx.session(work.session) if isinstance(work, Continue) else None
+        if session and (session.parent or (isinstance(work, Join) and session.running)):
+            raise Refused("only a new turn of a root can reuse a run.")
+        key = repeats.turn_key(work, None, root_id(caller.app, work.key))
+        is_repeat = bool(key and tx.turns.with_key(key)) and not work.retry
+        return is_repeat, user or (session.user_id if session else None)
+
+    assert isinstance(given, operations.Reusing)
+    is_repeat, user = await caller.read(look)
+    if not is_repeat or given.recording or local.recording:
+        await reusing.prepare(caller, given, work, user, local.recording)
 
 
 async def _run_key(caller: Caller, id: str, user: str | None) -> str:
@@ -251,7 +287,7 @@ async def _run_key(caller: Caller, id: str, user: str | None) -> str:
     return await caller.read(choose) if shared else own
 
 
-def _import_source(caller: Caller, root: SessionRow) -> None:
+def import_source(caller: Caller, root: SessionRow) -> None:
     """Load the Python object that a command began a tree with. If that fails, the dispatch says
     what is missing, unless it needs no code here."""
     if root.source and root.folder and root.id not in caller.host.trees:

@@ -15,10 +15,12 @@ from retinue.service import (
     configuration,
     dispatching,
     erasing,
+    forking,
     jobs,
     knowledge,
     model_requests,
     people,
+    reusing,
     rooms,
     runs,
     steering,
@@ -36,7 +38,7 @@ _MODULES = (
     changes,
     *(browsing, collecting, configuration, dispatching, jobs, knowledge, people, rooms, runs),
     *(backups, erasing, steering, tokens, transfer, verification, watching),
-    *(model_requests,),
+    *(forking, model_requests, reusing),
 )
 
 

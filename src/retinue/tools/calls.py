@@ -15,16 +15,19 @@ from pydantic_core import to_json
 from retinue.core.events import Call, Log, ToolResult, ToolStarted
 from retinue.core.failures import summary_of, traceback_of
 from retinue.core.outcomes import Outcome
+from retinue.core.recordings import Made
 from retinue.core.values import storable
 from retinue.errors import Blocked, MissingCode, Refused, Retry, StoreError, suggestion
 from retinue.host.middleware import ToolCall, wrapped
+from retinue.host.reusing import Reuse
 from retinue.host.turn import Superseded, Turn
+from retinue.journal.secrets import seal
 from retinue.tools.gate import Gate
 from retinue.tools.results import output_of
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
 from retinue.tree.crashes import Hangup
 
-_UNKNOWN = (
+UNKNOWN_OUTCOME = (
     "This call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
     "Check before you repeat it."
 )
@@ -40,6 +43,9 @@ class _Attempt:
     is_final: bool = False
     consumes: tuple[str, ...] = ()
     gate: Gate | None = None
+    is_reused: bool = False
+    made: list[Made] | None = None
+    """Each time that middleware has passed it on."""
 
 
 class _Edited(BaseException):
@@ -98,7 +104,10 @@ class Step:
             attempt.seconds,
             output.data,
             output.ends,
+            reused=attempt.is_reused,
         )
+        if attempt.made is not None and _was_changed(call, result, attempt.made):
+            result.sealed = seal(msgspec.json.encode(attempt.made).decode())
         self._last_write = self._turn.record(result, consumes=output.consumes + attempt.consumes)
         if _is_cancelled():  # the tool swallowed it, and the turn must still end
             raise asyncio.CancelledError
@@ -123,12 +132,14 @@ class Step:
         if not chain or not chain.tools:
             return await self._perform(attempt)
         produced: list[Output] = []
+        attempt.made = []
 
         async def proceed(given: ToolCall) -> Output:
             attempt.call = replace(
                 made, name=given.name, arguments=to_json(given.arguments).decode()
             )
             produced.append(await self._reported(made, self._perform(attempt, guarded=True)))
+            self._note_made(attempt, produced[-1])
             return copy.copy(produced[-1])
 
         outermost = wrapped(chain.tools, await self._turn.context(), proceed, output_of)
@@ -143,8 +154,27 @@ class Step:
             output = dataclasses.replace(output, data=output.data or last.data, ends=last.ends)
         return output
 
+    def _note_made(self, attempt: _Attempt, output: Output) -> None:
+        """A rerun gives middleware this again. It asks nobody, so it must say what was edited."""
+        call, text = attempt.call, self._turn.plan.redact(storable(output.text))
+        edit = attempt.gate.edit if attempt.gate else ""
+        text = f"{edit}\n{text}" if edit and not attempt.is_final else text
+        result = ToolResult(call.id, call.name, text, output.attachments, output.error)
+        result.data, result.ends = output.data, output.ends
+        assert attempt.made is not None
+        attempt.made.append(Made(call.name, None if edit else call.arguments, result))
+
+    async def _reused(self, attempt: _Attempt, reuse: Reuse) -> Output | None:
+        tool = self._tools.get(attempt.call.name)
+        if not (old := await reuse.result(attempt.call, tool, len(attempt.made or ()))):
+            return None
+        attempt.is_reused, attempt.is_final = True, bool(tool and tool.final)
+        return Output(old.text, old.attachments, old.error, old.data, ends=old.ends)
+
     async def _perform(self, attempt: _Attempt, *, guarded: bool = False) -> Output:
-        call = attempt.call
+        call, reuse = attempt.call, self._turn.reuse
+        if reuse and (reused := await self._reused(attempt, reuse)):
+            return reused
         tool, arguments = await self._admit(call)
         if tool.confirm or tool.effect or self._turn.scope.deny:
             attempt.gate = attempt.gate or Gate(self._turn)
@@ -167,7 +197,7 @@ class Step:
     async def _admit(self, call: Call) -> tuple[Tool, Any]:
         tool, mode = self._tools.get(call.name), self._turn.scope.permission_mode
         if call.id in self._begun and not (tool and tool.idempotent):
-            raise ToolError(_UNKNOWN)
+            raise ToolError(UNKNOWN_OUTCOME)
         if call.id in self._begun and tool and not tool.waits:
             await self._turn.before_repeating(f'the tool "{call.name}"')
         if not tool:
@@ -198,6 +228,21 @@ class Step:
             if _is_cancelled():
                 raise
             raise ToolError("The tool cancelled itself.") from None
+
+
+def _was_changed(call: Call, result: ToolResult, made: list[Made]) -> bool:
+    """Whether the call and its result fail to say what passed between middleware and the tool."""
+    if len(made) != 1 or not (given := made[0].result) or made[0].arguments is None:
+        return True
+    if (given.text, given.attachments, given.error) != (
+        result.text,
+        result.attachments,
+        result.error,
+    ):
+        return True
+    return _as_given(replace(call, name=made[0].name, arguments=made[0].arguments)) != _as_given(
+        call
+    )
 
 
 def _as_given(call: Call) -> ToolCall:

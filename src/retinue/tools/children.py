@@ -30,7 +30,13 @@ class _Arguments(Arguments):
 @cache
 def manage_children() -> Tool:
     return built_in(
-        "manage_children", _Arguments, _call, idempotent=True, read_only=True, waits=True
+        "manage_children",
+        _Arguments,
+        _call,
+        idempotent=True,
+        read_only=True,
+        waits=True,
+        internal=True,
     )
 
 
@@ -49,7 +55,9 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
         case "stop":
             reason = f"its parent, {turn.session.agent}, stopped it."
             stopped = await turn.write(lambda tx: lifecycle.stop(tx, tx.session(child.id), reason))
-            return Output(f"Stopped {child.id}." if stopped else f"{child.id} had already ended.")
+            if not stopped:
+                return Output(f"{child.id} had already ended.")
+            return Output(f"Stopped {child.id}.", data={"stopped": child.id})
         case "read":
             return _read(turn, child, last, arguments)
     outcome = await turn.collect(last)
@@ -118,6 +126,7 @@ async def _wait(turn: Turn, only: str | None) -> Output:
     with turn.activity.blocked:
         unread, working = await turn.until_news(reports)
     unread = [each for each in unread if each.id not in turn.claimed]
+    unread.sort(key=lambda each: each.created)  # the same from run to run, unlike their ends
     turn.claimed.update(each.id for each in unread)
     texts = [f"[{t.session}]\n{inbox.describe(t.outcome, t.session)}" for t in unread if t.outcome]
     if working:

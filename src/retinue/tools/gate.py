@@ -39,7 +39,8 @@ class Gate:
                 return call
             asked = await self._question(tool, call, parsed, doubt)
         self._questions += 1
-        answer = await turn.ask(key, asked)
+        earlier = turn.reuse.answer(call) if turn.reuse and tool.acts_on_tree else None
+        answer = earlier or await turn.ask(key, asked)
         if not answer.approved:
             raise ToolError(f"Denied, so the tool did not run. {answer.comment}".strip())
 

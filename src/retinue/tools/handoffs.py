@@ -26,6 +26,7 @@ def handoff_tools(definitions: Definitions, holder: Target) -> list[Tool]:
             origin=_ORIGIN + each.name,
             idempotent=True,
             read_only=True,
+            internal=True,
         )
         for each in definitions.handoffs(holder)
     ]

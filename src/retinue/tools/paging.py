@@ -50,10 +50,14 @@ def page(turn: Turn, text: str, offset: int) -> str:
 
 
 def reference(item: Message | ToolResult) -> str:
-    """A child may report many times, so a report is named by its text as well."""
+    """A child may report many times, so a report is named by its text as well.
+
+    The child's id is left out of that, so that the name differs only by the id in a rerun.
+    """
     if isinstance(item, ToolResult):
         return item.call_id
-    return f"{item.sender}-{content_hash(item.text.encode())[:8]}"
+    text = item.text.replace(item.sender, "") if item.sender else item.text
+    return f"{item.sender}-{content_hash(text.encode())[:8]}"
 
 
 def length(item: Message | ToolResult) -> int:
@@ -75,7 +79,9 @@ class _Arguments(Arguments):
 
 @cache
 def read_result() -> Tool:
-    return built_in("read_result", _Arguments, _call, idempotent=True, read_only=True)
+    return built_in(
+        "read_result", _Arguments, _call, idempotent=True, read_only=True, internal=True
+    )
 
 
 async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:

@@ -22,7 +22,9 @@ class _Arguments(Arguments):
 
 @cache
 def return_result() -> Tool:
-    return built_in("return_result", _Arguments, _call, idempotent=True, read_only=True)
+    return built_in(
+        "return_result", _Arguments, _call, idempotent=True, read_only=True, internal=True
+    )
 
 
 async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:

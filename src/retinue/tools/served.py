@@ -1,6 +1,7 @@
 """The tools that are known only once a turn runs: those of MCP servers, skills and plugins."""
 
 import asyncio
+import json
 import logging
 from collections import Counter
 from collections.abc import Collection
@@ -8,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from retinue.core.events import Log
+from retinue.core.prompts import ToolSpec
 from retinue.definitions.agents import MCP_PREFIX
 from retinue.definitions.resources import McpServer
 from retinue.errors import RetinueError
 from retinue.host.turn import Turn
 from retinue.tools.extensions import ServerSettings, extensions_of, server_settings
 from retinue.tools.skills import plugin_agent_tools, skill_tools
-from retinue.tools.tool import Tool
+from retinue.tools.tool import Output, Tool, ToolError, served_aliases
 
 logger = logging.getLogger("retinue")
 
@@ -105,6 +107,20 @@ def _instructed_once(tools: list[Tool]) -> list[Tool]:
 
 
 async def _list(turn: Turn, server: ServerSettings) -> list[Tool]:
+    if turn.reuse and turn.plan.is_replay:
+        return [_recorded(each) for each in turn.reuse.served_tools(server.name)]
     from retinue.tools.mcp import server_tools
 
     return await server_tools(turn, server)
+
+
+def _recorded(spec: ToolSpec) -> Tool:
+    async def call(*_: object) -> Output:
+        raise ToolError("this is a replay, which starts no MCP server.")
+
+    return Tool(
+        *(spec.name, spec.description, spec.parameters, json.loads, call),
+        origin=f"mcp {spec.server} {spec.name}",
+        aliases=served_aliases(spec.server, spec.name),
+        instructions=spec.instructions,
+    )

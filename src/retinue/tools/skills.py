@@ -50,7 +50,9 @@ def skill_tools(extensions: Extensions) -> list[Tool]:
             skills[f"{plugin.name}:{skill.name}" if skill.name in skills else skill.name] = skill
     if not skills:
         return []
-    tool = built_in("use_skill", _Use, partial(_use, skills), idempotent=True, read_only=True)
+    tool = built_in(
+        "use_skill", _Use, partial(_use, skills), idempotent=True, read_only=True, internal=True
+    )
     lines = [f"- {name}: {s.description}" for name, s in skills.items() if not s.only_on_request]
     if lines:
         lines.insert(0, "When one of these skills fits the task, first call use_skill:")

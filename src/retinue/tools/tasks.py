@@ -29,7 +29,9 @@ class _Arguments(Arguments):
 
 @cache
 def manage_tasks() -> Tool:
-    return built_in("manage_tasks", _Arguments, _call, idempotent=True, read_only=True)
+    return built_in(
+        "manage_tasks", _Arguments, _call, idempotent=True, read_only=True, internal=True
+    )
 
 
 async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:

@@ -126,6 +126,17 @@ class Tool:
     """Added to the system prompt."""
     is_stale: Callable[[], bool] | None = None
     """Whether its server has since changed its list of tools."""
+    internal: bool = False
+    """It reads or changes only the session itself and its children."""
+
+    @property
+    def acts_on_tree(self) -> bool:
+        """Then a tree that reuses the call makes it again, rather than take its result."""
+        return self.internal or self.delegates
+
+    @property
+    def changes_files(self) -> bool:
+        return self.effect in ("edit", "shell")
 
     def is_named(self, names: Collection[str]) -> bool:
         return any(name in names for name in (self.name, *self.aliases))
@@ -133,6 +144,12 @@ class Tool:
     def is_served_as(self, names: Collection[str]) -> bool:
         """Whether it is an MCP server's tool, and these names select it."""
         return self.origin.startswith("mcp ") and any(n in names for n in ("all", *self.aliases))
+
+
+def served_aliases(server: str, name: str) -> tuple[str, ...]:
+    """The names that select an MCP server's tool. It takes the first if its own is taken."""
+    qualified = (f"{server}{joint}{name}" for joint in ("_", "__", "."))
+    return (*qualified, name, f"mcp__{server}__{name}", server, f"mcp__{server}", "mcp__*")
 
 
 class Arguments(BaseModel):

@@ -261,6 +261,8 @@ def _add_turn(
         if not (replaced := repeats.replaced_turn(tx, request, caller, session.root)):
             raise Refused(f'this session has no message with the id "{request.replaces}".')
         spec.replaces = replaced.number
+    if caller and previous and previous.spec.pinned:
+        spec.own, spec.saved, spec.pinned = previous.spec.own, previous.spec.saved, True
     spec.captured = by.captured if isinstance(by, Outsider) else {}
     if retried and retried.outcome:
         spec.task, spec.attachments = retried.spec.task, retried.spec.attachments

@@ -21,7 +21,11 @@ def put(
 
 def drain(tx: Transaction, session: SessionRow, *, outcomes: bool = True) -> list[Message]:
     """Move the entries into the history of the running turn."""
-    entries = tx.inbox.take(session.id, outcomes=outcomes)
+    return show(tx, session, tx.inbox.take(session.id, outcomes=outcomes))
+
+
+def show(tx: Transaction, session: SessionRow, entries: list[str | Message]) -> list[Message]:
+    """Add what was taken from the inbox to the history of the running turn."""
     messages = [_message(tx, entry) if isinstance(entry, str) else entry for entry in entries]
     for message in messages:
         tx.append(session.root, session.id, session.running, message)

@@ -118,7 +118,8 @@ def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
         )
         tx.append(turn.root, session.id, turn.number, Rewound(len(begun)))
     if turn.number > 1:
-        inbox.drain(tx, session)
+        follows_old_order = bool(spec.scope.reuse) and session.engine == "loop"
+        inbox.drain(tx, session, outcomes=not follows_old_order)
     if spec.retry_of:
         text = f"The last attempt ended early: {spec.retry_of} Go on from where it stopped."
         tx.append(turn.root, session.id, turn.number, Message(text, source="runtime"))
@@ -159,7 +160,7 @@ def _wake(tx: Transaction, session: SessionRow) -> None:
     saved = keep_saved_snapshot(tx, session.app, session.root)
     given = cause.spec
     spec = Spec("", handoffs.scope_to_wake(tx, session, cause), given.own, saved, given.overrides)
-    spec.instructions = given.instructions
+    spec.instructions, spec.pinned = given.instructions, given.pinned
     add_turn(tx, session, spec, cause=cause, chain=cause.chain, parent_turn=cause.parent_turn)
 
 
@@ -253,7 +254,7 @@ def _wrap_up(tx: Transaction, session: SessionRow, turn: TurnRow, outcome: Outco
         if call.id not in done:
             fate = "Its outcome is unknown." if call.id in started else "It did not run."
             text = f"The turn ended ({outcome.kind}) before this call returned. {fate}"
-            result = ToolResult(call.id, call.name, text, error=True)
+            result = ToolResult(call.id, call.name, text, error=True, interrupted=True)
             tx.append(turn.root, session.id, turn.number, result)
     if session.asks:
         for id in tx.interactions.unanswered_ids(session):

@@ -28,17 +28,17 @@ def turn_key(request: Work, caller: TurnRow | None, root: str) -> str | None:
         owner = f"{caller.session}.{caller.chain}"
     else:
         owner = request.session if isinstance(request, Continue) else root
-    return f"{owner}/{_digest(request.key)}"
+    return f"{owner}/{key_digest(request.key)}"
 
 
 def message_digest(request: Work) -> str:
     """Of the message as it was given, whatever middleware has made of it."""
-    return request.screened or _digest(to_json([storable(request.task), request.attachments]))
+    return request.screened or key_digest(to_json([storable(request.task), request.attachments]))
 
 
 def screened_digest(request: Work) -> str:
     """The id goes into it, since the text may be a short secret that middleware removes."""
-    return _digest(to_json([request.key, storable(request.task)])) if request.key else ""
+    return key_digest(to_json([request.key, storable(request.task)])) if request.key else ""
 
 
 def joined_turn(tx: Transaction, request: Continue, key: str) -> TurnRow | None:
@@ -111,7 +111,7 @@ def children_to_continue(tx: Transaction, session: SessionRow, turn: TurnRow) ->
     return [last for last in last_turns if last.outcome and last.outcome.kind == "abandoned"]
 
 
-def _digest(text: str) -> str:
+def key_digest(text: str) -> str:
     return hashlib.blake2b(storable(text).encode(), digest_size=12).hexdigest()
 
 

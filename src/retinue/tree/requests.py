@@ -24,6 +24,8 @@ class Work:
     """If that turn, or else the session's last, failed or was capped, go on from there."""
     blocking: bool = False
     """The caller waits for the outcome and consumes it, rather than being woken."""
+    rerun: bytes = b""
+    """What `overrides.reuse` is the hash of."""
     instructions: str = ""
     screened: str = ""
     blocked: str | None = None

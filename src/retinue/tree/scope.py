@@ -52,6 +52,8 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
         changes["middleware"] = tuple(dict.fromkeys([*above.middleware, *added]))
     if agent and agent.queue:
         changes["queue"] = agent.queue
+    if chosen.reuse:
+        changes["reuse"] = chosen.reuse
     changes["account"] = chosen.account or above.account
     return replace(above, **changes)
 

@@ -76,6 +76,7 @@ def _lines(session: SessionDetails) -> Iterator[str]:
         "account": session.account,
         "usage": f"{tokens(session.usage)} tokens, {cost(session.usage)}",
         "with children": f"{tokens(session.total)} tokens, {cost(session.total)}",
+        "reuse": session.total.savings,
     }
     yield from (f"{name:16}{value}" for name, value in facts.items() if value)
     for each in session.events:
@@ -91,11 +92,14 @@ def _event_lines(view: EventView) -> Iterator[str]:
         case events.Message():
             yield f"{event.source}: {event.text}"
         case events.Reply():
+            if event.reused:
+                yield f"  (reused from {event.reused.partition('/')[0]})"
             if event.text:
                 yield f"{view.agent}: {event.text}"
             yield from (f"  calls {call.name} {call.arguments}" for call in event.calls)
         case events.ToolResult():
-            yield f"  {event.tool} {'failed' if event.error else 'returned'}: {event.text}"
+            ending = ("failed" if event.error else "returned") + " (reused)" * event.reused
+            yield f"  {event.tool} {ending}: {event.text}"
         case events.Printed():
             yield from (f"  printed: {line}" for line in event.text.splitlines())
         case events.Returned():

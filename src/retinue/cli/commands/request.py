@@ -1,10 +1,17 @@
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
 from retinue.cli import turns
-from retinue.cli.options import json_option, read_prompt, timeout_option, turn_options
+from retinue.cli.options import (
+    json_option,
+    read_prompt,
+    reuse_options,
+    timeout_option,
+    turn_options,
+)
 from retinue.cli.output import say
 from retinue.service import operations
 
@@ -14,6 +21,7 @@ from retinue.service import operations
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @click.option("-c", "--continue", "session", metavar="ID", help="Ask this session one more thing.")
 @turn_options
+@reuse_options
 @timeout_option
 @json_option
 def command(
@@ -33,6 +41,8 @@ def command(
     if len(words) != (1 if session else 2):
         raise click.UsageError('give TARGET "PROMPT", or -c ID "PROMPT". Put the prompt in quotes.')
     prompt = read_prompt(words[-1])
+    if replayed := options.pop("replay"):
+        options["recording"] = Path(replayed).read_text("utf-8-sig", errors="replace")
     if session:
         turn = turns.give(operations.SendMessage(session=session, prompt=prompt, **options))
     else:

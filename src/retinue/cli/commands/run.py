@@ -2,7 +2,13 @@ from typing import Any
 
 import click
 
-from retinue.cli.options import json_option, read_prompt, timeout_option, turn_options
+from retinue.cli.options import (
+    json_option,
+    read_prompt,
+    reuse_options,
+    timeout_option,
+    turn_options,
+)
 
 
 @click.command("run")
@@ -10,6 +16,7 @@ from retinue.cli.options import json_option, read_prompt, timeout_option, turn_o
 @click.argument("task")
 @click.option("--target", help="What to run, if the file has several teams or agents.")
 @turn_options
+@reuse_options
 @timeout_option
 @json_option
 def command(
@@ -19,9 +26,14 @@ def command(
     from retinue.cli.foreground import attend
     from retinue.cli.local import with_runtime
     from retinue.cli.sources import load_target
+    from retinue.library.recording import Recording
     from retinue.library.runtime import Runtime
 
     task = read_prompt(task)
+    if replayed := options.pop("replay"):
+        if options["reuse"]:
+            raise click.UsageError("give --reuse or --replay, not both.")
+        options["reuse"] = Recording(replayed)
 
     async def work(runtime: Runtime) -> int:
         chosen = await load_target(runtime, source, target)

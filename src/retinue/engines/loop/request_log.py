@@ -6,13 +6,24 @@ the history, only the difference is stored. `sent_requests` puts them together a
 
 import copy
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from retinue.core.attachments import content_hash
-from retinue.core.events import Aside, Charged, Edited, Item, Message, Reply, Span, ToolResult
+from retinue.core.events import (
+    Aside,
+    Charged,
+    Delta,
+    Edited,
+    Failure,
+    Item,
+    Message,
+    Reply,
+    Span,
+    ToolResult,
+)
 from retinue.core.prompts import ModelSpec, StoredPrompt, ToolSpec
 from retinue.core.values import storable, to_json
 from retinue.engines.loop.fallbacks import Fallbacks
@@ -20,6 +31,13 @@ from retinue.engines.loop.history import History
 from retinue.host.turn import Turn
 from retinue.journal.secrets import seal
 from retinue.models.protocol import ContextOverflow, Draft, ModelError, Rejected, Request
+
+_FAILURES: dict[Failure, type[Exception]] = {
+    "overflow": ContextOverflow,
+    "rejected": Rejected,
+    "timeout": TimeoutError,
+    "error": ModelError,
+}
 
 
 class _Exchange(NamedTuple):
@@ -46,9 +64,18 @@ class RequestLog:
         self._previous: Sequence[Item] = ()
 
     async def reply(self, request: Request) -> Reply:
-        items, (_, hash) = request.items, self._prompt_of(request)
+        items, (prompt, hash) = request.items, self._prompt_of(request)
+        earlier = await self._turn.reuse.reply(prompt, items) if self._turn.reuse else None
+        if isinstance(earlier, Aside):
+            earlier.reply.prompt = hash
+            self._record_aside(items, earlier)
+            if earlier.reply.usage:
+                self._turn.record(Charged.for_reply(earlier.reply))
+            raise _FAILURES[earlier.failure or "error"](earlier.error)
+        if earlier and earlier.text and request.emit:
+            request.emit(Delta(earlier.id, earlier.text))
         try:
-            reply = await self._models.reply(request)
+            reply = earlier or await self._models.reply(request)
         except (ModelError, TimeoutError) as error:
             unanswered = Reply(Draft(None).id, model=self._models.model.name, prompt=hash)
             cause = self._turn.plan.redact(storable(str(error)))
@@ -113,7 +140,7 @@ class RequestLog:
                 self._specs,
                 request.system,
                 self._preset,
-                tuple(ToolSpec(*tool) for tool in parts[1]),
+                tuple(map(_spec_of, request.tools)),
                 request.settings.to_data(),
                 request.output_schema,
                 request.may_call,
@@ -127,12 +154,15 @@ class RequestLog:
         return self._latest[1:]
 
 
-def _failure_of(error: Exception) -> Literal["overflow", "rejected", "timeout", "error"]:
-    if isinstance(error, ContextOverflow):
-        return "overflow"
-    if isinstance(error, Rejected):
-        return "rejected"
-    return "timeout" if isinstance(error, TimeoutError) else "error"
+def _failure_of(error: Exception) -> Failure:
+    return next(name for name, kind in _FAILURES.items() if isinstance(error, kind))
+
+
+def _spec_of(tool: Any) -> ToolSpec:
+    spec = ToolSpec(tool.name, tool.description, tool.parameters)
+    if (origin := getattr(tool, "origin", "")).startswith("mcp "):
+        spec.server, spec.instructions = origin.split()[1], tool.instructions
+    return spec
 
 
 def _edits(

@@ -10,7 +10,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -23,8 +23,10 @@ from retinue.core.records import TurnRow
 from retinue.core.values import storable
 from retinue.engines.workflow import values
 from retinue.engines.workflow.catching_up import CatchingUp
+from retinue.engines.workflow.earlier_order import EarlierOrder
 from retinue.engines.workflow.steps import AskedStep, StoredSteps
 from retinue.errors import DefinitionError, MissingCode, Refused, RetinueError, StoreError
+from retinue.host.reusing import Interruption
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.transaction import Transaction
 from retinue.tree import lifecycle
@@ -53,6 +55,7 @@ class Replay:
             self._all_steps.values(), lambda step: step.key in self._noted or not step.error
         )
         self._journal = CatchingUp(turn, self._noted, self.end)
+        self._earlier = EarlierOrder(turn.reuse) if turn.reuse else None
         self._occurrences = Counter[str]()
         self._inside: set[asyncio.Task[Any] | None] = set()
         self._live = self._failed_calls = self._asked_by_main = 0
@@ -60,7 +63,7 @@ class Replay:
         self._last_note: Awaitable[None] | None = None
         self._performing: set[asyncio.Task[Any]] = set()
         self._limit: LimitReached | None = None
-        self._over: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._over: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._owner, self._closed = asyncio.current_task(), False
         self._main: asyncio.Task[str] | None = None
 
@@ -96,7 +99,7 @@ class Replay:
             return Outcome(
                 "result", storable(main.result()), then="finish", failed_calls=self._failed_calls
             )
-        if isinstance(error, Superseded | StoreError | MissingCode | Hangup):
+        if isinstance(error, Superseded | StoreError | MissingCode | Hangup | Interruption):
             raise error
         cause = storable(str(error))
         if not isinstance(error, RetinueError):
@@ -107,7 +110,7 @@ class Replay:
             "limit-reached" if isinstance(error, LimitReached) else "failed", work, cause
         )
 
-    def end(self, error: Exception) -> None:
+    def end(self, error: BaseException) -> None:
         """End the turn with an error that the function cannot catch."""
         if not self._over.done():
             self._over.set_result(error)
@@ -145,7 +148,7 @@ class Replay:
         key = asked.key
         while asked.given_key is None and key in self._all_steps:
             key = self._next_key(key.rpartition(".")[0])
-        step = stored or StepEnded(key, asked.name, inputs=asked.inputs)
+        step = stored or StepEnded(key, asked.name, inputs=asked.inputs, given=asked.given())
         return self._new_step(
             replace(step, position=position, late=False), asked, None if stored else perform
         )
@@ -154,10 +157,15 @@ class Replay:
         with self._entered():
             await self._journal.hand_over(step.key)
             await self._restore(step, asked)
-        step = values.revealed(step)
-        if step.error:
-            raise values.load_error(step.error)
-        return step
+        return _ending_of(step)
+
+    async def _taken(self, step: StepEnded) -> StepEnded | None:
+        """From an earlier tree."""
+        try:
+            return await self.turn.reuse.step(step) if self.turn.reuse else None
+        except Interruption as interruption:
+            self.end(interruption)
+            await _for_ever()
 
     async def _new_step(
         self, step: StepEnded, asked: AskedStep, perform: Perform | None
@@ -167,11 +175,13 @@ class Replay:
             await self._journal.until_caught_up(is_new=True)
             if self._limit:
                 await self._halt(self._limit)
-            with self._counted(), self.turn.activity.working:
+            with self._counted(step.key), self.turn.activity.working:
+                if perform and (taken := await self._taken(step)):
+                    step, perform = taken, None
                 if not perform:
                     await self._note(step)
                     await self._restore(step, asked)
-                    return values.revealed(step)
+                    return _ending_of(step)
                 await self._before_acting(step.name)
                 performing = asyncio.create_task(self._perform(step, asked, perform))
                 self._performing.add(performing)
@@ -232,7 +242,7 @@ class Replay:
                     await self._halt(limit)
             elif key in self._cancelled:
                 await self._journal.until_cancelled_again(name)
-            with self._counted():
+            with self._counted(key):
                 if before:
                     turn.record(*before)
                 child = await turn.dispatch(request)
@@ -275,6 +285,8 @@ class Replay:
 
     async def _note(self, ended: Ended, *consumes: str) -> None:
         """It does not wait for the disk: any later write of the turn comes after this one."""
+        if self._earlier:
+            await self._earlier.wait(ended.key)
         self._last_note = self.turn.record(ended, consumes=consumes)
         await self._in_order(ended)
 
@@ -325,10 +337,11 @@ class Replay:
             self._inside.discard(task)
 
     @contextmanager
-    def _counted(self) -> Iterator[None]:
+    def _counted(self, key: str) -> Iterator[None]:
         self._live += 1
         try:
-            yield
+            with self._earlier.under_way(key) if self._earlier else nullcontext():
+                yield
         finally:
             self._live -= 1
             if self._limit and not self._live:
@@ -338,6 +351,13 @@ class Replay:
 def outcome_of(child: TurnRow) -> Outcome:
     assert child.outcome
     return child.outcome
+
+
+def _ending_of(step: StepEnded) -> StepEnded:
+    step = values.revealed(step)
+    if step.error:
+        raise values.load_error(step.error)
+    return step
 
 
 def _is_late(ended: Ended) -> bool:

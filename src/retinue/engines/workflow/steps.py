@@ -27,6 +27,13 @@ class AskedStep:
     """The things themselves, which may change."""
     is_async: bool
 
+    def given(self) -> str:
+        """See `StepEnded.given`. The object of a method is left out, since steps change it."""
+        if self.given_key is None:
+            return ""
+        digests = sorted(self.live.changed_since({}).items())
+        return values.key_digest(*(d for slot, d in digests if not slot.startswith("self")))
+
 
 class StoredSteps:
     """Each is given out once. Among equal ones, the first that was asked for comes first."""

@@ -46,6 +46,14 @@ class BlobQueries(Queries):
     def release(self, holder: str) -> None:
         self._tx.execute("DELETE FROM blob_holders WHERE holder = ?", holder)
 
+    def discard(self, holder: str, hash: str) -> None:
+        """Let go of one. If nothing else holds it, it goes now or at the next `drop_unheld`."""
+        tx = self._tx
+        tx.execute("DELETE FROM blob_holders WHERE holder = ? AND hash = ?", holder, hash)
+        if not tx.on_postgres or tx.value(f"SELECT pg_try_advisory_xact_lock({_LOCK})"):
+            unheld = "NOT EXISTS (SELECT 1 FROM blob_holders WHERE hash = ?)"
+            tx.execute(f"DELETE FROM blobs WHERE hash = ? AND {unheld}", hash, hash)
+
     def drop_unheld(self) -> bool:
         """Returns False, having done nothing, while another transaction is keeping one."""
         if self._tx.on_postgres and not self._tx.value(

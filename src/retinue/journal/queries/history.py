@@ -131,6 +131,12 @@ class HistoryQueries(Queries):
         has_more = len(entries) < len(rows) or len(rows) == PAGE_EVENTS
         return self._with_whole_results(entries), has_more
 
+    def all_of_tree(self, root: str) -> list[Entry]:
+        """At once, without what only says how far the work is."""
+        passing = "('printed', 'log', 'waiting', 'mail', 'delayed')"
+        sql = f"{_ENTRIES} root = ? AND type NOT IN {passing} ORDER BY seq"
+        return self._with_whole_results(list(map(_entry, self._tx.all(sql, root))))
+
     def whole_text(self, result: ToolResult) -> str:
         if not result.whole:
             return result.text

@@ -39,6 +39,15 @@ class InboxQueries(Queries):
             self._tx.execute(f"DELETE FROM inbox WHERE {where}", session)
         return [turn or _decode_message(message) for turn, message in rows]
 
+    def entries(self, session: str) -> dict[int, str | Message]:
+        """What `take` would give, by the number that `remove` knows each by."""
+        sql = "SELECT seq, turn, message FROM inbox WHERE session = ? ORDER BY seq"
+        rows = self._tx.all(sql, session)
+        return {seq: turn or _decode_message(message) for seq, turn, message in rows}
+
+    def remove(self, number: int) -> None:
+        self._tx.execute("DELETE FROM inbox WHERE seq = ?", number)
+
     def consume(self, session: str, turn: str) -> None:
         self._tx.execute("DELETE FROM inbox WHERE session = ? AND turn = ?", session, turn)
 

@@ -9,7 +9,7 @@ from retinue.journal.queries.passages import CollectionId
 from retinue.journal.statements import RESYNC, Queries
 
 _BY_SESSION = ("inbox", "room_members", "job_groups")
-_BY_ROOT = ("events", "interactions", "meters", "turn_keys", "turns", "sessions")
+_BY_ROOT = ("events", "interactions", "meters", "taken", "turn_keys", "turns", "sessions")
 _IDLE = (
     "parent IS NULL AND app = ? AND busy = 0 AND updated <= ? AND NOT EXISTS (SELECT 1 FROM "
     "sessions AS below WHERE below.root = sessions.id AND (below.updated > ? OR NOT (below.state "

@@ -20,3 +20,35 @@ class GetRequest(Operation[rerun_views.RequestView]):
 
     id: Id
     number: Count
+
+
+class Fork(Operation[views.TurnRef]):
+    """Make a tree that is this session's up to a request, from which the session goes its own way.
+
+    It answers with the new root, and the turn of it to wait for.
+    """
+
+    session: Id
+    step: Count
+    """The number of the request."""
+    message: str | None = None
+    """It replaces the task if that request is the first of a turn, and is added otherwise."""
+    model: Id | None = None
+    target: Id | None = None
+    """An agent, as it is defined now, that takes the session's place."""
+    id: Id | None = None
+    """The same id again gives the same fork."""
+    environ: dict[str, str] | None = None
+
+
+class GetRecording(Operation[rerun_views.RecordingFile]):
+    """A session and all below it, as a file that can be replayed."""
+
+    id: Id
+    withheld: bool = False
+    """Include replies and results as they were before middleware changed them."""
+
+
+class Compare(Operation[rerun_views.Comparison]):
+    a: Id
+    b: Id

@@ -53,7 +53,18 @@ class Task(Operation[R], kw_only=True):
     """All of the caller's variables. Only those that its turns can use are kept."""
 
 
-class StartSession(Task[views.TurnRef], kw_only=True):
+class Reusing(Task[R], kw_only=True):
+    """Work that may take from an earlier run all that is the same."""
+
+    reuse: Id | None = None
+    """That run's session."""
+    recording: str | None = None
+    """In place of `reuse`, the text of a recording. Any difference from it is then an error."""
+    rerun: list[Id] = []
+    """Tools, steps and agents that do their work again."""
+
+
+class StartSession(Reusing[views.TurnRef], kw_only=True):
     target: Id
     kind: Literal["agents", "teams", "orchestrations"] | None = None
     """The target must be a saved definition of this kind."""
@@ -62,7 +73,7 @@ class StartSession(Task[views.TurnRef], kw_only=True):
     """Let the root answer while its background children work."""
 
 
-class SendMessage(Task[views.TurnRef], kw_only=True):
+class SendMessage(Reusing[views.TurnRef], kw_only=True):
     session: Id
     target: Id | None = None
     """What the session must be with."""

@@ -13,7 +13,7 @@ from retinue.host.turn import Turn
 from retinue.tools.editing import legible
 from retinue.tools.extensions import ServerSettings
 from retinue.tools.mcp.connections import Connection, connection
-from retinue.tools.tool import Output, Tool, ToolContext
+from retinue.tools.tool import Output, Tool, ToolContext, served_aliases
 
 
 async def server_tools(turn: Turn, server: ServerSettings) -> list[Tool]:
@@ -24,7 +24,6 @@ async def server_tools(turn: Turn, server: ServerSettings) -> list[Tool]:
     for listed in listing:
         hints = listed.annotations or types.ToolAnnotations()
         repeatable = bool(hints.read_only_hint or hints.idempotent_hint)
-        qualified = (f"{server.name}{joint}{listed.name}" for joint in ("_", "__", "."))
         tools.append(
             Tool(
                 listed.name,
@@ -33,14 +32,7 @@ async def server_tools(turn: Turn, server: ServerSettings) -> list[Tool]:
                 json.loads,
                 partial(_call, shared, listed.name, repeatable),
                 origin=f"mcp {server.name} {listed.name}",
-                aliases=(
-                    *qualified,
-                    listed.name,
-                    f"mcp__{server.name}__{listed.name}",
-                    server.name,
-                    f"mcp__{server.name}",
-                    "mcp__*",
-                ),
+                aliases=served_aliases(server.name, listed.name),
                 idempotent=repeatable,
                 read_only=bool(hints.read_only_hint),
                 instructions=said and f'The MCP server "{server.name}" says of its tools:\n{said}',

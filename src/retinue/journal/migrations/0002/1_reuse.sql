@@ -1,2 +1,9 @@
 ALTER TABLE turns ADD COLUMN reused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE turns ADD COLUMN saved_usd DOUBLE PRECISION NOT NULL DEFAULT 0;
+
+CREATE TABLE taken (
+    root TEXT NOT NULL,
+    work TEXT NOT NULL,
+    turn TEXT NOT NULL,
+    PRIMARY KEY (root, work)
+) {keyed};

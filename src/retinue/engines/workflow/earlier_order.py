@@ -1,0 +1,58 @@
+"""Handing outcomes to a workflow in the order that an earlier tree's got them.
+
+Reused calls all end at once. A function that acts on whichever ends first would otherwise take
+another path than it did, for no change that anyone made.
+"""
+
+import asyncio
+import heapq
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from retinue.engines.workflow.order import REPLAY_HOPS
+from retinue.host.reusing import Reuse
+
+
+class EarlierOrder:
+    """It gives up once any work is done for real, which would hold up all that is behind it."""
+
+    def __init__(self, reuse: Reuse) -> None:
+        self._ranks, self._parted = reuse.ranks, reuse.parted
+        self._under_way: list[int] = []
+        self._over: set[int] = set()
+        self._gates: dict[int, asyncio.Future[None]] = {}
+        self._last = -1
+
+    @contextmanager
+    def under_way(self, key: str) -> Iterator[None]:
+        rank = self._ranks.get(key)
+        if rank is None:
+            yield
+            return
+        heapq.heappush(self._under_way, rank)
+        try:
+            yield
+        finally:
+            self._over.add(rank)
+            self._last = rank
+            gate = self._gates.pop(self._first(), None)
+            if gate and not gate.done():
+                gate.set_result(None)
+
+    async def wait(self, key: str) -> None:
+        """Until no call or step that ended before this one is under way, or about to be."""
+        rank = self._ranks.get(key, len(self._ranks))
+        while key in self._ranks and not self._parted.done():
+            if self._first() < rank:
+                gate = self._gates[rank] = asyncio.get_running_loop().create_future()
+                await asyncio.wait([gate, self._parted], return_when="FIRST_COMPLETED")
+                continue
+            for _ in range(0 if rank == self._last + 1 else REPLAY_HOPS):
+                await asyncio.sleep(0)  # in which the function may ask for what came between
+            if self._first() >= rank:
+                return
+
+    def _first(self) -> int:
+        while self._under_way and self._under_way[0] in self._over:
+            heapq.heappop(self._under_way)
+        return self._under_way[0] if self._under_way else len(self._ranks)

@@ -1,0 +1,85 @@
+"""Taking a fork in: its inputs, its copy of the old tree, and its caller's values."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from retinue.core.attachments import content_hash
+from retinue.core.records import SessionRow, TurnRow
+from retinue.core.values import to_json
+from retinue.definitions.captures import require_same_captures
+from retinue.definitions.code import Code
+from retinue.host.caller_values import CallerValues, needed_variables
+from retinue.host.host import Host
+from retinue.host.plan import Plan
+from retinue.journal.secrets import seal
+from retinue.journal.snapshots import Snapshot
+from retinue.journal.transaction import Transaction
+from retinue.tree import forks, repeats
+from retinue.tree.requests import Outsider
+
+
+@dataclass
+class Forking:
+    """A fork that is being prepared. Its plans serve for the checks, and are then dropped."""
+
+    host: Host
+    old: SessionRow
+    values: CallerValues
+    environ: Mapping[str, str] | None
+    """In place of this process's variables."""
+    code: Code
+    cut_code: Code | None = None
+    """What the session at the cut has from there on."""
+    snapshots: list[Snapshot] = dataclasses.field(default_factory=list)
+
+    def plan(self, own: Snapshot, saved: Snapshot, code: Code) -> Plan:
+        shared = self.host.shared
+        self.snapshots += [own, saved]
+        definitions = shared.snapshots.merged(own, saved)
+        environ = os.environ if self.environ is None else self.environ
+        return Plan(own.id, saved.id, definitions, code, environ, shared.pools.of(self.old.app))
+
+    async def accept(
+        self, inputs: Sequence[forks.Input], rerun: bytes, by: Outsider, key: str | None
+    ) -> TurnRow:
+        """Returns the last of the new root's turns."""
+        host, root, hash = self.host, repeats.root_id(by.app, key), content_hash(rerun)
+        captured = inputs[-1].turn.spec.captured
+        require_same_captures(captured, self.code)
+        by, needed = dataclasses.replace(by, captured=captured), self._needed_variables()
+        sealed = None if needed is None else seal(to_json(needed))
+
+        def supply(turns: list[TurnRow]) -> None:
+            runner.state.code[root] = self.code
+            for turn in turns:
+                values = CallerValues(self.values.context, self.values.deps, needed)
+                values.origin, values.code[root] = turn.id, self.code
+                if self.cut_code is not None:
+                    values.code[forks.CUT] = self.cut_code
+                runner.state.supply(values)
+
+        def add(tx: Transaction) -> TurnRow:
+            if made := tx.find_session(root):  # the same request, sent again
+                return tx.turn(f"{root}.{min(len(inputs), made.turns)}")
+            turns = forks.give_inputs(tx, root, self.old, inputs, hash, by, key)
+            tx.blobs.keep(root, hash, rerun)
+            for snapshot in {each.id: each for each in self.snapshots}.values():
+                snapshot.keep(tx, root)
+            for turn in turns if sealed else ():
+                tx.keys.keep(root, turn.id, sealed or "")
+            tx.on_commit.append(lambda: supply(turns))
+            host.claim(tx, runner)
+            return turns[-1]
+
+        async with host.holding(root) as runner:
+            return await host.journal.write(root, add)
+
+    def _needed_variables(self) -> dict[str, str] | None:
+        if self.environ is None:
+            return None
+        needed: dict[str, str] = {}
+        for snapshot in self.snapshots:
+            needed |= needed_variables(self.environ, snapshot.definitions)
+        return needed

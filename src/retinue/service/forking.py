@@ -1,0 +1,175 @@
+"""Forking: a new tree that is the old one up to a chosen request."""
+
+import contextvars
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from retinue.core.events import Entry, Reply, TurnStarted
+from retinue.core.recordings import Cut, Recording, Rerun
+from retinue.core.records import Overrides, SessionRow, TurnRow, turn_id
+from retinue.core.values import storable
+from retinue.core.views import TurnRef
+from retinue.definitions.checks import check
+from retinue.definitions.program import Program
+from retinue.engines.loop.sent_requests import reply_of_request
+from retinue.engines.reuse.recorder import StoredTree, record
+from retinue.engines.reuse.track import has_task
+from retinue.errors import NotFound, Refused
+from retinue.host.caller_values import CallerValues
+from retinue.host.forking import Forking
+from retinue.host.middleware import RunContext, chain_of
+from retinue.host.plan import Plan
+from retinue.journal.transaction import Transaction
+from retinue.service import dispatching, operations, token_rules
+from retinue.service.callers import Caller
+from retinue.service.dispatching import NOTHING, Local
+from retinue.service.model_requests import require_requests
+from retinue.service.reusing import require_reusable
+from retinue.tree import forks
+from retinue.tree.dispatch import MAX_TASK_CHARACTERS, session_target
+from retinue.tree.requests import Continue
+from retinue.tree.scope import scope_for
+
+
+class _Place:
+    """The request at which a fork is to be cut, and the tree around it."""
+
+    def __init__(self, tx: Transaction, session: SessionRow, request: operations.Fork) -> None:
+        lineage = map(tx.session, require_requests(session).lineage)
+        self.session, self.top = session, next(each for each in lineage if not each.is_group)
+        tree = StoredTree.read(tx, self.top)
+        turns = tree.turns.get(session.id, [])
+        made = [e for turn in turns for e in tree.entries[turn.id] if reply_of_request(e.event)]
+        if request.step > len(made):
+            raise NotFound(f"there is no request {request.step}. The session has made {len(made)}.")
+        self.step, entry = request.step, made[request.step - 1]
+        self.turn = tx.turn(turn_id(session.id, entry.turn))
+        if not self.turn.origin.startswith(f"{self.top.id}."):
+            raise Refused(
+                "a person sent that turn straight to this child, so no ancestor waits for it. "
+                "Fork an earlier request, and send the message to the fork."
+            )
+        before = [e.event for e in tree.entries[self.turn.id] if e.seq < entry.seq]
+        self.is_opening = has_task(self.turn.spec) and not self.turn.spec.retry_of
+        self.is_opening &= not any(isinstance(event, Reply) for event in before)
+        if request.message is not None and self.is_opening:  # also any summary that came first
+            entry = next(each for each in made if each.turn == entry.turn)
+            self.step = made.index(entry) + 1
+        self.recording: Recording = require_reusable(record(tx, tree, entry))
+        self.inputs = [
+            turn
+            for turn in tree.turns[self.top.id]
+            if has_task(turn.spec) and _began_before(tree.entries[turn.id], entry)
+        ]
+
+
+async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING) -> TurnRef:
+    """Whoever may go on with a tree may fork it, and the fork is the same user's."""
+    caller.require_person("fork a tree")
+    if request.message is not None and not 0 < len(request.message.strip()) <= MAX_TASK_CHARACTERS:
+        raise Refused(f"the message is empty, or over {MAX_TASK_CHARACTERS:,} characters long.")
+    place = await caller.read(
+        lambda tx: _Place(tx, caller.find(tx, request.session, write=True), request)
+    )
+    top, host = place.top, caller.host
+    await _require_rights(caller, request, place)
+    if caller.is_local:
+        dispatching.import_source(caller, top)
+    values = local.values or CallerValues(contextvars.copy_context())
+    code = host.code_of(top.root)
+    code = local.program.code | code if local.program else code
+    forking = Forking(host, top, values, request.environ, code)
+
+    inputs = []
+    for turn in place.inputs:
+        plan = await _plan_of(caller, forking, turn)
+        target = plan.definitions.target(top.target)
+        host.preflight(plan, target, scope_for(target, turn.spec.overrides, None, ""))
+        inputs.append(forks.Input(turn, plan))
+    cut = Cut(place.session.id, place.step, model=request.model)
+    plan = await _redefine(caller, request, local, forking, place, cut)
+    if request.message is not None:
+        cut.message = await _screened(forking, plan, place, storable(request.message))
+        if place.is_opening and place.session.id == top.id:
+            spec = replace(place.turn.spec, task=cut.message, screened="")
+            inputs[-1].turn, cut.message = replace(place.turn, spec=spec), None
+
+    rerun = Rerun(place.recording, may_approve=caller.has("approve"), cut=cut)
+    by = dispatching.outsider(caller, top.user_id)
+    key = request.id and caller.run_keys(request.id, top.user_id)[-1]
+    last = await forking.accept(inputs, msgspec.json.encode(rerun), by, key)
+    return TurnRef(last.session, last.number)
+
+
+async def _require_rights(caller: Caller, request: operations.Fork, place: _Place) -> None:
+    if caller.is_local:
+        return
+    given = operations.SendMessage(session=place.top.id, prompt="", environ=request.environ)
+    work = Continue(task="", session=place.top.id, overrides=Overrides(model=request.model))
+    await token_rules.check_continuing(caller, given, work, place.top, place.top)
+    if request.target:
+        caller.require("sessions:write")
+        saved = await caller.saved_definitions()
+        token_rules.usable_target(caller, saved, request.target, None, chat=False)
+
+
+async def _plan_of(caller: Caller, forking: Forking, turn: TurnRow) -> Plan:
+    """Only an admin gets back definitions that were since changed, which may have allowed more."""
+    snapshots = caller.host.shared.snapshots
+    saved = snapshots.get(turn.spec.saved) if caller.has("admin") else snapshots.saved(caller.app)
+    return forking.plan(await snapshots.get(turn.spec.own), await saved, forking.code)
+
+
+async def _redefine(
+    caller: Caller,
+    request: operations.Fork,
+    local: Local,
+    forking: Forking,
+    place: _Place,
+    cut: Cut,
+) -> Plan:
+    """Note in the cut what its session is to be, and see that it could run."""
+    plan, scope = await _plan_of(caller, forking, place.turn), place.turn.spec.scope
+    present = session_target(plan.definitions, place.session)
+    if request.target:
+        snapshots = caller.host.shared.snapshots
+        saved, own = await snapshots.saved(caller.app), (await snapshots.get(plan.own)).definitions
+        if local.program:
+            check(local.program.definitions, plan.definitions)
+            own = local.program.definitions.over(own)
+            forking.cut_code = forking.code | local.program.code
+        new = own.over(saved.definitions).target(request.target)
+        if new.engine != "loop":
+            raise Refused(
+                f'only an agent with the built-in engine can go on, and "{new.name}" is none.'
+            )
+        snapshot = snapshots.of_program(Program(forks.in_place_of(present, new, own)))
+        plan = forking.plan(snapshot, saved, forking.cut_code or forking.code)
+        cut.snapshots, present = (
+            (snapshot.id, saved.id),
+            session_target(plan.definitions, place.session),
+        )
+    if request.target or request.model:
+        caller.host.preflight(
+            plan, present, scope_for(present, Overrides(model=request.model), scope, "")
+        )
+    return plan
+
+
+async def _screened(forking: Forking, plan: Plan, place: _Place, message: str) -> str:
+    """Middleware sees it before it is stored. It raises `Blocked` if that refuses it."""
+    scope, session, values = place.turn.spec.scope, place.session, forking.values
+    if not scope.middleware:
+        return message
+    try:
+        deps = await values.dependencies(forking.host.shared.deps_factory, session.user_id)
+        context = RunContext(deps, session.user_id, session.agent, "", session.depth)
+        return await chain_of(plan, scope).screened(context, message)
+    finally:
+        await values.release()
+
+
+def _began_before(entries: Sequence[Entry], cut: Entry) -> bool:
+    return any(isinstance(each.event, TurnStarted) and each.seq < cut.seq for each in entries)
