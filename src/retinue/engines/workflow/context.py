@@ -109,12 +109,15 @@ class WorkflowContext:
                 tx.turns.usage_caused_by(e) if isinstance(e, TurnRow) else e.usage for e in ended
             ]
 
-        turn = self._replay.turn
+        turn, order = self._replay.turn, self._replay.order
+        order.batch_items.update(request.key or "" for request in requests)
         with turn.activity.blocked:
             ended = await in_batches(attempt, requests, concurrency or self._fanout)
+        with order.held():
+            used = await turn.read(usages)
         results = [
             self._result(request, each, usage) if isinstance(each, TurnRow) else each
-            for request, each, usage in zip(requests, ended, await turn.read(usages), strict=True)
+            for request, each, usage in zip(requests, ended, used, strict=True)
         ]
         if results and not any(each.outcome == "result" for each in results):
             raise TurnFailed(results[0], f"each of {len(results)} calls to {requests[0].target}")

@@ -9,7 +9,7 @@ import heapq
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from retinue.engines.workflow.order import REPLAY_HOPS
+from retinue.engines.workflow.order import HOPS
 from retinue.host.reusing import Reuse
 
 
@@ -47,7 +47,7 @@ class EarlierOrder:
                 gate = self._gates[rank] = asyncio.get_running_loop().create_future()
                 await asyncio.wait([gate, self._parted], return_when="FIRST_COMPLETED")
                 continue
-            for _ in range(0 if rank == self._last + 1 else REPLAY_HOPS):
+            for _ in range(0 if rank == self._last + 1 else HOPS):
                 await asyncio.sleep(0)  # in which the function may ask for what came between
             if self._first() >= rank:
                 return

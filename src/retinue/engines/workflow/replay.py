@@ -55,6 +55,7 @@ class Replay:
             self._all_steps.values(), lambda step: step.key in self._noted or not step.error
         )
         self._journal = CatchingUp(turn, self._noted, self.end)
+        self.order = self._journal.order
         self._earlier = EarlierOrder(turn.reuse) if turn.reuse else None
         self._occurrences = Counter[str]()
         self._inside: set[asyncio.Task[Any] | None] = set()
@@ -190,6 +191,7 @@ class Replay:
                     failure = await asyncio.shield(performing)
                 except asyncio.CancelledError:
                     step.late = True
+                    self.order.drop_reservation(step.key)
                     if asked.is_async and not self._closed:  # a thread cannot be stopped
                         performing.cancel()
                     raise
@@ -211,7 +213,10 @@ class Replay:
         if asked.given_key is None:
             step.changed = asked.live.changed_since(asked.inputs)
             step.restores = asked.live.dump(step.changed)
-        await asyncio.shield(self.turn.record(values.concealed(step, self.turn.plan.redact)))
+        written = self.turn.record(values.concealed(step, self.turn.plan.redact))
+        if len(self._inside) > 1 and not step.late:  # a later call does not wait for the disk
+            self.order.reserve(step.key)
+        await asyncio.shield(written)
         return failure
 
     async def _restore(self, step: StepEnded, asked: AskedStep) -> None:
@@ -291,9 +296,8 @@ class Replay:
         await self._in_order(ended)
 
     async def _in_order(self, ended: Ended) -> None:
-        order = self._journal.order
-        if len(self._inside) > 1 or order.is_busy:
-            await order.release(ended.key)
+        if len(self._inside) > 1 or self.order.is_busy:
+            await self.order.release(ended.key)
 
     def _find_calls_in_flight(self, tx: Transaction) -> None:
         noted = {entry.turn for entry in self._noted.values() if isinstance(entry, CallEnded)}
