@@ -21,8 +21,12 @@ if TYPE_CHECKING:
     from retinue.core.interactions import Interaction as Interaction
     from retinue.core.interactions import Question as Question
     from retinue.core.outcomes import Usage as Usage
+    from retinue.core.results import NeedsInput as NeedsInput
     from retinue.core.results import RunResult as RunResult
     from retinue.core.results import TurnFailed as TurnFailed
+    from retinue.core.views import AssistantMessage as AssistantMessage
+    from retinue.core.views import ToolMessage as ToolMessage
+    from retinue.core.views import UserMessage as UserMessage
     from retinue.definitions.agents import Persona as Persona
     from retinue.definitions.agents import Team as Team
     from retinue.definitions.limits import Limits as Limits
@@ -43,8 +47,18 @@ if TYPE_CHECKING:
     from retinue.host.middleware import ToolCall as ToolCall
     from retinue.host.middleware import ToolOutput as ToolOutput
     from retinue.library.agent import Agent as Agent
+    from retinue.library.blocking import BlockingRuntime as BlockingRuntime
+    from retinue.library.blocking import BlockingSession as BlockingSession
+    from retinue.library.events import Finished as Finished
+    from retinue.library.events import HandedOff as HandedOff
+    from retinue.library.events import InputNeeded as InputNeeded
+    from retinue.library.events import PartialOutput as PartialOutput
+    from retinue.library.events import RunEvent as RunEvent
+    from retinue.library.events import TextDelta as TextDelta
+    from retinue.library.events import TextWithdrawn as TextWithdrawn
+    from retinue.library.events import ToolCalled as ToolCalled
+    from retinue.library.events import ToolReturned as ToolReturned
     from retinue.library.orchestration import Orchestration as Orchestration
-    from retinue.library.results import RunEvent as RunEvent
     from retinue.library.runtime import Runtime as Runtime
     from retinue.library.session import Session as Session
     from retinue.library.workflow import workflow as workflow
@@ -56,19 +70,27 @@ if TYPE_CHECKING:
 _MODULES = {
     "Agent": "library.agent",
     "Approve": "core.interactions",
+    "AssistantMessage": "core.views",
     "Blocked": "errors",
+    "BlockingRuntime": "library.blocking",
+    "BlockingSession": "library.blocking",
     "DefinitionError": "errors",
     "Deny": "core.interactions",
     "Environment": "definitions.resources",
     "File": "core.attachments",
+    "Finished": "library.events",
+    "HandedOff": "library.events",
     "HttpTool": "definitions.resources",
+    "InputNeeded": "library.events",
     "Interaction": "core.interactions",
     "Limits": "definitions.limits",
     "McpServer": "definitions.resources",
     "Middleware": "host.middleware",
     "ModelDefinition": "definitions.models",
     "ModelSettings": "definitions.models",
+    "NeedsInput": "core.results",
     "Orchestration": "library.orchestration",
+    "PartialOutput": "library.events",
     "Persona": "definitions.agents",
     "Question": "core.interactions",
     "Refused": "errors",
@@ -77,17 +99,23 @@ _MODULES = {
     "RetinueError": "errors",
     "Retry": "errors",
     "RunContext": "host.middleware",
-    "RunEvent": "library.results",
+    "RunEvent": "library.events",
     "RunResult": "core.results",
     "Runtime": "library.runtime",
     "Session": "library.session",
     "Team": "definitions.agents",
+    "TextDelta": "library.events",
+    "TextWithdrawn": "library.events",
     "ToolCall": "host.middleware",
+    "ToolCalled": "library.events",
     "ToolContext": "tools.tool",
     "ToolError": "tools.tool",
+    "ToolMessage": "core.views",
     "ToolOutput": "host.middleware",
+    "ToolReturned": "library.events",
     "TurnFailed": "core.results",
     "Usage": "core.outcomes",
+    "UserMessage": "core.views",
     "Vault": "definitions.resources",
     "WorkflowContext": "engines.workflow.context",
     "tool": "tools.functions",

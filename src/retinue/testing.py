@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +12,20 @@ from pydantic_core import to_json
 
 from retinue.core.events import Reply, Requested
 from retinue.core.outcomes import Usage
-from retinue.definitions.models import ModelSettings
+from retinue.definitions.models import OBJECT_PREFIX, ModelSettings
 from retinue.library.recording import Recording
-from retinue.models.protocol import CallDraft, Draft, ModelError, Request
+from retinue.models import stand_ins
+from retinue.models.protocol import CallDraft, Draft, Model, ModelError, Request
 
-__all__ = ["ModelError", "Recording", "Request", "ScriptedModel", "call"]
+__all__ = [
+    "ModelError",
+    "Recording",
+    "Request",
+    "ScriptedModel",
+    "call",
+    "no_real_models",
+    "override",
+]
 
 
 @dataclass(frozen=True)
@@ -85,3 +96,38 @@ class ScriptedModel:
         read = len(request.system) + sum(len(item.text) for item in request.items)
         draft.usage = Usage(read // 4 + 1, len("".join(draft.text)) // 4 + 1, 0, 1, self._usd)
         return draft.reply(self.name, self.name, asyncio.get_running_loop().time() - started)
+
+
+@contextmanager
+def override(*, model: Model | str, agents: Iterable[Any] | None = None) -> Iterator[None]:
+    """Replace the model and fallbacks of every built-in agent, or of these agents or names.
+
+    It holds for the turns that begin in this process, on any thread.
+    """
+    if not isinstance(model, str) and not hasattr(model, "reply"):
+        raise TypeError("model= takes a ScriptedModel, or a name such as provider:model.")
+    listed = [agents] if isinstance(agents, str) or hasattr(agents, "declare") else agents
+    names = None if listed is None else {getattr(each, "name", each) for each in listed}
+    name = model if isinstance(model, str) else f"{OBJECT_PREFIX}override {os.urandom(8).hex()}"
+    stand_in = stand_ins.StandIn(name, names)
+    stand_ins.active.append(stand_in)
+    stand_ins.objects[name] = model
+    try:
+        yield
+    finally:
+        stand_ins.active.remove(stand_in)
+        stand_ins.objects.pop(name, None)
+
+
+@contextmanager
+def no_real_models() -> Iterator[None]:
+    """Make any request to a real model, and any turn of a coding agent, an error."""
+    before = os.environ.get(stand_ins.FORBIDDING)
+    os.environ[stand_ins.FORBIDDING] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[stand_ins.FORBIDDING]
+        else:
+            os.environ[stand_ins.FORBIDDING] = before

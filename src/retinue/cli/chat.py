@@ -12,7 +12,7 @@ from retinue.cli.tree_view import HEADINGS, event_line, tree_rows
 from retinue.core.events import Delta, Reply, TurnEnded
 from retinue.errors import Conflict, Refused
 from retinue.library.declaration import Declarable
-from retinue.library.results import RunEvent
+from retinue.library.events import RunEvent
 from retinue.library.runtime import Runtime
 from retinue.library.session import Session
 

@@ -102,6 +102,15 @@ class Overrides(Value):
     """The session gets a worktree, which starts from `base`."""
 
 
+class Nested(Value):
+    """Of a turn that a tool's own code began."""
+
+    call: str
+    has_own_deps: bool = False
+    captured: dict[str, str] = {}
+    """See `Spec.captured`."""
+
+
 class Spec(Value):
     """All that a turn was given."""
 
@@ -134,6 +143,7 @@ class Spec(Value):
     """If middleware has seen the task, a digest of what it was given."""
     blocked: str | None = None
     """Why middleware refused the task, which is not stored. The turn only fails."""
+    nested: Nested | None = None
 
 
 class SessionRow(Struct):

@@ -1,21 +1,24 @@
 """A turn's outcome as the code that asked for it gets it."""
 
-from typing import Any
+from typing import Any, Generic
 
-from msgspec import Struct
+from typing_extensions import TypeVar
 
 from retinue.core.interactions import PendingInteraction
 from retinue.core.outcomes import OutcomeKind, Usage
+from retinue.core.values import Portable
 from retinue.errors import RetinueError
 
+Output = TypeVar("Output", default=Any, covariant=True)
 
-class RunResult(Struct, omit_defaults=True):
+
+class RunResult(Portable, Generic[Output], omit_defaults=True):
     """`usage` covers the turn and all that it caused. Without a result, `output` is partial."""
 
     session_id: str
     turn: int
     outcome: OutcomeKind
-    output: Any
+    output: Output
     error: str | None
     usage: Usage
     interactions: list[PendingInteraction] = []
@@ -40,3 +43,10 @@ class TurnFailed(RetinueError):
         super().__init__(f"{cause}: {result.error}")
         self.result = result
         self.interactions = result.interactions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.result,), {"args": self.args, **vars(self)}
+
+
+class NeedsInput(TurnFailed):
+    """The run waits for people. It goes on when its `interactions` are answered."""

@@ -1,7 +1,7 @@
 """What operations answer with. These types also give the JSON and the OpenAPI document."""
 
 from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -9,7 +9,7 @@ from retinue.core.events import Delta, Level, StoredEvent
 from retinue.core.interactions import PendingInteraction
 from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import Scope, State
-from retinue.core.values import Value
+from retinue.core.values import Value, to_json
 
 T = TypeVar("T")
 
@@ -113,6 +113,17 @@ class _Said(View, tag_field="role"):
     time: float
     content: str
 
+    @property
+    def text(self) -> str:
+        return self.content
+
+    def _parts(self, images: list[str], files: list[str]) -> str | list[dict[str, Any]]:
+        attached = [
+            *({"type": "image_url", "image_url": {"url": url}} for url in images),
+            *({"type": "file", "file": {"file_data": url}} for url in files),
+        ]
+        return [{"type": "text", "text": self.content}, *attached] if attached else self.content
+
 
 class UserMessage(_Said, tag="user"):
     images: list[str]
@@ -120,12 +131,30 @@ class UserMessage(_Said, tag="user"):
     source: str
     """Where the input came from: user, parent, child, room or runtime."""
     sender: str | None
+    role: ClassVar[Literal["user"]] = "user"
+
+    def to_chat(self) -> dict[str, Any]:
+        """As a message of Chat Completions."""
+        return {"role": "user", "content": self._parts(self.images, self.files)}
 
 
 class AssistantMessage(_Said, tag="assistant"):
     reasoning: str
     tool_calls: list[ToolCallView]
     model: str
+    role: ClassVar[Literal["assistant"]] = "assistant"
+
+    def to_chat(self) -> dict[str, Any]:
+        calls = [
+            {
+                "id": call.call_id,
+                "type": "function",
+                "function": {"name": call.tool, "arguments": to_json(call.arguments)},
+            }
+            for call in self.tool_calls
+        ]
+        said = {"role": "assistant", "content": self.content}
+        return {**said, "tool_calls": calls} if calls else said
 
 
 class ToolMessage(_Said, tag="tool"):
@@ -135,6 +164,11 @@ class ToolMessage(_Said, tag="tool"):
     tool: str
     error: bool
     data: Any
+    role: ClassVar[Literal["tool"]] = "tool"
+
+    def to_chat(self) -> dict[str, Any]:
+        content = self._parts(self.images, self.files)
+        return {"role": "tool", "tool_call_id": self.call_id, "content": content}
 
 
 MessageView = UserMessage | AssistantMessage | ToolMessage

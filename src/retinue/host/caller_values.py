@@ -25,6 +25,10 @@ _KEPT_PREFIXES = ("ANTHROPIC_", "CLAUDE_", "CODEX_", "OPENAI_")
 """Where coding agents look for their logins."""
 
 
+NOT_INHERITED = "retinue.running_call"
+"""A tree that a tool starts is not inside that tool."""
+
+
 class CallerValues:
     def __init__(
         self,
@@ -40,6 +44,8 @@ class CallerValues:
         self.environ = os.environ if environ is None else environ
         self.code: dict[str, Code] = {}
         """By session. A session without an entry uses its nearest ancestor's."""
+        self.nested_deps: dict[str, Any] = {}
+        """By session: what a tool gave the run that it began, in place of `deps`."""
         self.captured: Mapping[str, str] = {}
         """Without the caller's code, what any other must have closed over."""
         self.recorded_models: tuple[ModelSpec, ...] | None = None
@@ -61,7 +67,8 @@ class CallerValues:
     def enter_context(self) -> None:
         """Copy the caller's context variables into the running task."""
         for variable, value in self.context.items() if self.context else ():
-            variable.set(value)
+            if variable.name != NOT_INHERITED:
+                variable.set(value)
 
     async def dependencies(self, factory: Callable[..., Any] | None, user: str | None) -> Any:
         """What the caller passed as `deps`, or else what the factory makes, once."""

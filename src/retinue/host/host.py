@@ -57,7 +57,7 @@ class Host:
     ) -> None:
         """`serve_sessions` is a `ServeSessions` that takes this host first."""
         self.shared = Shared(url, self.preflight, partial(serve_sessions, self))
-        self.journal = self.shared.journal
+        self.journal, self.shared.host = self.shared.journal, self
         self.engine, self.served = engine, served
         self.trees: dict[str, TreeRunner] = {}
         self.observers: list[Observer] = [plugins.announce]
@@ -306,4 +306,5 @@ class Host:
 
 
 def _may_hold_deps(turn: Turn) -> bool:
-    return turn.session.engine == "workflow" or turn.activity.working.count > 0
+    is_in_code = turn.activity.working.count > 0 or bool(turn.nesting)
+    return turn.session.engine == "workflow" or is_in_code

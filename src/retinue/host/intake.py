@@ -61,7 +61,7 @@ async def accept(
         if program:
             own, code = shared.snapshots.of_program(program), program.code
             shared.snapshots.check(own, saved)
-            captured = _captured_by(program, shared.code)
+            captured = captured_by(program, shared.code)
         else:
             own = await shared.snapshots.get(addressed.last.spec.own if addressed.last else "")
             values.captured = captured = addressed.captured
@@ -161,7 +161,7 @@ async def _address(host: Host, request: Start | Continue, by: Outsider) -> _Addr
     return _Addressed(repeats.root_id(by.app, request.key))
 
 
-def _captured_by(program: Program, own_code: Code) -> dict[str, str]:
+def captured_by(program: Program, own_code: Code) -> dict[str, str]:
     """The application's own functions, and those of a module, are made again when it restarts."""
     return {
         path: found.by_type

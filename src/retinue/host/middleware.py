@@ -21,6 +21,8 @@ from retinue.models.protocol import Request
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
 
+Needs = TypeVar("Needs", default=Any, contravariant=True)
+
 _METHODS = ("on_input", "around_model", "around_tool", "on_output")
 
 
@@ -57,7 +59,7 @@ class ToolOutput:
     ends: Outcome | None = None
 
 
-class Middleware(Generic[Deps]):
+class Middleware(Generic[Needs]):
     """Override any of the four methods. Each may raise `Blocked`.
 
     It applies to the agent, workflow or orchestration that has it, and to all below that.
@@ -66,13 +68,13 @@ class Middleware(Generic[Deps]):
     best_effort = False
     """Run even with members that it cannot see inside, such as coding agents."""
 
-    async def on_input(self, ctx: RunContext[Deps], text: str) -> str | None:
+    async def on_input(self, ctx: RunContext[Needs], text: str) -> str | None:
         """A task or message, before it is stored. Return other text, or None to keep it."""
         return None
 
     async def around_model(
         self,
-        ctx: RunContext[Deps],
+        ctx: RunContext[Needs],
         request: Request,
         proceed: Callable[[Request], Awaitable[Reply]],
     ) -> Reply | str:
@@ -81,14 +83,14 @@ class Middleware(Generic[Deps]):
 
     async def around_tool(
         self,
-        ctx: RunContext[Deps],
+        ctx: RunContext[Needs],
         call: ToolCall,
         proceed: Callable[[ToolCall], Awaitable[ToolOutput]],
     ) -> Any:
         """One call, before any approval. Return its output, or anything that a tool may."""
         return await proceed(call)
 
-    async def on_output(self, ctx: RunContext[Deps], output: Any) -> Any:
+    async def on_output(self, ctx: RunContext[Needs], output: Any) -> Any:
         """An answer, before it is stored or streamed. Return another, or None to keep it."""
         return None
 

@@ -10,6 +10,7 @@ from retinue.definitions.code import Code, import_object
 from retinue.definitions.models import OBJECT_PREFIX
 from retinue.errors import RetinueError
 from retinue.journal.secrets import reveal
+from retinue.models import stand_ins
 from retinue.models.pool import ModelPool, model_definition
 from retinue.models.protocol import Model
 from retinue.models.providers import PROVIDERS
@@ -79,7 +80,8 @@ class Plan(TurnDefinitions):
 
     def model(self, name: str | None, vaults: tuple[str, ...] | None = None) -> Model:
         if name and name.startswith(OBJECT_PREFIX):
-            return cast(Model, self.object(name.removeprefix(OBJECT_PREFIX)))
+            found = stand_ins.objects.get(name) or self.object(name.removeprefix(OBJECT_PREFIX))
+            return cast(Model, found)
 
         def build() -> Model:
             if self.is_replay:

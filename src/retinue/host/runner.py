@@ -66,12 +66,14 @@ class TreeRunner:
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def await_replays(self, tx: Transaction, running: list[TurnRow]) -> None:
-        """Hold the calls that workflows had in flight, and all below them."""
+        """Hold the calls that workflows and tools had in flight, and all below them."""
         for turn in running:
-            if turn.started != tx.now and tx.session(turn.session).engine == "workflow":
-                for call in tx.turns.dispatched_by(turn.id):
-                    if call.spec.blocking and call.state != "done":
-                        self.state.unreplayed[call.session] = asyncio.Event()
+            if turn.started == tx.now or not (session := tx.session(turn.session)).children:
+                continue
+            for call in tx.turns.dispatched_by(turn.id):
+                is_replayed = session.engine == "workflow" or call.spec.nested
+                if is_replayed and call.spec.blocking and call.state != "done":
+                    self.state.unreplayed[call.session] = asyncio.Event()
 
     def launch(self, turn_id: str) -> None:
         """The task begins with no context variables, and takes its own caller's once it knows."""

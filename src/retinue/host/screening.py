@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from retinue.core.events import Message
 from retinue.core.records import Overrides, Scope, TurnRow
 from retinue.core.values import storable
 from retinue.definitions.bundle import Definitions
@@ -51,7 +52,12 @@ async def screen(
     request.screened = repeats.screened_digest(request)
     try:
         request.task = await chain.screened(context, request.task)
+        for item in request.history if isinstance(request, Start) else ():
+            if isinstance(item, Message):
+                item.text = storable(await chain.screened(context, item.text))
     except Blocked as error:
+        if isinstance(request, Start):
+            request.history = ()
         request.task, request.attachments, request.blocked = "", (), storable(str(error))
 
 

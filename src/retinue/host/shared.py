@@ -32,6 +32,8 @@ class Shared:
         self.snapshots = Snapshots(self.journal)
         self.pasts = Pasts()
         self.news = News(self.journal)
+        self.host: Any = None
+        """The `Host`, for a run that a tool begins through the library."""
         self.code: Code = {}
         """For turns whose callers bring none."""
         self.deps_factory: Callable[..., Any] | None = None

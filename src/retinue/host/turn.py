@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -32,6 +33,7 @@ from retinue.core.outcomes import Outcome
 from retinue.core.records import Overrides, Scope, SessionRow, TurnRow
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
+from retinue.definitions.captures import require_same_captures
 from retinue.definitions.program import Program
 from retinue.errors import Conflict, DefinitionError, StoreError
 from retinue.host.activity import Activity
@@ -130,6 +132,8 @@ class Turn:
         self.step_seconds = self.scope.step_seconds or DEFAULT_STEP_SECONDS
         self.reuse: Reuse | None = None
         """Set if it takes work from an earlier tree."""
+        self.nesting: dict[str, Counter[str]] = {}
+        """By call: how often its tool has begun each run. Such a tool still holds its deps."""
         self.ending = False
         self.fault: BaseException | None = None
         self._task = asyncio.current_task()
@@ -152,6 +156,10 @@ class Turn:
 
     async def dependencies(self) -> Any:
         """Its caller's `deps`, or else what the runtime's factory makes for that caller."""
+        if given := self._caller.nested_deps:
+            for id in reversed(self.session.lineage):
+                if id in given:
+                    return given[id]
         return await self._caller.dependencies(self.shared.deps_factory, self.user)
 
     async def context(self) -> RunContext:
@@ -358,16 +366,17 @@ class Turn:
         self.events += messages
         return messages
 
-    async def dispatch(self, request: Dispatch) -> TurnRow:
+    async def dispatch(self, request: Dispatch, deps: Any = None) -> TurnRow:
         """Give work to a child. With a `key`, a resumed turn gets the same child back."""
         plan, own = self.plan, None
         program = None if isinstance(request, Mirror) else request.program
-        if program and isinstance(request, Start):
+        if program:
             own = self.shared.snapshots.of_program(program)
             saved = await self.shared.snapshots.get(plan.saved)
             plan = self.tree.plan(self.session.app, self._caller, own, saved, program.code)
             self._require_same_middleware(plan)
-            self._preflight_once(plan, request)
+            if isinstance(request, Start):
+                self._preflight_once(plan, request)
         is_guarded = self.scope.middleware or plan.definitions.has_middleware
         if is_guarded and not isinstance(request, Mirror):
             await screen(
@@ -384,7 +393,7 @@ class Turn:
             child = dispatch(tx, self.row.root, request, plan, tx.turn(self.row.id))
             if own:
                 own.keep(tx, self.row.root)
-            tx.on_commit.append(lambda: self._dispatched(child, program))
+            tx.on_commit.append(lambda: self._dispatched(child, program, deps))
             return child
 
         return await self.write(add)
@@ -400,11 +409,28 @@ class Turn:
         key = ("checked", target.name, scope.model, scope.caps_usd, scope.middleware)
         plan.once(key, lambda: self.shared.preflight(plan, target, scope))
 
-    def _dispatched(self, child: TurnRow, program: Program | None) -> None:
+    def _dispatched(self, child: TurnRow, program: Program | None, deps: Any) -> None:
+        if deps is not None:
+            self._caller.nested_deps[child.session] = deps
         if program:
             self._caller.code[child.session] = self.tree.code[child.session] = program.code
         if replay := self.tree.unreplayed.get(child.session):
             replay.set()
+
+    async def revive(self, child: TurnRow) -> bool:
+        """Let a run go on without the tool that began it, if this process has all that it needs."""
+        nested, session = child.spec.nested, await self.read(lambda tx: tx.session(child.session))
+        assert nested
+        if nested.has_own_deps:
+            return False
+        try:
+            plan = await self.tree.plan_of(child, session)
+            require_same_captures(nested.captured, plan.code)
+            self.shared.preflight(plan, session_target(plan.definitions, session), child.spec.scope)
+        except DefinitionError:
+            return False
+        self._dispatched(child, None, None)
+        return True
 
     async def collect(self, child: TurnRow) -> Outcome:
         """Wait for a child's turn. Name it in `consumes` when recording what it returned."""

@@ -1,9 +1,11 @@
 """`Agent`: an agent declared in Python."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
+
+from typing_extensions import TypeForm, TypeVar
 
 import retinue.engines.loop  # noqa: F401  # loaded now, so that the first turn does not stall
 from retinue.definitions.agents import AgentDefinition, Relation, Team
@@ -12,25 +14,37 @@ from retinue.definitions.captures import fingerprint
 from retinue.definitions.code import Code, register
 from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition
 from retinue.errors import DefinitionError
+from retinue.host.middleware import Middleware, RunContext
+from retinue.library.agent_fields import AgentFields, Returns
 from retinue.library.declaration import Declaration, as_list, register_middleware
 from retinue.library.runnable import Runnable
 from retinue.models.pool import unnamed_model
 from retinue.models.protocol import Model
 from retinue.tools.functions import function_tool
 
+Deps = TypeVar("Deps", default=Any)
+Output = TypeVar("Output", default=str, covariant=True)
+
+_UNSET: Any = None
+
 AnyModel = str | Model | ModelDefinition
+PromptPart = (
+    str | Callable[[RunContext[Deps]], Returns[str | None]] | Callable[[], Returns[str | None]]
+)
 
 
-class Agent(Runnable):
+class Agent(Runnable[Deps, Output]):
     """Takes every field of an agent in a file, with objects wherever a file has names.
 
     Args:
+        system_prompt: Text, or a list of texts and of functions that take a `RunContext`. Each
+            function is called once a turn, and its text follows the fixed text.
         tools: Functions, and names of built-in tools.
-        mcp_servers: `McpServer` objects, names, and paths of `mcpServers` JSON files.
         delegates: Agents, orchestrations and workflows that it may hand work to.
+        handoffs: Agents that may take its session over. A name allows a cycle.
+        deps_type: The type of a run's `deps`, for type checkers.
         output_type: Any type that pydantic can validate. `result.output` is then one.
-        background: With `tool_prefix`, `dedupe_tools` and `delegation`, a switch of the team that
-            this agent is the entry of.
+        output_validator: Takes `(ctx, output)`, and returns the output or raises `Retry`.
     """
 
     def __init__(
@@ -38,18 +52,29 @@ class Agent(Runnable):
         name: str,
         *,
         model: AnyModel | None = None,
+        system_prompt: PromptPart[Deps] | Sequence[PromptPart[Deps]] = "",
         tools: Iterable[Callable[..., Any] | Definition | str] | Literal["all", "none"] = (),
         delegates: Iterable[Runnable | str] = (),
-        handoffs: Iterable["Agent | str"] = (),
-        output_type: Any = None,
+        handoffs: Iterable["Agent[Any, Any] | str"] = (),
+        deps_type: TypeForm[Deps] = _UNSET,
+        output_type: TypeForm[Output] = _UNSET,
+        output_validator: Callable[[RunContext[Deps], Output], Returns[Output | None]]
+        | None = None,
+        middleware: Iterable[Middleware[Deps] | str] = (),
         fallback_models: Iterable[AnyModel] = (),
         background: bool = True,
         delegation: bool = True,
         tool_prefix: Literal["spawn", "transfer_to"] = "spawn",
         dedupe_tools: bool = False,
-        **fields: Any,
+        **more: Unpack[AgentFields],
     ) -> None:
-        self.name, self.output_type = name, output_type
+        fields: dict[str, Any] = {**more, "output_validator": output_validator}
+        fields["middleware"] = middleware
+        if system_prompt or "system" not in fields:
+            fields["system_prompt"] = system_prompt
+        self.deps_type: Any = deps_type
+        self.name = name
+        self.output_type: Any = output_type
         self.delegates = tuple(as_list(delegates))
         self.handoffs = tuple(as_list(handoffs))
         self._engine = fields.get("engine", "loop")
@@ -120,7 +145,8 @@ class Agent(Runnable):
         for part in parts:
             if not isinstance(part, str) and not callable(part):
                 raise DefinitionError(f"a system_prompt holds text and functions, not {part!r}.")
-        fields["system_prompt"] = "\n\n".join(part for part in parts if isinstance(part, str))
+        if "system_prompt" in fields:
+            fields["system_prompt"] = "\n\n".join(part for part in parts if isinstance(part, str))
         if functions := list(filter(callable, parts)):
             fields["prompt_functions"] = [
                 self._function(each, f"prompt {place}") for place, each in enumerate(functions, 1)

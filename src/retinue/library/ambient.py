@@ -12,6 +12,7 @@ from retinue import settings
 from retinue.errors import DefinitionError
 from retinue.library.recording import Recording
 from retinue.library.runtime import Runtime, entered, open_runtimes
+from retinue.tools.nesting import enclosing_call
 
 
 @dataclass
@@ -32,6 +33,12 @@ async def ambient_runtime(options: Mapping[str, Any] | None = None) -> AsyncIter
 
     Runs that overlap share one host, and so its endpoint limits and its commits.
     """
+    if call := enclosing_call():
+        turn = call.context.turn
+        same = (each for each in open_runtimes if each.shares_store_with(call))
+        runtime = next(same, None) or Runtime(app=turn.session.app, database_url=turn.journal.url)
+        yield runtime.inside(call)
+        return
     loop, chosen = asyncio.get_running_loop(), _open_runtime()
     if chosen and chosen.loop is loop:
         yield chosen

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
+from typing_extensions import TypeVar
+
+from retinue.core.results import RunResult
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import Definitions, key_of
 from retinue.definitions.captures import fingerprint
@@ -11,6 +14,9 @@ from retinue.definitions.program import Program
 from retinue.errors import DefinitionError
 from retinue.host.middleware import as_middleware
 
+Deps = TypeVar("Deps", default=Any, contravariant=True)
+Output = TypeVar("Output", default=Any, covariant=True)
+
 
 class Declarable(Protocol):
     @property
@@ -18,6 +24,12 @@ class Declarable(Protocol):
 
     def declare(self, declaration: "Declaration") -> None:
         """Add this and all that it uses, as something that can be dispatched to by name."""
+
+
+class Target(Declarable, Protocol[Deps, Output]):
+    """What can be run, with the types that it takes and gives."""
+
+    async def run(self, task: str, *, deps: Deps = ...) -> RunResult[Output]: ...
 
 
 class Declaration:

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Generic, TypedDict
+
+from typing_extensions import TypeVar
 
 from retinue.core.attachments import FileSource
 from retinue.core.records import PERMISSION_MODES, PermissionMode
+from retinue.core.views import MessageView
 from retinue.definitions.limits import Limits
 from retinue.errors import DefinitionError, suggestion
 from retinue.host.waiter import OnInteraction
 from retinue.library.declaration import as_list
 from retinue.library.recording import Recording
+
+Deps = TypeVar("Deps", default=Any)
 
 
 class OverrideOptions(TypedDict, total=False):
@@ -22,13 +27,15 @@ class OverrideOptions(TypedDict, total=False):
     deny: Sequence[str]
 
 
-class StartOptions(OverrideOptions, total=False):
+class StartOptions(OverrideOptions, Generic[Deps], total=False):
     id: str | None
     """The same id again resumes that run, or returns its stored outcome."""
     retry: bool
     """With `id`: go on with a run that failed or was capped."""
     session: str | None
     """Continue this conversation."""
+    history: Sequence[Mapping[str, Any] | MessageView]
+    """Begin with this conversation: Chat Completions messages, or another session's."""
     instructions: str
     """Added to the system prompt, for this turn."""
     images: Sequence[str | Path]
@@ -39,7 +46,7 @@ class StartOptions(OverrideOptions, total=False):
     base: str | None
     """Work in a git worktree, which starts from this branch, tag or commit."""
     user: str | None
-    deps: Any
+    deps: Deps
     chat: bool
     """Let the root answer while its background children work."""
     reuse: str | Recording | None
@@ -48,7 +55,7 @@ class StartOptions(OverrideOptions, total=False):
     """The tools, steps and agents that do their work again all the same."""
 
 
-class RunOptions(StartOptions, total=False):
+class RunOptions(StartOptions[Deps], total=False):
     on_interaction: OnInteraction | None
     timeout: float | None
 
@@ -63,8 +70,17 @@ def check_options(options: Mapping[str, Any], allowed: Any) -> None:
     if not isinstance(reused := options.get("reuse"), str | Recording | None):
         hint = "Give its session_id." if hasattr(reused, "session_id") else "A file is a Recording."
         raise TypeError(f"reuse= takes the id of a run, not {type(reused).__name__}. {hint}")
+    if options.get("history") and options.get("session"):
+        raise TypeError("history= begins a new session, so it cannot go with session=.")
     if not isinstance(options.get("timeout"), int | float | None):
         raise TypeError("timeout= takes a number of seconds.")
+
+
+def history_of(options: StartOptions) -> list[Any]:
+    given = options.get("history") or ()
+    if isinstance(given, str | Mapping):
+        raise TypeError('history= takes a list, as in [{"role": "user", "content": "Hi."}].')
+    return [each.to_chat() if isinstance(each, MessageView) else each for each in given]
 
 
 def choices_of(options: OverrideOptions) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """`Orchestration`: a strategy and its participants, declared in Python."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from retinue.definitions.base import Definition
 from retinue.definitions.code import Code
 from retinue.definitions.limits import Limits
+from retinue.definitions.models import ModelDefinition
 from retinue.definitions.orchestrations import OrchestrationDefinition, Strategy
 from retinue.host.middleware import Middleware
 from retinue.library.declaration import Declaration, as_list, register_middleware
@@ -14,14 +15,24 @@ from retinue.library.runnable import Runnable
 Member = Runnable | str
 
 
-class Orchestration(Runnable):
+class Settings(TypedDict, total=False):
+    max_concurrency: int
+    rounds: int
+    manager: Member
+    judge: Member
+    aggregator: Member
+    router_agent: Member
+    router_rules: Mapping[str, Member]
+    default: Member
+    model: str | ModelDefinition
+
+
+class Orchestration(Runnable[Any, str]):
     """Takes the settings of an orchestration in a file, with objects wherever a file has names.
 
     Args:
         participants: Agents, orchestrations, workflows or their names, each alone or in a pair
             with its role.
-        settings: `max_concurrency`, `rounds`, `manager`, `judge`, `aggregator`, `router_agent`,
-            `router_rules`, `default` and `model`.
     """
 
     def __init__(
@@ -33,7 +44,7 @@ class Orchestration(Runnable):
         description: str = "",
         limits: Limits | None = None,
         middleware: Iterable[Middleware | str] = (),
-        **settings: Any,
+        **settings: Unpack[Settings],
     ) -> None:
         self.name = name
         self._uses: list[Runnable | Definition] = []

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextvars
+import copy
 import logging
-from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
+from contextlib import aclosing
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
+
+from typing_extensions import TypeVar
 
 from retinue import settings
 from retinue.assembly import new_host
@@ -17,29 +19,36 @@ from retinue.core.attachments import Attachment
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow, State
 from retinue.core.rerun_views import Comparison
-from retinue.core.results import RunResult, TurnFailed
-from retinue.core.views import BackedUp, ErasedTree, Forgotten, ImportReport, SessionView
+from retinue.core.results import RunResult
+from retinue.core.views import BackedUp, ErasedTree, Forgotten, ImportReport
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import TARGET_KINDS, Definitions
 from retinue.definitions.checks import check, check_imports
 from retinue.definitions.program import Program
-from retinue.errors import RetinueError, StoreError
+from retinue.errors import StoreError
 from retinue.host.caller_values import CallerValues
 from retinue.host.host import Host
 from retinue.host.sweep import sweeping
 from retinue.journal.transaction import Transaction
-from retinue.library.declaration import Declarable, as_list, objects_of, program_of
+from retinue.library.declaration import Declarable, Target, as_list, objects_of, program_of
+from retinue.library.events import StreamEvent
 from retinue.library.given_files import read_files
-from retinue.library.options import RunOptions, StartOptions, check_options, choices_of
+from retinue.library.loops import on_loop, relayed
+from retinue.library.options import RunOptions, StartOptions, check_options, choices_of, history_of
 from retinue.library.recording import Recording
-from retinue.library.results import RunEvent
-from retinue.library.session import Session, answer_interaction
+from retinue.library.runs import Run, Runs
+from retinue.library.session import Session, SessionPage, answer_interaction
 from retinue.service import browsing, dispatching, operations, people
 from retinue.service.callers import Caller, UserCaller
 from retinue.service.dispatching import Local
+from retinue.tools.nesting import RunningCall, enclosing_call
 
 if TYPE_CHECKING:
     from retinue.knowledge.collection import Collection
+    from retinue.library.blocking import BlockingRuntime
+
+D = TypeVar("D", default=Any)
+R = TypeVar("R", default=Any)
 
 logger = logging.getLogger("retinue")
 
@@ -62,6 +71,8 @@ class Runtime:
 
     lasts = True
     """Whether it stays open after a run, so that a pending turn can go on in it."""
+    is_blocking = False
+    """Whether its loop has a thread of its own, which other threads may wait for."""
 
     def __init__(
         self,
@@ -78,8 +89,6 @@ class Runtime:
         self._objects = objects_of(definitions)
         self._known = program_of(definitions, self._objects)
         self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
-        self._attended = Counter[str]()
-        """By session: how many calls of `run` or `stream` wait for it."""
         self.host = new_host(database_url or settings.database_url())
         self.host.shared.deps_factory = deps
         self.host.shared.code.update(self._known.code)
@@ -100,7 +109,11 @@ class Runtime:
         self.loop = None
         open_runtimes.remove(self)
         entered.set(self._outer)
-        await asyncio.shield(self.host.close())
+        await asyncio.shield(self._close())
+
+    async def _close(self) -> None:
+        await self._runs.close()
+        await self.host.close()
 
     def another_host(self) -> Host:
         """One for the same store, code and deps, which is not open yet."""
@@ -181,11 +194,19 @@ class Runtime:
         return Session(partial(self.caller, user=user), id, self.program_for)
 
     async def sessions(
-        self, *, limit: int = 50, state: State | None = None, user: str | None = None
-    ) -> list[SessionView]:
-        """The newest root sessions."""
-        request = operations.ListSessions(limit, state=state, user=_user(user))
-        return (await browsing.list_sessions(self.caller(), request)).items
+        self,
+        *,
+        limit: int = 50,
+        state: State | None = None,
+        user: str | None = None,
+        cursor: str | None = None,
+    ) -> SessionPage:
+        """The newest root sessions. For more, give the page's `next_cursor` as `cursor`."""
+        request = operations.ListSessions(limit, cursor, state=state, user=_user(user))
+        found = await browsing.list_sessions(self.caller(), request)
+        page = SessionPage(found.items)
+        page.next_cursor = found.next_cursor
+        return page
 
     async def interactions(self, *, user: str | None = None) -> list[PendingInteraction]:
         """All that waits for a person in this app, or in one user's sessions."""
@@ -199,7 +220,7 @@ class Runtime:
         by: str | None = None,
         user: str | None = None,
     ) -> PendingInteraction:
-        """Answer with True or False, or with a form's values by question id.
+        """Answer with `Approve`, `Deny`, True or False, or with a form's values by question id.
 
         With a `user`, only in that user's sessions. `by` is recorded, and by default is the user.
         """
@@ -231,23 +252,30 @@ class Runtime:
         return await backups.back_up(self.caller(), operations.Backup(str(folder)))
 
     async def start(
-        self, target: Declarable | str, task: str, **options: Unpack[StartOptions]
-    ) -> Session:
-        """Dispatch a turn and return at once. It runs for as long as this runtime is open."""
+        self, target: Target[D, R] | str, task: str, **options: Unpack[StartOptions[D]]
+    ) -> Session[R]:
+        """Dispatch a turn and return at once. It runs for as long as this runtime is open.
+
+        Even inside a tool, it begins a tree of its own.
+        """
         check_options(options, StartOptions)
+        return await self._start(target, task, options, None)
+
+    async def _start(
+        self, target: Target | str, task: str, options: StartOptions, call: RunningCall | None
+    ) -> Session:
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
         if not self.loop:
             raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
         name, program = target if isinstance(target, str) else target.name, self.program_for(target)
-        values, workspace = (
-            CallerValues(contextvars.copy_context(), options.get("deps")),
-            options.get("workspace"),
-        )
         reused = options.get("reuse")
+        values = CallerValues(contextvars.copy_context(), options.get("deps"))
+        workspace = options.get("workspace")
         local = Local(
             program=program,
             values=values,
+            call=call,
             attachments=(
                 *map(Attachment.read, as_list(options.get("images", ()))),
                 *await read_files(options.get("files", ())),
@@ -272,6 +300,7 @@ class Runtime:
         else:
             title, chat = options.get("title") or "", options.get("chat", False)
             request = operations.StartSession(title=title, chat=chat, **fields)
+            request.history = history_of(options)
             turn = await dispatching.start_session(self.caller(), request, local)
         session = self.session(turn.session_id)
         session.dispatched(turn, values)
@@ -280,66 +309,71 @@ class Runtime:
         return session
 
     async def run(
-        self, target: Declarable | str, task: str, **options: Unpack[RunOptions]
-    ) -> RunResult:
-        """Run until the tree is quiet. Any outcome but `result` raises `TurnFailed`."""
-        async with self._running(target, task, options) as (_, waiting):
-            return await waiting
+        self, target: Target[D, R] | str, task: str, **options: Unpack[RunOptions[D]]
+    ) -> RunResult[R]:
+        """Run until the tree is quiet. Any outcome but `result` raises `TurnFailed`.
+
+        Inside a tool, the run is a child of the tool's session.
+        """
+        call = self._enclosing_call()
+        if call and call.loop is not asyncio.get_running_loop():
+            return await on_loop(call.loop, self.run(target, task, **options))
+        runtime = self.inside(call) if call else self
+        run = runtime._begin(target, task, options, call)
+        return await runtime._runs.result(runtime.host, run, lasts=runtime.lasts)
 
     async def stream(
-        self, target: Declarable | str, task: str, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[RunEvent, None]:
-        """Like `run`, with every event of the tree on the way and the result last."""
-        async with self._running(target, task, options) as (session, waiting):
-            after = await session.turn_seq()
-            async with aclosing(session.events(after, until=waiting)) as events:
-                async for event in events:
-                    yield event
-            result, root = await waiting, await session.row()
-        yield RunEvent("result", root.id, root.agent, root.depth, result=result)
+        self, target: Target[D, R] | str, task: str, **options: Unpack[RunOptions[D]]
+    ) -> AsyncGenerator[StreamEvent[R], None]:
+        """Like `run`, with every event of the tree on the way and the result last.
 
-    @asynccontextmanager
-    async def _running(
-        self, target: Declarable | str, task: str, options: RunOptions
-    ) -> AsyncIterator[tuple[Session, "asyncio.Task[RunResult]"]]:
-        """A started run and the wait for it. Leaving before its end suspends its tree."""
+        If the reader leaves, the run goes on for as long as this runtime is open.
+        """
+        call = self._enclosing_call()
+        if call and call.loop is not asyncio.get_running_loop():
+            events = relayed(call.loop, self.stream(target, task, **options))
+        else:
+            runtime = self.inside(call) if call else self
+            run = runtime._begin(target, task, options, call)
+            events = runtime._runs.events(runtime.host, run, lasts=runtime.lasts)
+        async with aclosing(events):
+            async for event in events:
+                yield event
+
+    def sync(self) -> "BlockingRuntime":
+        """The same calls in blocking form, for code that has no event loop."""
+        from retinue.library.blocking import BlockingRuntime
+
+        return BlockingRuntime(self)
+
+    def inside(self, call: RunningCall) -> "Runtime":
+        """This runtime's definitions, on the host that runs a tool."""
+        host = call.context.turn.shared.host
+        if host is self.host:
+            return self
+        runtime = copy.copy(self)
+        runtime.host, runtime.loop, runtime.lasts = host, call.loop, True
+        return runtime
+
+    def shares_store_with(self, call: RunningCall) -> bool:
+        turn = call.context.turn
+        return (turn.session.app, turn.journal.url) == (self.app, self.host.journal.url)
+
+    def _enclosing_call(self) -> RunningCall | None:
+        call = enclosing_call()
+        return call if call and self.shares_store_with(call) else None
+
+    @property
+    def _runs(self) -> Runs:
+        return self.host.shared.single(Runs)
+
+    def _begin(
+        self, target: Target | str, task: str, options: RunOptions, call: RunningCall | None
+    ) -> Run:
         check_options(options, RunOptions)
         handler, timeout = options.pop("on_interaction", None), options.pop("timeout", None)
-        starting = asyncio.create_task(self.start(target, task, **cast(StartOptions, options)))
-
-        async def wait() -> RunResult:
-            result = await (await starting).wait(timeout, on_interaction=handler, quiet=True)
-            if result.outcome != "result":
-                raise TurnFailed(result)
-            return result
-
-        session, waiting, suspend = None, None, True
-        try:
-            session = await asyncio.shield(starting)
-            self._attended[session.id] += 1
-            waiting = asyncio.create_task(wait())
-            yield session, waiting
-            suspend = False
-        except TurnFailed as failure:
-            suspend = failure.result.outcome == "pending" and not self.lasts
-            if failure.interactions:
-                await self.host.release_idle_deps(failure.interactions[0].root_id)
-            raise
-        finally:
-            if waiting:
-                waiting.cancel()
-            if session:
-                self._attended[session.id] -= 1
-                if not self._attended[session.id]:
-                    del self._attended[session.id]
-            if suspend:
-                await self._suspend_unless_attended(starting)
-
-    async def _suspend_unless_attended(self, starting: Awaitable[Session]) -> None:
-        with suppress(RetinueError, TypeError):
-            row = await (await starting).row()
-            if not self._attended[row.id] and not self._attended[row.root]:
-                await self.host.suspend(row.root)
+        starting = asyncio.create_task(self._start(target, task, options, call))
+        return Run(starting, handler, timeout, call)
 
     def program_for(self, target: Declarable | str) -> Program | None:
         known = self._known
@@ -368,8 +402,8 @@ def _user(given: object) -> str | None:
 class Loading:
     """What `Runtime.load` returns. Await it for the checked `Definitions`."""
 
-    def __init__(self, checked: Callable[[], Any]) -> None:
+    def __init__(self, checked: Callable[[], Awaitable[Definitions]]) -> None:
         self._checked = checked
 
-    def __await__(self) -> Any:
+    def __await__(self) -> Generator[Any, None, Definitions]:
         return self._checked().__await__()

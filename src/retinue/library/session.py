@@ -3,11 +3,13 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Generic, Self, Unpack
+
+from typing_extensions import TypeVar
 
 from retinue.core.attachments import Attachment, FileSource
 from retinue.core.changes import Changes, MergeReport
@@ -15,7 +17,7 @@ from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.rerun_views import RequestView
 from retinue.core.results import RunResult
-from retinue.core.views import SessionStatus, SessionView, TurnRef
+from retinue.core.views import MessageView, SessionStatus, SessionView, TurnRef
 from retinue.definitions.program import Program
 from retinue.engines.workflow.context import Declared
 from retinue.engines.workflow.output_types import typed
@@ -23,9 +25,9 @@ from retinue.errors import DefinitionError
 from retinue.host.caller_values import CallerValues
 from retinue.host.waiter import OnInteraction
 from retinue.library.declaration import Declarable
+from retinue.library.events import EventReader, TreeEvent
 from retinue.library.given_files import read_files
 from retinue.library.options import OverrideOptions, check_options, choices_of
-from retinue.library.results import RunEvent
 from retinue.service import (
     browsing,
     collecting,
@@ -43,7 +45,14 @@ KEPT_TURNS = 100
 """How many of its latest turns a handle can give their deps again."""
 
 
-class Session:
+Output = TypeVar("Output", default=Any, covariant=True)
+
+
+class SessionPage(list[SessionView]):
+    next_cursor: str | None = None
+
+
+class Session(Generic[Output]):
     """`id` may be a session's id, a unique prefix of one, or the id that a run was given."""
 
     def __init__(
@@ -71,7 +80,7 @@ class Session:
     def _caller(self) -> Caller:
         return self._caller_named("the caller")
 
-    def __await__(self) -> Any:
+    def __await__(self) -> Generator[Any, None, Self]:
         """Awaiting a handle checks that its session exists."""
         yield from self.row().__await__()
         return self
@@ -153,6 +162,17 @@ class Session:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         await in_thread(lambda: Path(path).write_text(made.text, encoding="utf-8"))
 
+    async def messages(self) -> list[MessageView]:
+        """The whole conversation, oldest first. Each item has a `role` and a `text`."""
+        found: list[MessageView] = []
+        request = operations.ListMessages(self.id)
+        while True:
+            page = await browsing.list_messages(self._caller, request)
+            found += page.items
+            if not page.next_cursor:
+                return found
+            request.cursor = int(page.next_cursor)
+
     async def last_seq(self) -> int:
         """Give it to `events` to get only what happens from now on."""
         return await self._caller.read_session(self.id, lambda tx, s: tx.history.last_seq(s.root))
@@ -166,7 +186,7 @@ class Session:
         """What waits for a person, here or at any depth below."""
         return await people.list_pending(self._caller, operations.ListPending(self.id))
 
-    async def result(self, turn: int | None = None) -> RunResult:
+    async def result(self, turn: int | None = None) -> RunResult[Output]:
         """The latest outcome, or that of one turn, without waiting."""
         request = operations.GetResult(self.id, turn)
         return await self._typed(await collecting.get_result(self._caller, request))
@@ -179,7 +199,7 @@ class Session:
         on_interaction: OnInteraction | None = None,
         attended: bool = False,
         quiet: bool = False,
-    ) -> RunResult:
+    ) -> RunResult[Output]:
         """Wait for a turn, by default the latest, and return its outcome, whatever that is.
 
         It is `pending` after `timeout`, when no process runs the tree, or when only a person can
@@ -212,7 +232,7 @@ class Session:
         images: Sequence[str | Path] = (),
         files: Sequence[FileSource] = (),
         id: str | None = None,
-    ) -> "Session":
+    ) -> Self:
         """Reach the running turn at its next step, or start a turn. `wait` then waits for it."""
         request = operations.SendMessage(session=self.id, prompt=text, id=id, joins=True)
         await self._send(request, (*map(Attachment.read, images), *await read_files(files)))
@@ -221,7 +241,7 @@ class Session:
     async def respond(
         self, interaction: Interaction | str, answer: Any, *, by: str = "python"
     ) -> None:
-        """Answer with True or False, or with a form's values by question id."""
+        """Answer with `Approve`, `Deny`, True or False, or with a form's values by question id."""
         await answer_interaction(self._caller_named(by), interaction, answer, self.id)
 
     async def diff(self, *paths: str) -> Changes:
@@ -261,7 +281,7 @@ class Session:
 
     async def events(
         self, after: int = 0, *, live: bool = True, until: "asyncio.Future[Any] | None" = None
-    ) -> AsyncGenerator[RunEvent, None]:
+    ) -> AsyncGenerator[TreeEvent, None]:
         """Every event of the subtree past the `seq` given.
 
         It ends when the subtree is quiet, or else when `until` is done. Without `live`, it ends
@@ -270,9 +290,10 @@ class Session:
         views = watching.follow_events(
             self._caller, self.id, after, until or "quiet" if live else "now"
         )
+        reader = EventReader()
         async with aclosing(views):
             async for view in views:
-                yield RunEvent.of(view)
+                yield reader.read(view)
 
     async def _take_over(self) -> bool:
         return await dispatching.take_over(self._caller, self.id, self._brought)
@@ -288,13 +309,15 @@ class Session:
     async def _typed(self, result: RunResult) -> RunResult:
         if result.outcome != "result" or self.gives_text:
             return result
-        if self.target and not result.agent:
-            type = getattr(self.target, "output_type", None)
-        else:
-            code = self.target.program.code if self.target else {}
-            type = await collecting.type_of_output(self._caller, result, code)
-        result.output = typed(result.output, type)
+        result.output = typed(result.output, await self.output_type(result.turn, result.agent))
         return result
+
+    async def output_type(self, turn: int, agent: str | None = None) -> Any:
+        """What a turn answers in. `agent` is who holds the session, if it has had a handoff."""
+        if self.target and not agent:
+            return getattr(self.target, "output_type", None)
+        code = self.target.program.code if self.target else {}
+        return await collecting.type_of_output(self._caller, TurnRef(self.id, turn), agent, code)
 
 
 async def answer_interaction(

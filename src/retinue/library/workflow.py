@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, overload
 
+from typing_extensions import TypeVar
+
 from retinue.definitions.captures import fingerprint
 from retinue.definitions.code import Code, path_of
 from retinue.definitions.limits import Limits
@@ -15,13 +17,15 @@ from retinue.host.middleware import Middleware
 from retinue.library.declaration import Declaration, register_middleware
 from retinue.library.runnable import Runnable
 
-Function = Callable[[WorkflowContext, str], Awaitable[Any]]
+Deps = TypeVar("Deps", default=Any)
+Output = TypeVar("Output", default=Any, covariant=True)
+Function = Callable[[WorkflowContext[Deps], str], Awaitable[Output]]
 
 
-class Workflow(Runnable):
+class Workflow(Runnable[Deps, Output]):
     def __init__(
         self,
-        function: Function,
+        function: Function[Deps, Output],
         name: str | None = None,
         description: str | None = None,
         limits: Limits | None = None,
@@ -57,7 +61,7 @@ class Workflow(Runnable):
 
 
 @overload
-def workflow(function: Function, /) -> Workflow: ...
+def workflow(function: Function[Deps, Output], /) -> Workflow[Deps, Output]: ...
 @overload
 def workflow(
     *,
@@ -65,7 +69,7 @@ def workflow(
     description: str | None = None,
     limits: Limits | None = None,
     middleware: Iterable[Middleware | str] = (),
-) -> Callable[[Function], Workflow]: ...
+) -> Callable[[Function[Deps, Output]], Workflow[Deps, Output]]: ...
 def workflow(function: Function | None = None, /, **options: Any) -> Any:
     """Make `async def name(ctx, task)` something that runs like an agent and survives crashes.
 

@@ -23,6 +23,7 @@ from retinue.models.prices import Tariff
 from retinue.models.protocol import ModelError
 from retinue.models.remote import proxy_for
 from retinue.models.retries import with_retries
+from retinue.models.stand_ins import require_allowed
 from retinue.threads import in_thread
 
 BATCH = 64
@@ -59,6 +60,7 @@ class Embedder:
 
     async def embed(self, texts: Sequence[str]) -> tuple[Vectors, Usage]:
         """One request, for at most `BATCH` texts."""
+        require_allowed(self._definition.model)
         if self._local:
             source = self._definition.model.partition(":")[2]
             vectors, usage = await in_thread(lambda: _load(source)(texts)), Usage(usd=0.0)

@@ -18,6 +18,7 @@ from retinue.models import local_prompt
 from retinue.models.families import family_of
 from retinue.models.files import fit_files
 from retinue.models.protocol import ContextOverflow, Draft, ModelError, Request
+from retinue.models.stand_ins import require_allowed
 from retinue.threads import in_thread
 
 DEFAULT_LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -42,6 +43,7 @@ class LocalModel:
         return 0
 
     async def reply(self, request: Request) -> Reply:
+        require_allowed(self.name)
         request.items = await fit_files(request.items, family_of(self.name), None, self.name)
         request.settings = request.settings.over(self._definition.settings)
         runner = await in_thread(lambda: load(self.name.partition(":")[2]))

@@ -31,6 +31,7 @@ from retinue.models.framing import Frames, Surrogates, Whole
 from retinue.models.prices import Tariff
 from retinue.models.protocol import MAX_REPLY_BYTES, Draft, Malformed, ModelError, Rejected, Request
 from retinue.models.retries import with_retries
+from retinue.models.stand_ins import require_allowed
 from retinue.threads import in_thread
 
 LINGER_SECONDS = 3
@@ -85,6 +86,7 @@ class RemoteModel:
         return self._tariff.cost(Usage(input_tokens, output_tokens)) or 0
 
     async def reply(self, request: Request) -> Reply:
+        require_allowed(self.name)
         request.settings = request.settings.over(self._definition.settings)
         files, connection = with_shared_part_first(request.items), self._connection
         if request.may_have_attachments:

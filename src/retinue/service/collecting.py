@@ -6,7 +6,7 @@ from typing import Any
 from retinue.core.events import Collected
 from retinue.core.records import SessionRow, Spec, turn_id
 from retinue.core.results import RunResult
-from retinue.core.views import Located
+from retinue.core.views import Located, TurnRef
 from retinue.definitions.agents import Team
 from retinue.definitions.code import Code, import_object
 from retinue.engines.workflow.output_types import output_type
@@ -63,27 +63,27 @@ async def get_result(caller: Caller, request: operations.GetResult) -> RunResult
     return await caller.read_session(request.id, read)
 
 
-async def type_of_output(caller: Caller, result: RunResult, code: Code) -> Any:
+async def type_of_output(caller: Caller, turn: TurnRef, agent: str | None, code: Code) -> Any:
     """What that very turn declared, or None if this process cannot load it.
 
     It may import the user's modules, so it is only for a caller in this process.
     """
 
     def read(tx: Transaction, session: SessionRow) -> tuple[SessionRow, Spec]:
-        return session, tx.turn(turn_id(session.id, result.turn)).spec
+        return session, tx.turn(turn_id(session.id, turn.turn)).spec
 
     def load(path: str, folder: str | None) -> Any:
         found = next((each[path] for each in (code, *known) if path in each), None)
         return found or import_object(path, folder)
 
-    session, spec = await caller.read_session(result.session_id, read)
+    session, spec = await caller.read_session(turn.session_id, read)
     if session.kind == "subagent":
         return None
     snapshots, known = caller.host.shared.snapshots, caller.host.known_code(session)
     definitions = snapshots.merged(await snapshots.get(spec.own), await snapshots.get(spec.saved))
     first = definitions.target(session.target, definitions.find(Team, session.team))
     try:
-        return output_type(definitions, first, result.agent, load)
+        return output_type(definitions, first, agent, load)
     except MissingCode:
         return None
 

@@ -23,7 +23,9 @@ from retinue.host.caller_values import CallerValues
 from retinue.journal.transaction import Transaction
 from retinue.service import inside, operations, token_rules
 from retinue.service.callers import Caller
+from retinue.service.histories import read_history
 from retinue.service.scopes import WRITE
+from retinue.tools.nesting import RunningCall
 from retinue.tree import dispatch, repeats
 from retinue.tree.jobs import require_group
 from retinue.tree.repeats import root_id
@@ -41,6 +43,8 @@ class Local:
     """Unlike a request's folder, it also moves a session that has begun."""
     interactive: bool = False
     recording: Recording | None = None
+    call: RunningCall | None = None
+    """The tool whose code asks. The turn is then a child of its session."""
 
 
 NOTHING = Local()
@@ -75,6 +79,11 @@ async def send_message(
     )
     # Whoever may change a session goes on as its user, unless they name one.
     user = None if request.user is None else caller.acting_user(request.user)
+    if local.call and local.call.context.turn.row.root == root.id:
+        turn = await inside.dispatch_nested(
+            local.call, work, user, local.values and local.values.deps
+        )
+        return TurnRef(turn.session, turn.number)
     if caller.access:
         turn = await _dispatch_inside(caller, request, work)
         return TurnRef(turn.session, turn.number)
@@ -157,6 +166,7 @@ async def return_result(caller: Caller, request: operations.ReturnResult) -> Tur
 def start_of(request: operations.StartSession, local: Local = NOTHING) -> Start:
     work = Start(task=request.prompt, target=request.target, title=request.title, chat=request.chat)
     work.interactive = local.interactive
+    work.history = read_history(request.history) if request.history else ()
     return _fill(work, request, local)
 
 
@@ -171,6 +181,10 @@ async def start(
 ) -> TurnRow:
     """Begin a session for a caller whose scopes allow that."""
     user = caller.acting_user(given.user)
+    if local.call:
+        return await inside.dispatch_nested(
+            local.call, work, user, local.values and local.values.deps
+        )
     if caller.access:
         return await _dispatch_inside(caller, given, work)
     kind = given.kind if isinstance(given, operations.StartSession) else None

@@ -1,17 +1,21 @@
-"""Dispatching from inside a session, on behalf of its process."""
+"""Dispatching from inside a session, on behalf of its process or of one of its tools."""
 
 import shlex
 from typing import Any
 
 from msgspec import structs
 
-from retinue.core.records import TurnRow
+from retinue.core.records import Nested, TurnRow
 from retinue.definitions.agents import Team
 from retinue.definitions.bundle import SHELL_JOB
-from retinue.errors import Refused
+from retinue.definitions.checks import check
+from retinue.definitions.program import Program
+from retinue.errors import Forbidden, Refused
 from retinue.host.access import Access
+from retinue.host.intake import captured_by
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
+from retinue.tools.nesting import RunningCall
 from retinue.tree.requests import Continue, Start
 
 
@@ -30,6 +34,30 @@ async def dispatch(access: Access, work: Start | Continue, folder: str) -> TurnR
         team = definitions.find(Team, turn.session.team)
         turn.preflight(definitions.target(work.target, team), work.overrides)
     return await turn.dispatch(work)
+
+
+async def dispatch_nested(
+    call: RunningCall, work: Start | Continue, user: str | None, deps: Any
+) -> TurnRow:
+    """For a tool's own code, which may run whatever it has, but only as its turn's user."""
+    turn = call.context.turn
+    if user not in (None, turn.user):
+        raise Forbidden("a run inside a tool is its tree's user's. Leave user= out.")
+    own, program = await turn.own_program(), work.program
+    if program:
+        work.program = turn.plan.once(("nested", program), lambda: _joined(turn, program, own))
+    else:
+        work.program = turn.plan.once("own program", lambda: own)
+    deps = None if deps is None or deps is await turn.dependencies() else deps
+    captured = captured_by(program, turn.shared.code) if program else {}
+    work.nested = Nested(call.context.call_id, deps is not None, captured)
+    work.key, work.blocking = call.key_for(work), True
+    return await turn.dispatch(work, deps)
+
+
+def _joined(turn: Turn, program: Program, own: Program) -> Program:
+    check(program.definitions, turn.plan.definitions)
+    return program.over(own)
 
 
 def _work_in(turn: Turn, work: Start, folder: str) -> None:

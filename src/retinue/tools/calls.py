@@ -22,6 +22,7 @@ from retinue.host.middleware import ToolCall, wrapped
 from retinue.host.reusing import Reuse
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.secrets import seal
+from retinue.tools import nesting
 from retinue.tools.gate import Gate
 from retinue.tools.results import output_of
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
@@ -90,6 +91,10 @@ class Step:
             output = await self._reported(call, self._guarded(attempt))
         else:
             output = await self._reported(call, self._perform(attempt))
+        is_resumed = call.id in self._begun
+        if call.id in self._turn.nesting or is_resumed:
+            was_lost = is_resumed and not attempt.has_started
+            await nesting.conclude(self._turn, call.id, output, was_lost=was_lost)
         if attempt.is_final and not output.error:
             output.ends = Outcome("result", self._turn.plan.redact(storable(output.text)))
         elif attempt.gate and attempt.gate.edit:

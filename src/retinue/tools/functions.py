@@ -1,5 +1,6 @@
 """Python functions as tools. The schema comes from type hints and the docstring."""
 
+import asyncio
 import functools
 import inspect
 import warnings
@@ -13,6 +14,7 @@ from pydantic.json_schema import PydanticJsonSchemaWarning
 from retinue.definitions.code import path_of
 from retinue.errors import DefinitionError, suggestion
 from retinue.threads import in_thread
+from retinue.tools.nesting import RunningCall, running_call
 from retinue.tools.results import collected, output_of
 from retinue.tools.signatures import Signature
 from retinue.tools.tool import Arguments, Condition, Output, Tool, ToolContext, parser_of, schema_of
@@ -107,10 +109,17 @@ def _described(function: Any) -> Tool:
         if takes_context:
             ctx.deps = await ctx.turn.dependencies()
         invoke = _applied(function, parameters, values, ctx)
-        result = invoke() if is_async else await in_thread(lambda: _finished(invoke()))
-        while inspect.isawaitable(result):
-            result = await result
-        return output_of(await collected(result) if isinstance(result, AsyncIterator) else result)
+        running = RunningCall(ctx, asyncio.get_running_loop())
+        outer = running_call.set(running)
+        try:
+            result = invoke() if is_async else await in_thread(lambda: _finished(invoke()))
+            while inspect.isawaitable(result):
+                result = await result
+            result = await collected(result) if isinstance(result, AsyncIterator) else result
+        finally:
+            running.is_over = True
+            running_call.reset(outer)
+        return output_of(result)
 
     path = path_of(signature.inner)
     origin, aliases = f"{path} {name}", (signature.name, path)

@@ -5,8 +5,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable, Collection, Container
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Container, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
 
@@ -67,12 +67,19 @@ class ToolContext(Generic[Deps]):
         turn, key = self.turn, os.urandom(8).hex()
         draft = replace(draft, call_id=self.call_id)
 
-        self._count_asking(+1)
         try:
-            return await turn.ask(key, draft)
+            with self.off_the_clock():
+                return await turn.ask(key, draft)
         except asyncio.CancelledError:
             turn.withdraw(key, "the call that asked has ended.")
             raise
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Waiting for a person or a child does not count toward the call's time limit."""
+        self._count_asking(+1)
+        try:
+            yield
         finally:
             self._count_asking(-1)
 

@@ -1,12 +1,13 @@
 """The one way to give work to a session. Users, relations, approvals and caps are checked here."""
 
 import os
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import structs
 from msgspec.structs import replace
 
-from retinue.core.events import Message
+from retinue.core.events import Item, Message
 from retinue.core.records import Overrides, SessionRow, Spec, TurnRow, turn_id
 from retinue.core.values import single_line, storable
 from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
@@ -256,7 +257,7 @@ def _add_turn(
     spec.interactive = isinstance(request, Start) and request.interactive
     spec.position = request.position if isinstance(request, Start) else 0
     spec.instructions = storable(request.instructions)
-    spec.screened, spec.blocked = request.screened, request.blocked
+    spec.screened, spec.blocked, spec.nested = request.screened, request.blocked, request.nested
     if isinstance(request, Continue) and request.replaces:
         if not (replaced := repeats.replaced_turn(tx, request, caller, session.root)):
             raise Refused(f'this session has no message with the id "{request.replaces}".')
@@ -275,11 +276,22 @@ def _add_turn(
                 spec.retry_of += f" Your children {ids} are at work again, and will report."
     if is_new:
         _insert_session(tx, session)
+        if isinstance(request, Start) and request.history:
+            _import_history(tx, session, request.history)
         if above and counted:
             tx.meters.count_session(above.budgets[0].meter, session.root)
     return lifecycle.add_turn(
         tx, session, spec, cause=caller, chain=chain, parent_turn=parent_turn, key=key, group=group
     )
+
+
+def _import_history(tx: Transaction, session: SessionRow, history: Sequence[Item]) -> None:
+    if session.engine != "loop":
+        raise Refused(
+            f'only a built-in agent can begin with a history, and "{session.agent}" is not.'
+        )
+    for item in history:
+        tx.append(session.root, session.id, 0, item)
 
 
 def _require_no_approval(definitions: Definitions, parent: SessionRow, child: str) -> None:

@@ -96,7 +96,7 @@ def is_retried(tx: Transaction, turn: TurnRow, request: Work, caller: TurnRow | 
 def children_to_continue(tx: Transaction, session: SessionRow, turn: TurnRow) -> list[TurnRow]:
     """Those that were stopped only because this turn ended.
 
-    A workflow calls its own again, and a program may not be safe to start over.
+    A workflow or a tool calls its own again, and a program may not be safe to start over.
     """
     if not turn.outcome or session.engine in ("workflow", "orchestration"):
         return []
@@ -108,7 +108,8 @@ def children_to_continue(tx: Transaction, session: SessionRow, turn: TurnRow) ->
         and child.kind != "subagent"
         and child.engine not in ("shell", "command")
     )
-    return [last for last in last_turns if last.outcome and last.outcome.kind == "abandoned"]
+    stopped = (last for last in last_turns if last.outcome and last.outcome.kind == "abandoned")
+    return [last for last in stopped if not last.spec.nested]
 
 
 def key_digest(text: str) -> str:

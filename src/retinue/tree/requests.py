@@ -1,10 +1,12 @@
 """The four ways to give work to a session, and who can give it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from retinue.core.attachments import Attachment
-from retinue.core.records import Overrides
+from retinue.core.events import Item
+from retinue.core.records import Nested, Overrides
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.program import Program
 
@@ -29,7 +31,8 @@ class Work:
     instructions: str = ""
     screened: str = ""
     blocked: str | None = None
-    """See `Spec` for these three."""
+    nested: Nested | None = None
+    """See `Spec` for these four."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -38,6 +41,8 @@ class Start(Work):
 
     target: str
     title: str = ""
+    history: Sequence[Item] = ()
+    """An earlier conversation, which the session begins with."""
     conversation: str | None = None
     """The caller's name for the child. If it already has one of that name, that one goes on."""
     replayed: Literal["keep", "continue"] | None = None

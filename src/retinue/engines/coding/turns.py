@@ -21,6 +21,7 @@ from retinue.errors import Refused
 from retinue.host.access import explicit_return
 from retinue.host.slots import process_slot
 from retinue.host.turn import Turn
+from retinue.models.stand_ins import require_allowed
 from retinue.tools.calls import Step
 
 NO_PROMPT = "Interactive session"
@@ -38,6 +39,7 @@ _RESET = "Your usage limit has been reset. Go on with the task."
 async def run(turn: Turn, kind: type[Client]) -> Outcome:
     if turn.session.kind == "subagent":
         return await mirrors.run(turn)
+    require_allowed(turn.target.engine)
     await prompts.evaluate_functions(turn)
     if turn.row.spec.interactive:
         return await _Run(turn, kind).attend()

@@ -11,6 +11,7 @@ from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.host.turn import Turn
 from retinue.models.protocol import ModelError
+from retinue.models.stand_ins import models_of
 from retinue.tools.calls import Step
 from retinue.tools.handoffs import wanted_handoff
 from retinue.tools.selection import check_access, check_tools
@@ -24,7 +25,7 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
     assert agent
     if agent.options or agent.env:
         raise DefinitionError(f'"{agent.name}" runs no program, so it takes no options or env.')
-    for name in (scope.model, *agent.fallback_models):
+    for name in models_of(agent, scope.model):
         model = plan.model(name, scope.vaults)
         if not model.priced and scope.caps_usd:
             raise DefinitionError(

@@ -18,6 +18,7 @@ from retinue.host.turn import Turn
 from retinue.models.families import family_of
 from retinue.models.prefix import Prefix
 from retinue.models.protocol import ContextOverflow, Rejected, Request
+from retinue.models.stand_ins import models_of
 from retinue.tools.paging import read_result
 from retinue.tools.selection import select_tools
 from retinue.tools.tool import Tool
@@ -30,7 +31,8 @@ OVERFLOW_ATTEMPTS = 3
 
 
 async def _tools_of(turn: Turn) -> dict[str, Tool]:
-    model = turn.plan.model(turn.scope.model, turn.scope.vaults)
+    assert turn.target.agent
+    model = turn.plan.model(models_of(turn.target.agent, turn.scope.model)[0], turn.scope.vaults)
     return await select_tools(turn, images=family_of(model.name).images)
 
 
@@ -43,7 +45,7 @@ class Conversation:
     def __init__(self, turn: Turn, tools: dict[str, Tool]) -> None:
         assert turn.target.agent
         self.turn, self.agent, self._tools = turn, turn.target.agent, tools
-        names = (turn.scope.model, *self.agent.fallback_models)
+        names = models_of(self.agent, turn.scope.model)
         self._models = Fallbacks(turn, [turn.plan.model(name, turn.scope.vaults) for name in names])
         windows = filter(None, (turn.scope.context_tokens, self._models.model.context_tokens))
         turn.window = self._window = min(windows, default=None)

@@ -5,13 +5,17 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, overload
+
+from typing_extensions import TypeVar
 
 from retinue.core.attachments import Attachment, File, FileSource
 from retinue.core.events import StepEnded
+from retinue.core.interactions import Answer, Interaction, Question
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import TurnRow
 from retinue.core.results import RunResult, TurnFailed
+from retinue.core.values import single_line, storable, to_json
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
@@ -30,7 +34,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Declared(Protocol):
+Deps = TypeVar("Deps", default=Any)
+Output = TypeVar("Output", default=Any, covariant=True)
+
+
+class Declared(Protocol[Output]):
     """An agent, orchestration or workflow object."""
 
     @property
@@ -39,9 +47,13 @@ class Declared(Protocol):
     @property
     def program(self) -> Program: ...
 
+    async def run(self, task: str) -> RunResult[Output]: ...
 
-class WorkflowContext:
-    def __init__(self, replay: Replay, own: Program, deps: Any, globals: Mapping[str, Any]) -> None:
+
+class WorkflowContext(Generic[Deps]):
+    def __init__(
+        self, replay: Replay, own: Program, deps: Deps, globals: Mapping[str, Any]
+    ) -> None:
         turn = replay.turn
         self._replay, self._plan, self._own = replay, turn.plan, own
         self._fanout = turn.scope.fanout
@@ -57,22 +69,23 @@ class WorkflowContext:
 
     def run(
         self,
-        target: Declared | str,
+        target: Declared[Output] | str,
         task: str,
         *,
         key: str | None = None,
+        conversation: str | None = None,
         images: Sequence[str | Path] = (),
         files: Sequence[FileSource] = (),
         title: str = "",
-    ) -> Coroutine[Any, Any, Any]:
+    ) -> Coroutine[Any, Any, Output]:
         """Run a child and return its output, typed if it has an `output_type`.
 
         Any outcome but `result` raises `TurnFailed`. A replay finds the call by `key`, or else by
-        its target, task, images and files.
+        its target, task, images and files. Calls that name one `conversation` go to one child,
+        which remembers the earlier ones.
         """
-        request = self._request(
-            target, task, key, (*map(Attachment.read, images), *map(Attachment.from_file, files))
-        )
+        attachments = (*map(Attachment.read, images), *map(Attachment.from_file, files))
+        request = self._request(target, task, key, attachments, conversation)
         request.title = title
         return self._run(request)
 
@@ -83,8 +96,12 @@ class WorkflowContext:
         return self._typed(request, outcome)
 
     async def map(
-        self, target: Declared | str, tasks: Iterable[str], *, concurrency: int | None = None
-    ) -> list[RunResult]:
+        self,
+        target: Declared[Output] | str,
+        tasks: Iterable[str],
+        *,
+        concurrency: int | None = None,
+    ) -> list[RunResult[Output]]:
         """Run a batch, and return each item's outcome in order. A failure ends only its item.
 
         It raises `TurnFailed` if every item failed. At most `concurrency` items are under way at
@@ -123,6 +140,69 @@ class WorkflowContext:
             raise TurnFailed(results[0], f"each of {len(results)} calls to {requests[0].target}")
         return results
 
+    @overload
+    def ask(
+        self, prompt: str, *, options: Sequence[str] = ..., key: str | None = ...
+    ) -> Coroutine[Any, Any, str]: ...
+    @overload
+    def ask(
+        self, prompt: str, *, questions: Sequence[Question], key: str | None = ...
+    ) -> Coroutine[Any, Any, dict[str, str | list[str]]]: ...
+    def ask(
+        self,
+        prompt: str,
+        *,
+        options: Sequence[str] = (),
+        questions: Sequence[Question] = (),
+        key: str | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Wait for a person's text, their choice among `options`, or their answers to a form.
+
+        If they decline, it raises `Refused`.
+        """
+        if isinstance(options, str):
+            raise TypeError('options= takes a list, as in ["yes", "no"].')
+        single = Question("answer", prompt, "select" if options else "text", tuple(options))
+        form = Interaction(
+            "form", prompt if questions else "", questions=tuple(questions or [single])
+        )
+
+        async def values_of(answering: Awaitable[Answer]) -> Any:
+            if not (answer := await answering).approved:
+                raise Refused(
+                    f"the question was declined. {answer.comment}".strip(), code="DECLINED"
+                )
+            return answer.values if questions else answer.values[single.id]
+
+        return values_of(self._answer(form, key))
+
+    def confirm(self, prompt: str, *, key: str | None = None) -> Coroutine[Any, Any, bool]:
+        """Wait for a person to approve or deny."""
+
+        async def verdict(answering: Awaitable[Answer]) -> bool:
+            return (await answering).approved
+
+        return verdict(self._answer(Interaction("approval", prompt), key))
+
+    def _answer(self, draft: Interaction, key: str | None) -> Awaitable[Answer]:
+        draft.prompt = self._plan.redact(storable(draft.prompt))
+        return self._replay.ask(
+            self._replay.key("ask", to_json(draft) if key is None else str(key)), draft
+        )
+
+    @overload
+    def step(
+        self,
+        function: Callable[..., Awaitable[T]],
+        /,
+        *args: Any,
+        key: str | None = ...,
+        **kwargs: Any,
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def step(
+        self, function: Callable[..., T], /, *args: Any, key: str | None = ..., **kwargs: Any
+    ) -> Coroutine[Any, Any, T]: ...
     def step(
         self, function: Callable[..., Any], /, *args: Any, key: str | None = None, **kwargs: Any
     ) -> Coroutine[Any, Any, Any]:
@@ -166,6 +246,7 @@ class WorkflowContext:
         task: str,
         key: str | None,
         images: tuple[Attachment, ...] = (),
+        conversation: str | None = None,
     ) -> Start:
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
@@ -177,13 +258,17 @@ class WorkflowContext:
         else:
             raise TypeError(f"{target!r} is not an agent, orchestration, workflow or name.")
         parts = (name, task, *(each.hash or each.url for each in images))
+        if conversation is not None:
+            parts += ("conversation", conversation)
         if key is None and not isinstance(target, str):
             self._require_same_target(parts, target.program)
         request = Start(task=task, target=name, program=program, attachments=images)
         request.key = self._replay.key("call", *(parts if key is None else [str(key)]))
         request.replayed = "continue"
         agent = (program or self._plan).definitions.find(AgentDefinition, name)
-        if agent and agent.lifecycle == "persistent":
+        if conversation is not None:
+            request.conversation = f"{name} {single_line(conversation)}"
+        elif agent and agent.lifecycle == "persistent":
             request.conversation = name
         self._replay.expect(request)
         return request

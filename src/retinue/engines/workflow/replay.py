@@ -14,13 +14,15 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
+import msgspec
 from msgspec.structs import replace
 
 from retinue.core.events import CallCancelled, CallEnded, Event, Log, StepEnded, TurnStarted
 from retinue.core.failures import summary_of, traceback_of
+from retinue.core.interactions import Answer, Interaction
 from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
-from retinue.core.values import storable
+from retinue.core.values import storable, to_json
 from retinue.engines.workflow import values
 from retinue.engines.workflow.catching_up import CatchingUp
 from retinue.engines.workflow.earlier_order import EarlierOrder
@@ -153,6 +155,35 @@ class Replay:
         return self._new_step(
             replace(step, position=position, late=False), asked, None if stored else perform
         )
+
+    def ask(self, key: str, draft: Interaction) -> Coroutine[Any, Any, Answer]:
+        """A person's answer is stored as a step's value is, so that nobody is asked twice."""
+        position, stored = self._next_position(), self._steps.unclaimed.pop(key, None)
+        if key in self._noted:
+            self._journal.wanted(key)
+        return self._answer(
+            replace(stored or StepEnded(key, "ask", inputs={}), position=position), draft
+        )
+
+    async def _answer(self, step: StepEnded, draft: Interaction) -> Answer:
+        with self._entered(), self.turn.activity.blocked:
+            if step.key in self._noted:
+                await self._journal.hand_over(step.key)
+            else:
+                await self._journal.until_caught_up(is_new=True)
+                if step.value == "null":
+                    step.value = to_json(await self._ask_person(step.key, draft))
+                await self._note(step)
+        return msgspec.json.decode(step.value, type=Answer)
+
+    async def _ask_person(self, key: str, draft: Interaction) -> Answer:
+        key = f"{self.turn.row.number} {key}"
+        try:
+            return await self.turn.ask(key, draft)
+        except asyncio.CancelledError:
+            if not self.turn.goes_on_later:
+                self.turn.withdraw(key, "its workflow no longer asks.")
+            raise
 
     async def _replay_step(self, step: StepEnded, asked: AskedStep) -> StepEnded:
         with self._entered():

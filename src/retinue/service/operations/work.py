@@ -71,6 +71,8 @@ class StartSession(Reusing[views.TurnRef], kw_only=True):
     title: str = ""
     chat: bool = False
     """Let the root answer while its background children work."""
+    history: list[dict[str, Any]] = []
+    """An earlier conversation to begin with, as Chat Completions messages."""
 
 
 class SendMessage(Reusing[views.TurnRef], kw_only=True):

@@ -1,0 +1,144 @@
+"""Waiting for a run or following it, and what becomes of it when its caller leaves early."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from retinue.core.records import turn_id
+from retinue.core.results import NeedsInput, RunResult, TurnFailed
+from retinue.engines.workflow.values import adapter
+from retinue.errors import RetinueError
+from retinue.host.host import Host
+from retinue.host.waiter import OnInteraction
+from retinue.library.events import Finished, HandedOff, PartialReader, StreamEvent, TextDelta
+from retinue.library.session import Session
+from retinue.tools import nesting
+from retinue.tools.nesting import RunningCall
+
+
+@dataclass
+class Run:
+    starting: "asyncio.Task[Session]"
+    on_interaction: OnInteraction | None
+    timeout: float | None
+    call: RunningCall | None
+    """The tool whose code began it."""
+
+
+class Runs:
+    """Those of one host that someone waits for."""
+
+    def __init__(self, _: object) -> None:
+        self._attended = Counter[str]()
+        """By session: how many calls of `run` or `stream` wait for it."""
+        self._left: set[asyncio.Task[RunResult]] = set()
+
+    async def result(self, host: Host, run: Run, *, lasts: bool) -> RunResult:
+        async with self._attending(host, run, lasts, outlives_caller=False) as (_, waiting):
+            return await waiting
+
+    async def events(
+        self, host: Host, run: Run, *, lasts: bool
+    ) -> AsyncGenerator[StreamEvent, None]:
+        async with self._attending(host, run, lasts, outlives_caller=lasts) as (session, waiting):
+            after, row = await session.turn_seq(), await session.row()
+            partial = await _partial_reader(session, None if row.holders is None else row.agent)
+            async with aclosing(session.events(after, until=waiting)) as events:
+                async for event in events:
+                    yield event
+                    if event.session_id != session.id:
+                        continue
+                    if isinstance(event, HandedOff) and row.engine == "loop":
+                        partial = await _partial_reader(session, event.target)
+                    elif partial and isinstance(event, TextDelta) and (new := partial.read(event)):
+                        yield new
+            result = await waiting
+        yield Finished("result", row.id, result.agent or row.agent, row.depth, result=result)
+
+    async def close(self) -> None:
+        if waiting := [task for task in self._left if task.cancel()]:
+            await asyncio.wait(waiting)
+
+    @asynccontextmanager
+    async def _attending(
+        self, host: Host, run: Run, lasts: bool, outlives_caller: bool
+    ) -> AsyncIterator[tuple[Session, "asyncio.Task[RunResult]"]]:
+        """Leaving before the end suspends the tree, unless it `outlives_caller`.
+
+        `lasts` says whether the host stays open afterwards.
+        """
+        waiting = asyncio.create_task(self._wait(host, run))
+        waiting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        suspend = not outlives_caller
+        try:
+            yield await asyncio.shield(run.starting), waiting
+            suspend = False
+        except TurnFailed as failure:
+            suspend = failure.result.outcome == "pending" and not lasts
+            raise
+        finally:
+            if outlives_caller and not run.call and not waiting.done():
+                self._left.add(waiting)  # so that its on_interaction goes on answering
+                waiting.add_done_callback(self._left.discard)
+            elif waiting.cancel():
+                await asyncio.wait([waiting])
+            if suspend:
+                await self._suspend_unless_attended(host, run)
+
+    async def _wait(self, host: Host, run: Run) -> RunResult:
+        session = await asyncio.shield(run.starting)
+        self._attended[session.id] += 1
+        try:
+            if run.call and await _is_child(session, run.call):
+                result = await _wait_inside(session, run, run.call)
+            else:
+                result = await session.wait(
+                    run.timeout, on_interaction=run.on_interaction, quiet=True
+                )
+        finally:
+            self._attended[session.id] -= 1
+            if not self._attended[session.id]:
+                del self._attended[session.id]
+        if result.outcome == "result":
+            return result
+        if result.interactions:
+            await host.release_idle_deps(result.interactions[0].root_id)
+            raise NeedsInput(result)
+        raise TurnFailed(result)
+
+    async def _suspend_unless_attended(self, host: Host, run: Run) -> None:
+        with suppress(RetinueError, TypeError):
+            session = await run.starting
+            if run.call and await _is_child(session, run.call):
+                return
+            row = await session.row()
+            if not self._attended[row.id] and not self._attended[row.root]:
+                await host.suspend(row.root)
+
+
+async def _is_child(session: Session, call: RunningCall) -> bool:
+    """It is not if it continues a session of another tree."""
+    return (await session.row()).root == call.context.turn.row.root
+
+
+async def _wait_inside(session: Session, run: Run, call: RunningCall) -> RunResult:
+    """What the child asks of people shows at the root, so the tool simply waits."""
+    turn, child = call.context.turn, turn_id(session.id, session.turn or 0)
+    try:
+        with call.context.off_the_clock(), turn.activity.blocked:
+            if run.on_interaction or run.timeout is not None:
+                handler = run.on_interaction
+                return await session.wait(run.timeout, on_interaction=handler, attended=True)
+            await turn.collect(await turn.read(lambda tx: tx.turn(child)))
+    except asyncio.CancelledError:
+        if not turn.goes_on_later:
+            nesting.give_up(turn, child)
+        raise
+    return await session.result(session.turn)
+
+
+async def _partial_reader(session: Session, agent: str | None) -> PartialReader | None:
+    type = await session.output_type(session.turn or 0, agent)
+    return None if type in (None, str) else PartialReader(adapter(type))

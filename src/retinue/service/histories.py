@@ -1,0 +1,115 @@
+"""Reading a conversation that is given in the form of Chat Completions."""
+
+from collections.abc import Sequence
+from random import getrandbits
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from retinue.core.attachments import Attachment
+from retinue.core.events import Call, Item, Message, Reply, ToolResult
+from retinue.core.values import storable
+from retinue.errors import Refused
+from retinue.models.protocol import is_json_object
+from retinue.tools.tool import valid_name
+from retinue.tree.dispatch import MAX_TASK_CHARACTERS
+
+
+class _Image(Struct):
+    url: str
+
+
+class _File(Struct):
+    file_data: str
+    filename: str = ""
+
+
+class _Part(Struct):
+    type: Literal["text", "image_url", "file"]
+    text: str = ""
+    image_url: _Image | None = None
+    file: _File | None = None
+
+
+class _Function(Struct):
+    name: str
+    arguments: str = "{}"
+
+
+class _ToolCall(Struct):
+    id: str
+    function: _Function
+
+
+class _Message(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str = ""
+
+
+def read_history(messages: Sequence[dict[str, Any]]) -> list[Item]:
+    """Each call must have its result, since no provider takes a history without."""
+    items: list[Item] = []
+    unanswered: dict[str, Call] = {}
+    for place, given in enumerate(messages):
+        try:
+            items.append(_item(msgspec.convert(given, _Message), unanswered))
+        except (msgspec.ValidationError, Refused) as error:
+            cause = str(error).replace("$.", "")
+            raise Refused(f"history[{place}]: {cause}", code="INVALID_REQUEST") from None
+    if unanswered:
+        raise Refused(f"history: {_no_result(unanswered)}", code="INVALID_REQUEST")
+    if sum(len(item.text) for item in items) > MAX_TASK_CHARACTERS:
+        raise Refused(
+            f"the history is longer than the limit of {MAX_TASK_CHARACTERS:,} characters."
+        )
+    return items
+
+
+def _item(message: _Message, unanswered: dict[str, Call]) -> Item:
+    text, attachments = _content(message)
+    if message.role == "tool":
+        if not (call := unanswered.pop(message.tool_call_id, None)):
+            raise Refused(f'no open call has the id "{message.tool_call_id[:80]}".')
+        return ToolResult(call.id, call.name, text, attachments)
+    if unanswered:
+        raise Refused(_no_result(unanswered))
+    if message.role != "assistant":
+        return Message(text, attachments, "user" if message.role == "user" else "runtime")
+    if attachments:
+        raise Refused("an assistant's message holds only text.")
+    id = f"{getrandbits(48):012x}"
+    for place, given in enumerate(message.tool_calls or ()):
+        arguments = given.function.arguments.strip() or "{}"
+        if not is_json_object(storable(arguments)):
+            raise Refused(f'the arguments of "{given.id[:80]}" are not a JSON object.')
+        if given.id in unanswered:
+            raise Refused(f'two calls have the id "{given.id[:80]}".')
+        name = valid_name(storable(given.function.name))
+        unanswered[given.id] = Call(f"call_{id}_{place}", name, storable(arguments))
+    return Reply(id, text, tuple(unanswered.values()))
+
+
+def _content(message: _Message) -> tuple[str, tuple[Attachment, ...]]:
+    if not isinstance(message.content, list):
+        return storable(message.content or message.refusal or ""), ()
+    texts, attachments = [], []
+    for part in message.content:
+        if part.type == "text":
+            texts.append(part.text)
+        elif part.image_url:
+            attachments.append(Attachment.from_url(part.image_url.url))
+        elif part.file:
+            file = Attachment.from_data_url(part.file.file_data)
+            name = part.file.filename or file.name
+            attachments.append(Attachment.of(file.content, file.media_type, name))
+        else:
+            raise Refused(f'a part of the type "{part.type}" needs that field.')
+    return storable("\n".join(texts)), tuple(attachments)
+
+
+def _no_result(unanswered: dict[str, Call]) -> str:
+    return f'the call "{next(iter(unanswered))[:80]}" has no result. Add a "tool" message for it.'
