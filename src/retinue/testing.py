@@ -106,7 +106,7 @@ def override(*, model: Model | str, agents: Iterable[Any] | None = None) -> Iter
     """
     if not isinstance(model, str) and not hasattr(model, "reply"):
         raise TypeError("model= takes a ScriptedModel, or a name such as provider:model.")
-    listed = [agents] if isinstance(agents, str) or hasattr(agents, "declare") else agents
+    listed: Any = [agents] if isinstance(agents, str) or hasattr(agents, "declare") else agents
     names = None if listed is None else {getattr(each, "name", each) for each in listed}
     name = model if isinstance(model, str) else f"{OBJECT_PREFIX}override {os.urandom(8).hex()}"
     stand_in = stand_ins.StandIn(name, names)

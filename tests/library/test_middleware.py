@@ -181,7 +181,9 @@ async def test_blocked_output_is_never_streamed_stored_or_left_as_partial_work(r
     assert "swordfish" not in repr(events) + await stored(runtime, "x")
     events = [event async for event in agent.stream("Please?", session=result.session_id)]
     assert events[-1].result.output == "I cannot say. (checked)"
-    assert [e.text for e in events if e.type in ("delta", "reply")] == ["I cannot say. (checked)"]
+    assert [e.text for e in events if e.type in ("delta", "reply")] == [
+        "I cannot say. (checked)"
+    ] * 2
 
 
 class Note(BaseModel):

@@ -11,14 +11,14 @@ from retinue.cli.output import out, out_table, say
 from retinue.cli.tree_view import HEADINGS, event_line, tree_rows
 from retinue.core.events import Delta, Reply, TurnEnded
 from retinue.errors import Conflict, Refused
-from retinue.library.declaration import Declarable
+from retinue.library.declaration import Target
 from retinue.library.events import RunEvent
 from retinue.library.runtime import Runtime
 from retinue.library.session import Session
 
 
 class Chat:
-    def __init__(self, runtime: Runtime, target: Declarable | str, options: dict[str, Any]) -> None:
+    def __init__(self, runtime: Runtime, target: Target | str, options: dict[str, Any]) -> None:
         self._runtime, self._target, self._options = runtime, target, options
         self._keyboard, self._typed = Keyboard(), sys.stdin.isatty()
         self._session: Session | None = None

@@ -3,10 +3,11 @@
 import os
 import re
 from dataclasses import dataclass
+from typing import cast
 
 from retinue.definitions.program import Program, import_target
 from retinue.errors import DefinitionError
-from retinue.library.declaration import Declarable, Declaration
+from retinue.library.declaration import Declaration, Target
 from retinue.library.runnable import Runnable
 from retinue.library.runtime import Runtime
 
@@ -30,7 +31,7 @@ class _Imported:
         self.target.declare(declaration)
 
 
-async def load_target(runtime: Runtime, source: str, name: str | None) -> Declarable | str:
+async def load_target(runtime: Runtime, source: str, name: str | None) -> Target | str:
     if source.endswith(".py"):
         raise DefinitionError(f"name the agent in that file, as in {source}:lead.")
     if not os.path.exists(source) and re.fullmatch(r"[\w-]+", source):
@@ -40,4 +41,4 @@ async def load_target(runtime: Runtime, source: str, name: str | None) -> Declar
     if os.path.exists(source) or ":" not in source:
         definitions = await runtime.load(source)
         return name or definitions.default_target()
-    return _Imported(import_target(source, os.getcwd()), (source, os.getcwd()))
+    return cast(Target, _Imported(import_target(source, os.getcwd()), (source, os.getcwd())))

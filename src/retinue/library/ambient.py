@@ -29,7 +29,7 @@ _borrowed: dict[tuple[object, ...], _Borrowed] = {}
 
 @asynccontextmanager
 async def ambient_runtime(options: Mapping[str, Any] | None = None) -> AsyncIterator[Runtime]:
-    """The enclosing one, else the one that is open in this process, else the default store's.
+    """The enclosing tool's or block's, else this process's open one, else the default store's.
 
     Runs that overlap share one host, and so its endpoint limits and its commits.
     """

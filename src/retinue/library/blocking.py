@@ -9,7 +9,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Unpack
 
 from typing_extensions import TypeVar
 
@@ -18,11 +18,11 @@ from retinue.core.results import RunResult
 from retinue.definitions.bundle import Definitions
 from retinue.errors import StoreError
 from retinue.host.waiter import OnInteraction
+from retinue.library.app_calls import AppCalls
 from retinue.library.declaration import Target
 from retinue.library.events import StreamEvent, TreeEvent
 from retinue.library.loops import Stepper, blocking_wait
 from retinue.library.options import RunOptions, StartOptions
-from retinue.library.runtime import Runtime
 from retinue.library.session import Session
 
 P = ParamSpec("P")
@@ -35,7 +35,7 @@ Output = TypeVar("Output", default=Any, covariant=True)
 class _Thread:
     """The loop of an open runtime. It starts on first use, and so after a server has forked."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Any) -> None:
         self._runtime, self._lock = runtime, threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread: threading.Thread | None = None
@@ -98,9 +98,24 @@ class _Thread:
         return opened.result()
 
 
-class _Wrapper(Protocol):
-    _thread: _Thread
-    _inner: Any
+class _Wrapper:
+    """Any async method that a subclass does not name blocks too, without types."""
+
+    def __init__(self, thread: _Thread, inner: Any) -> None:
+        self._thread = thread
+        self._inner: Any = inner
+
+    def _delegated(self, name: str) -> Any:
+        found = getattr(self._inner, name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given = self._thread.wait(lambda: found(*args, **kwargs))
+            return BlockingSession(self._thread, given) if isinstance(given, Session) else given
+
+        return call if inspect.iscoroutinefunction(found) else found
+
+    if not TYPE_CHECKING:  # or a misspelt name would pass
+        __getattr__ = _delegated
 
 
 def _blocking(
@@ -113,12 +128,8 @@ def _blocking(
     return call
 
 
-class BlockingSession(Generic[Output]):
+class BlockingSession(_Wrapper, Generic[Output]):
     """A `Session` whose calls block."""
-
-    def __init__(self, thread: _Thread, session: Session[Output]) -> None:
-        self._thread = thread
-        self._inner: Any = session
 
     @property
     def id(self) -> str:
@@ -134,6 +145,9 @@ class BlockingSession(Generic[Output]):
     children = _blocking(Session.children)
     messages = _blocking(Session.messages)
     requests = _blocking(Session.requests)
+    record = _blocking(Session.record)
+    diff = _blocking(Session.diff)
+    merge = _blocking(Session.merge)
     last_seq = _blocking(Session.last_seq)
     turn_seq = _blocking(Session.turn_seq)
     interactions = _blocking(Session.interactions)
@@ -175,19 +189,33 @@ class BlockingSession(Generic[Output]):
         self._thread.wait(lambda: self._inner.send(text, images=images, files=files, id=id))
         return self
 
+    def fork(
+        self,
+        step: int,
+        *,
+        message: str | None = None,
+        model: str | None = None,
+        target: Target | str | None = None,
+        deps: Any = None,
+        id: str | None = None,
+    ) -> "BlockingSession":
+        fork: BlockingSession = self._delegated("fork")(
+            step, message=message, model=model, target=target, deps=deps, id=id
+        )
+        return fork
+
     def events(self, after: int = 0, *, live: bool = True) -> Generator[TreeEvent, None, None]:
         return self._thread.follow(self._inner.events(after, live=live))
 
 
-class BlockingRuntime:
+class BlockingRuntime(_Wrapper):
     """What `Runtime.sync` gives. Any thread may call it.
 
     Without `with`, it opens at its first call and closes when the process ends.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._thread = _Thread(runtime)
-        self._inner: Any = runtime
+    def __init__(self, runtime: Any) -> None:
+        super().__init__(_Thread(runtime), runtime)
 
     def __enter__(self) -> Self:
         self._thread.is_closed = False
@@ -201,23 +229,24 @@ class BlockingRuntime:
         """Suspend the trees that it runs."""
         self._thread.close()
 
-    save = _blocking(Runtime.save)
-    saved = _blocking(Runtime.saved)
-    sessions = _blocking(Runtime.sessions)
-    interactions = _blocking(Runtime.interactions)
-    respond = _blocking(Runtime.respond)
-    forget = _blocking(Runtime.forget)
-    prune = _blocking(Runtime.prune)
-    backup = _blocking(Runtime.backup)
+    save = _blocking(AppCalls.save)
+    saved = _blocking(AppCalls.saved)
+    sessions = _blocking(AppCalls.sessions)
+    interactions = _blocking(AppCalls.interactions)
+    respond = _blocking(AppCalls.respond)
+    compare = _blocking(AppCalls.compare)
+    forget = _blocking(AppCalls.forget)
+    prune = _blocking(AppCalls.prune)
+    backup = _blocking(AppCalls.backup)
 
     def load(self, path: str | Path) -> Definitions:
-        runtime: Runtime = self._inner
+        runtime: AppCalls = self._inner
         return self._thread.wait(lambda: runtime.load(path))
 
     def knowledge(self, collection: str, embedding_model: str | None = None) -> Any:
         """A collection whose calls block."""
         found = self._thread.wait(lambda: self._inner.knowledge(collection, embedding_model))
-        return _BlockingObject(self._thread, found)
+        return _Wrapper(self._thread, found)
 
     def session(self, id: str, *, user: str | None = None) -> BlockingSession:
         return BlockingSession(self._thread, self._inner.session(id, user=user))
@@ -231,21 +260,10 @@ class BlockingRuntime:
     def run(
         self, target: Target[D, R] | str, task: str, **options: Unpack[RunOptions[D]]
     ) -> RunResult[R]:
-        runtime: Runtime = self._inner
-        return self._thread.wait(lambda: runtime.run(target, task, **options))
+        result: RunResult[R] = self._thread.wait(lambda: self._inner.run(target, task, **options))
+        return result
 
     def stream(
         self, target: Target[D, R] | str, task: str, **options: Unpack[RunOptions[D]]
     ) -> Generator[StreamEvent[R], None, None]:
         return self._thread.follow(self._inner.stream(target, task, **options))
-
-
-class _BlockingObject:
-    def __init__(self, thread: _Thread, inner: Any) -> None:
-        self._thread, self._inner = thread, inner
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._inner, name)
-        if not inspect.iscoroutinefunction(found):
-            return found
-        return lambda *args, **kwargs: self._thread.wait(lambda: found(*args, **kwargs))

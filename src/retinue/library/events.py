@@ -138,19 +138,41 @@ class EventReader:
         return OtherEvent(*place)
 
 
+class WholeText:
+    """Deltas are live only, so a reader can miss some. A reply's record makes up for those."""
+
+    def __init__(self) -> None:
+        self._shown: dict[str, list[str]] = {}
+
+    def with_missed(self, event: TreeEvent) -> list[TreeEvent]:
+        if isinstance(event, TextDelta):
+            self._shown.setdefault(event.event.reply_id, []).append(event.text)
+        elif isinstance(event, TextWithdrawn):
+            self._shown.pop(event.event.reply_id, None)
+        if not isinstance(reply := event.event, events.Reply):
+            return [event]
+        place = ("delta", event.session_id, event.agent, event.depth, 0)
+        shown, missed = "".join(self._shown.pop(reply.id, ())), list[TreeEvent]()
+        if not reply.text.startswith(shown):
+            shown = ""
+            missed.append(TextWithdrawn(*place, events.Delta(reply.id, kind="reset")))
+        if rest := reply.text[len(shown) :]:
+            missed.append(TextDelta(*place, events.Delta(reply.id, rest, offset=len(shown))))
+        return [*missed, event]
+
+
 class PartialReader:
     """Follows one session's deltas, and gives its answer whenever that is valid and has changed."""
 
     def __init__(self, type: TypeAdapter[Any]) -> None:
         self._type = type
-        self._reply = ""
         self._parts: list[str] = []
         self._parsed_size = 0
         self._latest: list[Any] = []
 
     def read(self, delta: TextDelta) -> PartialOutput | None:
-        if delta.event.reply_id != self._reply:
-            self._reply, self._parts, self._parsed_size = delta.event.reply_id, [], 0
+        if not delta.event.offset:
+            self._parts, self._parsed_size = [], 0
         self._parts.append(delta.text)
         size = delta.event.offset + len(delta.text)
         if size < self._parsed_size * _GROWTH:

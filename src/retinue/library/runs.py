@@ -12,7 +12,15 @@ from retinue.engines.workflow.values import adapter
 from retinue.errors import RetinueError
 from retinue.host.host import Host
 from retinue.host.waiter import OnInteraction
-from retinue.library.events import Finished, HandedOff, PartialReader, StreamEvent, TextDelta
+from retinue.library.events import (
+    Finished,
+    HandedOff,
+    PartialReader,
+    StreamEvent,
+    TextDelta,
+    TreeEvent,
+    WholeText,
+)
 from retinue.library.session import Session
 from retinue.tools import nesting
 from retinue.tools.nesting import RunningCall
@@ -45,7 +53,7 @@ class Runs:
         async with self._attending(host, run, lasts, outlives_caller=lasts) as (session, waiting):
             after, row = await session.turn_seq(), await session.row()
             partial = await _partial_reader(session, None if row.holders is None else row.agent)
-            async with aclosing(session.events(after, until=waiting)) as events:
+            async with aclosing(_whole(session.events(after, until=waiting))) as events:
                 async for event in events:
                     yield event
                     if event.session_id != session.id:
@@ -116,6 +124,14 @@ class Runs:
             row = await session.row()
             if not self._attended[row.id] and not self._attended[row.root]:
                 await host.suspend(row.root)
+
+
+async def _whole(events: AsyncGenerator[TreeEvent, None]) -> AsyncGenerator[TreeEvent, None]:
+    text = WholeText()
+    async with aclosing(events):
+        async for event in events:
+            for each in text.with_missed(event):
+                yield each
 
 
 async def _is_child(session: Session, call: RunningCall) -> bool:

@@ -13,7 +13,7 @@ from retinue.definitions.models import ModelSettings
 from retinue.errors import RetinueError, suggestion
 from retinue.models.caching import CachePlan
 from retinue.models.prefix import Prefix
-from retinue.models.schemas import OutputFormat
+from retinue.models.schemas import OutputFormat, Unwrapping
 
 MAX_REPLY_BYTES = 64 * 2**20
 
@@ -207,7 +207,7 @@ class Draft:
         """The title of each address that a search cited."""
         self.fault: ModelError | None = None
         """Why it is no answer. The stream is still read to its end, for the usage."""
-        self.shows_text = True
+        self.unwrapping: Unwrapping | None = None
         self.truncated = False
         self.finished = False
         self._emit = emit
@@ -217,8 +217,18 @@ class Draft:
         """Publish what arrived since the last flush, as one delta of each kind."""
         if self._emit:
             self._publish("reasoning", self.reasoning, self._emit)
-            if self.shows_text:
-                self._publish("text", self.text, self._emit)
+            shown = self.unwrapping.pieces(self.text) if self.unwrapping else self.text
+            self._publish("text", shown, self._emit)
+
+    def unwrap(self, wrapper: OutputFormat) -> None:
+        """Keep only the answer inside, and go on from as much of it as was shown."""
+        answer = wrapper.unwrap("".join(self.text))
+        shown = "".join(self.unwrapping.shown) if self.unwrapping else ""
+        if not answer.startswith(shown):
+            self.withdraw()
+            shown = ""
+        self.text, self.unwrapping = [shown, answer[len(shown) :]], None
+        self._sent["text"] = (1, len(shown))
 
     def end(self, reason: str | None, explanation: str | None = None) -> None:
         """Take a provider's word for why the model stopped."""

@@ -31,6 +31,7 @@ from retinue.models.framing import Frames, Surrogates, Whole
 from retinue.models.prices import Tariff
 from retinue.models.protocol import MAX_REPLY_BYTES, Draft, Malformed, ModelError, Rejected, Request
 from retinue.models.retries import with_retries
+from retinue.models.schemas import Unwrapping
 from retinue.models.stand_ins import require_allowed
 from retinue.threads import in_thread
 
@@ -118,7 +119,7 @@ class RemoteModel:
         request = fitting.request
         payload, draft = fitting.payload(), Draft(request.emit)
         wrapper = fitting.output if fitting.output and fitting.output.wrapped else None
-        draft.shows_text = not wrapper
+        draft.unwrapping = Unwrapping() if wrapper else None
         if request.emit:
             request.emit(Requested(draft.id, self.name))
         started = time.monotonic()
@@ -135,7 +136,7 @@ class RemoteModel:
             draft.withdraw()
             raise
         if wrapper:
-            draft.text, draft.shows_text = [wrapper.unwrap("".join(draft.text))], True
+            draft.unwrap(wrapper)
         if request.search and draft.sources:
             listed = (f"\n- {title} <{url}>" for url, title in draft.sources.items())
             draft.text += ["\n\nSources:", *listed]

@@ -1,6 +1,7 @@
 """Fitting JSON Schemas to what providers take. Retinue still checks against the original."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +84,27 @@ class OutputFormat:
         except (msgspec.DecodeError, RecursionError):
             return text
         return bytes(fields[WRAPPER]).decode() if list(fields) == [WRAPPER] else text
+
+
+class Unwrapping:
+    """Follows a wrapped answer as it arrives, and gives the pieces of the answer inside."""
+
+    _OPENING = re.compile(rf'\s*\{{\s*"{WRAPPER}"\s*:\s*(?=\S)')
+
+    def __init__(self) -> None:
+        self.shown: list[str] = []
+        self._read, self._held, self._is_inside = 0, "", False
+
+    def pieces(self, parts: list[str]) -> list[str]:
+        if not self._is_inside and len(self._held) > 200:  # the model has left the wrapper out
+            return self.shown
+        text, self._read = self._held + "".join(parts[self._read :]), len(parts)
+        if not self._is_inside and (opening := self._OPENING.match(text)):
+            text, self._is_inside = text[opening.end() :], True
+        certain = text.rstrip("} \t\r\n") if self._is_inside else ""  # the rest may close it
+        self.shown.append(certain)
+        self._held = text[len(certain) :]
+        return self.shown
 
 
 class _Unenforceable(Exception):

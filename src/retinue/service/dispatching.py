@@ -80,9 +80,7 @@ async def send_message(
     # Whoever may change a session goes on as its user, unless they name one.
     user = None if request.user is None else caller.acting_user(request.user)
     if local.call and local.call.context.turn.row.root == root.id:
-        turn = await inside.dispatch_nested(
-            local.call, work, user, local.values and local.values.deps
-        )
+        turn = await inside.dispatch_nested(local.call, work, user, local.values)
         return TurnRef(turn.session, turn.number)
     if caller.access:
         turn = await _dispatch_inside(caller, request, work)
@@ -182,9 +180,7 @@ async def start(
     """Begin a session for a caller whose scopes allow that."""
     user = caller.acting_user(given.user)
     if local.call:
-        return await inside.dispatch_nested(
-            local.call, work, user, local.values and local.values.deps
-        )
+        return await inside.dispatch_nested(local.call, work, user, local.values)
     if caller.access:
         return await _dispatch_inside(caller, given, work)
     kind = given.kind if isinstance(given, operations.StartSession) else None

@@ -63,9 +63,7 @@ def read_history(messages: Sequence[dict[str, Any]]) -> list[Item]:
     if unanswered:
         raise Refused(f"history: {_no_result(unanswered)}", code="INVALID_REQUEST")
     if sum(len(item.text) for item in items) > MAX_TASK_CHARACTERS:
-        raise Refused(
-            f"the history is longer than the limit of {MAX_TASK_CHARACTERS:,} characters."
-        )
+        raise Refused(f"the history passes the limit of {MAX_TASK_CHARACTERS:,} characters.")
     return items
 
 

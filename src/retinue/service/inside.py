@@ -12,6 +12,7 @@ from retinue.definitions.checks import check
 from retinue.definitions.program import Program
 from retinue.errors import Forbidden, Refused
 from retinue.host.access import Access
+from retinue.host.caller_values import CallerValues
 from retinue.host.intake import captured_by
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
@@ -37,7 +38,7 @@ async def dispatch(access: Access, work: Start | Continue, folder: str) -> TurnR
 
 
 async def dispatch_nested(
-    call: RunningCall, work: Start | Continue, user: str | None, deps: Any
+    call: RunningCall, work: Start | Continue, user: str | None, values: CallerValues | None
 ) -> TurnRow:
     """For a tool's own code, which may run whatever it has, but only as its turn's user."""
     turn = call.context.turn
@@ -48,6 +49,7 @@ async def dispatch_nested(
         work.program = turn.plan.once(("nested", program), lambda: _joined(turn, program, own))
     else:
         work.program = turn.plan.once("own program", lambda: own)
+    deps = values.deps if values else None
     deps = None if deps is None or deps is await turn.dependencies() else deps
     captured = captured_by(program, turn.shared.code) if program else {}
     work.nested = Nested(call.context.call_id, deps is not None, captured)

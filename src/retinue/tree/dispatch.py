@@ -287,9 +287,7 @@ def _add_turn(
 
 def _import_history(tx: Transaction, session: SessionRow, history: Sequence[Item]) -> None:
     if session.engine != "loop":
-        raise Refused(
-            f'only a built-in agent can begin with a history, and "{session.agent}" is not.'
-        )
+        raise Refused(f'"{session.agent}" is no built-in agent, so it takes no history.')
     for item in history:
         tx.append(session.root, session.id, 0, item)
 
