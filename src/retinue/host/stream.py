@@ -26,6 +26,7 @@ async def follow(
 
     The reader pulls from the store, so a slow one holds nothing up and holds one page: it only
     misses deltas. Those that it gets are a prefix of their reply, and come before that reply.
+    `early` gives those that came while the reader was getting ready.
     """
     deltas: deque[Entry] = deque()
     buffered = 0  # characters, since the reader last had none to take
@@ -67,6 +68,8 @@ async def follow(
     if stop:
         stop.add_done_callback(watch)
     with journal.watching(top.root, watch):
+        for delta in early():
+            watch(delta)
         while True:
             news.clear()
             page, done = list[Entry](), False

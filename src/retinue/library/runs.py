@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from retinue.core.records import turn_id
 from retinue.core.results import NeedsInput, RunResult, TurnFailed
+from retinue.core.views import EventView
 from retinue.engines.workflow.values import adapter
 from retinue.errors import RetinueError
 from retinue.host.host import Host
 from retinue.host.waiter import OnInteraction
 from retinue.library.events import (
+    EventReader,
     Finished,
     HandedOff,
     PartialReader,
@@ -51,10 +53,16 @@ class Runs:
         self, host: Host, run: Run, *, lasts: bool
     ) -> AsyncGenerator[StreamEvent, None]:
         async with self._attending(host, run, lasts, outlives_caller=lasts) as (session, waiting):
-            after, row = await session.turn_seq(), await session.row()
-            partial = await _partial_reader(session, None if row.holders is None else row.agent)
-            async with aclosing(_whole(session.events(after, until=waiting))) as events:
+            views = session.follow_turn(
+                waiting, run.call.context.turn.row.root if run.call else None
+            )
+            row = partial = None
+            async with aclosing(_whole(views)) as events:
                 async for event in events:
+                    if not row:
+                        row = await session.row()
+                        holder = None if row.holders is None else event.agent
+                        partial = await _partial_reader(session, holder)
                     yield event
                     if event.session_id != session.id:
                         continue
@@ -62,6 +70,7 @@ class Runs:
                         partial = await _partial_reader(session, event.target)
                     elif partial and isinstance(event, TextDelta) and (new := partial.read(event)):
                         yield new
+            row = row or await session.row()
             result = await waiting
         yield Finished("result", row.id, result.agent or row.agent, row.depth, result=result)
 
@@ -126,12 +135,12 @@ class Runs:
                 await host.suspend(row.root)
 
 
-async def _whole(events: AsyncGenerator[TreeEvent, None]) -> AsyncGenerator[TreeEvent, None]:
-    text = WholeText()
-    async with aclosing(events):
-        async for event in events:
-            for each in text.with_missed(event):
-                yield each
+async def _whole(views: AsyncGenerator[EventView, None]) -> AsyncGenerator[TreeEvent, None]:
+    reader, text = EventReader(), WholeText()
+    async with aclosing(views):
+        async for view in views:
+            for event in text.with_missed(reader.read(view)):
+                yield event
 
 
 async def _is_child(session: Session, call: RunningCall) -> bool:

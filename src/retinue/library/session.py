@@ -17,7 +17,7 @@ from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.rerun_views import RequestView
 from retinue.core.results import RunResult
-from retinue.core.views import MessageView, SessionStatus, SessionView, TurnRef
+from retinue.core.views import EventView, MessageView, SessionStatus, SessionView, TurnRef
 from retinue.definitions.program import Program
 from retinue.engines.workflow.context import Declared
 from retinue.engines.workflow.output_types import typed
@@ -294,6 +294,13 @@ class Session(Generic[Output]):
         async with aclosing(views):
             async for view in views:
                 yield reader.read(view)
+
+    def follow_turn(
+        self, until: "asyncio.Future[Any]", root: str | None
+    ) -> AsyncGenerator[EventView, None]:
+        """The events of the turn that this handle has just started."""
+        turn = TurnRef(self.id, self.turn or 0)
+        return watching.follow_turn(self._caller, turn, root or self.id, until)
 
     async def _take_over(self) -> bool:
         return await dispatching.take_over(self._caller, self.id, self._brought)

@@ -2,8 +2,8 @@
 
 import asyncio
 import dataclasses
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import ExitStack, aclosing, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from retinue.core.events import Entry, Handoff, Printed
 from retinue.core.logs import level_of, log_text
 from retinue.core.records import SessionRow, turn_id
-from retinue.core.views import EventPage, EventView, LogLine, Page
+from retinue.core.views import EventPage, EventView, LogLine, Page, TurnRef
 from retinue.errors import DefinitionError
 from retinue.host.stream import follow
 from retinue.journal.queries.history import LAST
@@ -31,7 +31,11 @@ Until = Literal["now", "quiet", "finished"]
 
 
 async def follow_events(
-    caller: Caller, id: str, after: int, until: "Until | asyncio.Future[Any]"
+    caller: Caller,
+    id: str,
+    after: int,
+    until: "Until | asyncio.Future[Any]",
+    early: Callable[[], Iterable[Entry]] = tuple,
 ) -> AsyncGenerator[EventView, None]:
     """A subtree's events past `after`, stored and then live, with token deltas."""
     top = await caller.session(id)
@@ -44,7 +48,7 @@ async def follow_events(
     if isinstance(until, str):
         entries = follow(caller.host.journal, top, after=after, until=is_over)
     else:
-        entries = follow(caller.host.journal, top, after=after, stop=until)
+        entries = follow(caller.host.journal, top, after=after, stop=until, early=early)
     sessions: dict[str, SessionRow] = {}
     """Each with the agent that holds it at this point of the stream."""
     async with aclosing(entries):
@@ -56,6 +60,24 @@ async def follow_events(
             yield place_event(entry, session)
             if isinstance(entry.event, Handoff) and session.engine == "loop":
                 session.agent = entry.event.target
+
+
+async def follow_turn(
+    caller: Caller, turn: TurnRef, root: str, until: "asyncio.Future[Any]"
+) -> AsyncGenerator[EventView, None]:
+    """For the one who has just dispatched it. A quick model writes before the store can be read."""
+    seen: list[object] = []
+
+    def early() -> list[Entry]:
+        watching.close()
+        return [each for each in seen if isinstance(each, Entry)]
+
+    with ExitStack() as watching:
+        watching.enter_context(caller.host.journal.watching(root, seen.append))
+        after = await caller.read_session(turn.session_id, partial(before_turn, number=turn.turn))
+        async with aclosing(follow_events(caller, turn.session_id, after, until, early)) as views:
+            async for view in views:
+                yield view
 
 
 def before_turn(tx: Transaction, session: SessionRow, number: int | None) -> int:

@@ -200,7 +200,7 @@ async def team_chat(
     result = await collecting.wait(
         caller, operations.Wait(session.id, number, quiet=number < at.last)
     )
-    fields = structs.asdict(result) | {"pending_interactions": result.interactions}
+    fields: dict[str, Any] = structs.asdict(result) | {"pending_interactions": result.interactions}
     return as_json(ChatAnswer(*(fields[name] for name in ChatAnswer.__struct_fields__)))
 
 
