@@ -49,7 +49,7 @@ async def test_an_outage_is_waited_out_visibly(runtime, provider, short_pauses):
 async def test_an_outage_that_lasts_ends_the_turn(runtime, provider, short_pauses, monkeypatch):
     monkeypatch.setattr("retinue.engines.loop.fallbacks.OUTAGE_SECONDS", 0.3)
     provider.script["m"] = lambda seen: unavailable() if seen.steps else call("manage_tasks")
-    with pytest.raises(TurnFailed, match=r"overloaded It has failed for"):
+    with pytest.raises(TurnFailed, match=r"overloaded\. It has failed for"):
         await Agent("a", model="openai-chat:m", tools=["manage_tasks"]).run("Go")
 
 

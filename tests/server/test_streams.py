@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 from aiohttp import web
-from support.programs import eventually, need
+from support.programs import eventually, need, retinue
 from support.provider import Events, chunk
 from support.server import ok, refused, sent, team
 
@@ -241,3 +241,35 @@ def test_use_chat_can_be_told_to_reset_a_step(server, provider):
         f"/sessions/{id}/ai-stream?reset_steps=true", json={"content": "Go."}
     ).text
     assert text.index("Half") < text.index("reset-step") < text.index("ole.")
+
+
+@pytest.mark.parametrize("route", ["ai-stream", "chat"])
+def test_a_childs_outage_shows_until_its_tree_is_erased(server, provider, route, database):
+    team(server, "lead", lead=["helper", "idle"])
+    limited = {"status": 429, "headers": {"retry-after": "200"}}
+    provider.script = {
+        "lead": [call("spawn_idle", task="Rest."), call("spawn_helper", task="Help.")],
+        "idle": "Rested.",
+        "helper": lambda _: web.json_response({"error": {"message": "slow down"}}, **limited),
+    }
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+    url, body = f"/sessions/{id}/ai-stream", {"content": "Go."}
+    if route == "chat":
+        url, body = "/teams/team/chat", {"message": "Go."}
+    with server.api.stream("POST", url, json=body) as response:
+        events = sent(response.iter_lines())
+        told = next(e for e in events if "outage" in (e.event or e.data["type"])).data
+        outage = told.get("data", told)
+        assert "slow down. Trying again in 200.0 s." in outage["message"]
+        (id,) = [each["id"] for each in ok(server.api.get("/sessions")) if each["outage"]]
+        idle, helper = ok(server.api.get(f"/sessions/{id}/child-runs"))["child_runs"]
+        assert (idle["outage"], helper["outage"]) == (None, outage["message"])
+        assert helper["child_run_id"] == outage["session_id"]
+        for command, rows in ((["list"], 1), (["tree", id], 2)):
+            shown = retinue(*command)
+            assert shown.stdout.count("(outage)") == rows and outage["message"] in shown.stderr
+
+        ok(server.api.delete(f"/sessions/{id}?erase=true"))
+        *_, why, last = events
+    assert "erased" in str(why.data)
+    assert last.data == "[DONE]" or last.data["outcome"] == "abandoned"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from retinue.cli.output import cost, duration, one_line, tokens
+from retinue.cli.output import cost, duration, one_line, say, tokens
 from retinue.core import events
 from retinue.core.logs import log_text
 from retinue.core.views import SessionView
@@ -13,6 +13,8 @@ HEADINGS = ("SESSION", "ID", "STATE", "TIME", "TOKENS", "COST", "TASK")
 
 
 def state_of(view: SessionView) -> str:
+    if view.outage:
+        return f"{view.state} (outage)"
     has_ended = view.state in ("FINISHED", "CLOSED")
     return view.outcome if has_ended and view.outcome and view.outcome != "result" else view.state
 
@@ -29,6 +31,12 @@ def row(view: SessionView, prefix: str = "") -> tuple[str, ...]:
     )
     name = prefix + one_line(view.agent if view.kind == "subagent" else view.target, 64)
     return (name, view.id[:8], state_of(view), *figures, one_line(view.title, 60))
+
+
+def say_outages(views: Sequence[SessionView]) -> None:
+    for view in views:
+        if view.outage:
+            say(f"{view.id[:8]}: {one_line(view.outage, 300)}")
 
 
 def tree_rows(views: Sequence[SessionView]) -> list[tuple[str, ...]]:

@@ -198,11 +198,11 @@ class Rewound(Event, tag="rewound"):
 
 
 class Delayed(Event, tag="delayed"):
-    """No model answers. The turn tries again at `until`, and gives up at `deadline`."""
+    """No model answers. The turn tries again at `until`, and gives up at any `deadline`."""
 
     reason: str
     until: float
-    deadline: float
+    deadline: float | None = None
 
 
 class Charged(Event, tag="charged"):

@@ -43,8 +43,10 @@ def log_text(event: events.Event) -> str:
             return f"The next message replaces the last {turns}."
         case events.SetAside():
             return f"{'Input' if event.whole else 'An attachment'} was set aside: {event.reason}"
-        case events.Delayed():
-            left = duration(event.deadline - event.until)
+        case events.Delayed(deadline=None):
+            return f"Waiting for the provider. {event.reason}"
+        case events.Delayed(deadline=float() as deadline):
+            left = duration(deadline - event.until)
             return f"Waiting for the provider, for up to {left} more. {event.reason}"
         case events.ToolStarted():
             return f"Calls {event.tool}."

@@ -52,6 +52,8 @@ class SessionView(View):
     usage: Usage
     total: Usage
     operations: tuple[Literal["stop"], ...]
+    outage: str | None
+    """Why it, or a session below it, is waiting for its provider."""
 
 
 class SessionStatus(SessionView):
@@ -62,8 +64,6 @@ class SessionStatus(SessionView):
     """It has work, and no process runs its tree."""
     no_worker: str | None
     """Why no worker can take its turn."""
-    outage: str | None
-    """Why it, or a session below it, is waiting for its provider."""
 
 
 class EventView(View):

@@ -16,6 +16,7 @@ from retinue.core.attachments import Attachment
 from retinue.core.events import (
     Charged,
     Compacted,
+    Delayed,
     Delta,
     Entry,
     Event,
@@ -333,6 +334,8 @@ class Turn:
             self.journal.publish(self.row.root, entry)
         elif isinstance(event, Log):
             self.log(event)
+        elif isinstance(event, Delayed):
+            self.record(Delayed(self.plan.redact(storable(event.reason)), event.until))
         else:
             self.announce(event)
 

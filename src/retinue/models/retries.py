@@ -2,10 +2,11 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from retinue.core.events import Event, Log
+from retinue.core.events import Delayed, Event, Log
 from retinue.models.connection import Connection
 from retinue.models.endpoint import Endpoint
 from retinue.models.protocol import Malformed, ModelError, Outage
@@ -15,6 +16,8 @@ T = TypeVar("T")
 QUICK_RETRIES = 5
 LONGEST_WAIT = 300
 """A longer pause that a provider asks for is no quick retry."""
+NOTICED_WAIT = 10
+"""From this length on, a pause is shown as an outage."""
 
 
 async def with_retries(
@@ -51,7 +54,9 @@ async def with_retries(
             if failure.wait is not None:
                 endpoint.rest(pause)
         if emit:
-            emit(Log("warning", f"{failure} Trying again in {pause:.1f} s."))
+            text = f"{failure} Trying again in {pause:.1f} s."
+            is_long = pause >= NOTICED_WAIT
+            emit(Delayed(text, time.time() + pause) if is_long else Log("warning", text))
         await asyncio.sleep(pause)
         failures += 1
 
@@ -67,4 +72,6 @@ def _named(connection: Connection, error: ModelError) -> ModelError:
     text = str(error)
     for secret in connection.secrets:
         text = text.replace(secret, "[secret]")
+    if text[-1:].isalnum():  # other sentences follow it
+        text += "."
     return type(error)(f"{connection.name}: {text}", transient=error.transient, wait=error.wait)

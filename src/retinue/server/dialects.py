@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Raw
 
-from retinue.core.events import Answered, Asked, Entry, Reply, ToolResult
+from retinue.core.events import Answered, Asked, Delayed, Entry, Reply, ToolResult
 from retinue.core.interactions import Interaction, PendingInteraction
+from retinue.core.logs import log_text
 from retinue.core.records import SessionRow
 from retinue.server.narration import Ending, Frame, TextKind, reply_key
 from retinue.server.sse import frame
@@ -53,6 +54,8 @@ class UiMessages:
             case Answered(id, answer):
                 data = {"interaction_id": id, "status": "answered", "answer": answer.to_data()}
                 yield _part("data-interaction", id=id, data=data)
+            case Delayed():
+                yield _part("data-outage", data=_outage(entry.session_id, event), transient=True)
             case Reply() if own:
                 for kind in ("reasoning", "text"):
                     if getattr(event, kind):
@@ -116,6 +119,8 @@ class TeamChat:
                 yield Frame(_shown(approval), "confirmation")
             case Answered(id, answer):
                 yield Frame({"interrupt_id": id} | answer.to_data(), "interrupt_resume")
+            case Delayed():
+                yield Frame(_outage(entry.session_id, event), "outage")
             case Reply() if own:
                 if event.text:
                     said = {"message_id": str(reply_key(event.id)), "content": event.text}
@@ -140,6 +145,10 @@ class TeamChat:
 
 def _shown(interaction: Interaction) -> dict[str, Any]:
     return PendingInteraction.of(interaction).to_data()
+
+
+def _outage(session_id: str, delay: Delayed) -> dict[str, Any]:
+    return {"session_id": session_id, "message": log_text(delay), "retry_at": delay.until}
 
 
 def _arguments(text: str) -> Raw:

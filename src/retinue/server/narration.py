@@ -11,10 +11,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from msgspec import structs
+
 from retinue.core.events import Answered, Asked, Delta, Entry, Reply, TurnEnded
 from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, TurnRow
-from retinue.errors import Refused
+from retinue.errors import NotFound, Refused
 from retinue.host.host import Host
 from retinue.host.stream import follow
 from retinue.journal.transaction import Transaction
@@ -105,9 +107,19 @@ class Narration:
         self._said: str | None = None
 
     async def frames(self, *, resumed: bool) -> AsyncGenerator[bytes, None]:
-        at, id, dialect = self._at, self._session.id, self._dialect
         if not resumed:
-            yield self._frame(dialect.started(self._session, at.last))
+            yield self._frame(self._dialect.started(self._session, self._at.last))
+        try:
+            async with aclosing(self._followed()) as frames:
+                async for each in frames:
+                    yield each
+        except NotFound:
+            closed = structs.replace(self._session, state="CLOSED")
+            erased = Outcome("abandoned", error="its session was erased.")
+            yield self._without_ids(Ending(closed, self._at.last, erased))
+
+    async def _followed(self) -> AsyncGenerator[bytes, None]:
+        at, id = self._at, self._session.id
 
         def quiet(tx: Transaction) -> bool:
             return not tx.session(id).has_work
@@ -129,8 +141,11 @@ class Narration:
                 if ending:
                     return
         session = await self._host.journal.read(lambda tx: tx.session(id))
-        for each in dialect.ended(Ending(session, session.turns)):
-            yield frame(each.data, event=each.event)
+        yield self._without_ids(Ending(session, session.turns))
+
+    def _without_ids(self, ending: Ending) -> bytes:
+        """An ending that no stored event gives."""
+        return b"".join(frame(each.data, event=each.event) for each in self._dialect.ended(ending))
 
     async def _ending(self, entry: Entry, own: bool) -> Ending | None:
         event, id = entry.event, self._session.id

@@ -122,13 +122,11 @@ def status_of_session(
 ) -> SessionStatus:
     """`view` saves summing the session up again."""
     suspended = session.has_work and summaries.is_suspended(tx, tx.session(session.root))
-    delay = tx.history.delay_under(session) if session.busy and not suspended else None
     return SessionStatus(
         **structs.asdict(view or summaries.summary(tx, session)),
         pending_interactions=tx.interactions.pending_under(session),
         suspended=suspended,
         no_worker=placement.no_worker(tx, session),
-        outage=log_text(delay) if delay else None,
     )
 
 

@@ -3,6 +3,7 @@
 from typing import cast
 
 from retinue.core.events import Delta, Entry, StoredEvent
+from retinue.core.logs import log_text
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.results import RunResult
@@ -19,6 +20,7 @@ def summary(tx: Transaction, session: SessionRow) -> SessionView:
     view = _view(session, tx.turns.of_session(session))
     if session.children:
         view.total = tx.turns.usage_of_tree(session.id)
+    view.outage = next(iter(_outages(tx, session).values()), None)
     return view
 
 
@@ -36,9 +38,13 @@ def subtree(tx: Transaction, top: SessionRow) -> list[SessionView]:
         row = pending.pop()
         views[row.id] = _view(row, turns.get(row.id, []))
         pending += reversed(children.get(row.id, []))
+    outages = _outages(tx, top)
     for view in reversed(views.values()):
+        view.outage = outages.get(view.id, view.outage)
         if view.parent_id in views:
-            views[view.parent_id].total += view.total
+            parent = views[view.parent_id]
+            parent.total += view.total
+            parent.outage = view.outage or parent.outage
     return list(views.values())
 
 
@@ -88,6 +94,14 @@ def place_event(entry: Entry, session: SessionRow) -> EventView:
     )
 
 
+def _outages(tx: Transaction, top: SessionRow) -> dict[str, str]:
+    """By session. A suspended tree waits for a process, and not for its provider."""
+    delays = tx.history.delays_under(top) if top.busy else {}
+    if not delays or is_suspended(tx, tx.session(top.root)):
+        return {}
+    return {id: log_text(delay) for id, delay in delays.items()}
+
+
 def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
     last = turns[-1] if turns else None
     outcome = last.outcome if last else None
@@ -115,4 +129,5 @@ def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
         usage=usage,
         total=usage,
         operations=("stop",) if lifecycle.can_stop(session, last) else (),
+        outage=None,
     )

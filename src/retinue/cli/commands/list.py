@@ -5,7 +5,7 @@ import click
 from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
 from retinue.cli.output import out_json, out_table, say
-from retinue.cli.tree_view import HEADINGS, row
+from retinue.cli.tree_view import HEADINGS, row, say_outages
 from retinue.core.records import State
 from retinue.service import operations
 
@@ -21,5 +21,6 @@ def command(state: State | None, count: int, as_json: bool) -> None:
         out_json(views)
     elif views:
         out_table([HEADINGS, *map(row, views)])
+        say_outages(views)
     else:
         say("No sessions.")

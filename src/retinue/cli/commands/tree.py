@@ -3,7 +3,7 @@ import click
 from retinue.cli.client import call_directly
 from retinue.cli.options import json_option
 from retinue.cli.output import out_json, out_table
-from retinue.cli.tree_view import HEADINGS, tree_rows
+from retinue.cli.tree_view import HEADINGS, say_outages, tree_rows
 from retinue.service import operations
 
 
@@ -13,4 +13,8 @@ from retinue.service import operations
 def command(id: str, as_json: bool) -> None:
     """Show a session and all below it. Tokens and cost include each row's subtree."""
     views = call_directly(operations.GetTree(id))
-    out_json(views) if as_json else out_table([HEADINGS, *tree_rows(views)])
+    if as_json:
+        out_json(views)
+    else:
+        out_table([HEADINGS, *tree_rows(views)])
+        say_outages(views[:1])

@@ -4,7 +4,7 @@ import itertools
 import time
 from contextlib import suppress
 
-from retinue.core.events import Compacted, Event, Item, Log, Message, Reply, SetAside
+from retinue.core.events import Compacted, Delayed, Event, Item, Log, Message, Reply, SetAside
 from retinue.core.values import to_json
 from retinue.definitions.agents import Persona
 from retinue.engines import prompts
@@ -169,8 +169,8 @@ class Conversation:
         )
 
     def _emit_logs(self, event: Event) -> None:
-        if isinstance(event, Log):
-            self.turn.log(event)
+        if isinstance(event, Log | Delayed):
+            self.turn.emit(event)
 
     def _instructions(self) -> list[Message]:
         """What this turn was told by its user or parent."""

@@ -160,16 +160,19 @@ class HistoryQueries(Queries):
             )
         )
 
-    def delay_under(self, top: SessionRow) -> Delayed | None:
-        """Of a session in a subtree that is waiting for its provider."""
-        body = self._tx.value(
-            "SELECT body FROM events WHERE type = 'delayed' AND seq IN (SELECT (SELECT seq FROM "
-            "events WHERE session = sessions.id AND type IN ('delayed', 'reply', 'compacted', "
-            "'turn_started') ORDER BY seq DESC LIMIT 1) FROM sessions WHERE root = ? AND "
-            "state = 'RUNNING' AND path LIKE ?) LIMIT 1",
-            *(top.root, f"{top.path}%"),
+    def delays_under(self, top: SessionRow) -> dict[str, Delayed]:
+        """By session, of those in a subtree that are waiting for their provider."""
+        where, values = "id = ?", [top.id]
+        if top.children:
+            where, values = "root = ? AND path LIKE ?", [top.root, f"{top.path}%"]
+        rows = self._tx.all(
+            "SELECT session, body FROM events WHERE type = 'delayed' AND seq IN (SELECT (SELECT "
+            "seq FROM events WHERE session = sessions.id AND type IN ('delayed', 'reply', "
+            "'compacted', 'turn_started') ORDER BY seq DESC LIMIT 1) FROM sessions WHERE "
+            f"state = 'RUNNING' AND {where}) ORDER BY seq",
+            *values,
         )
-        return msgspec.json.decode(body, type=Delayed) if body else None
+        return {session: msgspec.json.decode(body, type=Delayed) for session, body in rows}
 
     def sessions_changed(self, root: str, after: int) -> list[str]:
         sql = "SELECT DISTINCT session FROM events WHERE root = ? AND seq > ?"

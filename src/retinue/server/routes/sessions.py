@@ -60,6 +60,7 @@ class ChildRun(View):
     status: State
     outcome: OutcomeKind | None
     error: str | None
+    outage: str | None
     description: str
     summary: str
     usage: Usage
@@ -78,6 +79,7 @@ class ChildRun(View):
             status=view.state,
             outcome=view.outcome,
             error=view.error,
+            outage=view.outage,
             description=view.title,
             summary=view.summary,
             usage=view.usage,
