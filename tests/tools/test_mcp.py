@@ -262,7 +262,7 @@ def test_a_yaml_file_can_name_an_mcp_servers_file(config, provider, text):
     provider.script["m"] = lambda seen: " ".join(seen.tools)
     write(config.parent, {"team.yaml": text})
     assert "weather" in retinue("run", config.parent / "team.yaml", "Go.").stdout
-    config.write_text('{"mcpServers": {\n"a": {"command": "x"},\n}}')
+    config.write_text('{"mcpServers": {\n"a": {"command": "x"}\n"b"}}')
     assert ".mcp.json:3: not valid" in retinue("check", config.parent / "team.yaml", code=2).stderr
 
 
