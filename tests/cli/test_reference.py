@@ -26,9 +26,8 @@ def rows(group, parent):
     for name in group.list_commands(parent):
         command = group.get_command(parent, name)
         context = click.Context(command, parent, name)
-        if isinstance(command, click.Group):
-            yield from rows(command, context)
-        elif not command.hidden:
+        is_group = isinstance(command, click.Group)
+        if not command.hidden and (not is_group or command.invoke_without_command):
             usage = " ".join(
                 [
                     context.command_path.removeprefix("retinue "),
@@ -41,6 +40,8 @@ def rows(group, parent):
             summary = " ".join(inspect.cleandoc(command.help).partition("\n\n")[0].split())
             cells = (f"`{usage}`", summary, " ".join(f"`{option}`" for option in options))
             yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
+        if is_group:
+            yield from rows(command, context)
 
 
 def reference():

@@ -291,10 +291,10 @@ def test_a_person_at_the_terminal_or_in_another_process_answers(desk):
     read_until(ours, "Approve?")
     retinue("approve", retinue_json("pending")[0]["interaction_id"])
     for prompt, typed in [
-        ("Name: ", "Ada"),
-        ("Size: ", "M"),
-        ("Size: ", "S"),
-        ("commas): ", "x, y"),
+        ("Name:", "Ada"),
+        ("Size:", "M"),
+        ("Size:", "S"),
+        ("commas):", "x, y"),
     ]:
         read_until(ours, prompt)
         os.write(ours, f"{typed}\n".encode())
@@ -319,7 +319,7 @@ def test_chat_delivers_a_background_result_without_typing(desk, provider):
     ours, theirs = pty.openpty()
     process = spawn("chat", desk, stdin=theirs, stdout=theirs, stderr=theirs)
     os.write(ours, b"go\n")
-    read_until(ours, "On it.\r\n> ")
+    read_until(ours, "On it.\r\n")
     os.write(ours, b"/tree\n")
     read_until(ours, "BACKGROUND_RUNNING")
     release.set()

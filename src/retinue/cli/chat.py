@@ -1,26 +1,41 @@
 """A terminal chat. The keyboard and the tree's events are read side by side."""
 
 import asyncio
+import re
 import sys
 from contextlib import aclosing, suppress
 from typing import Any
 
 from retinue.cli.client import person
 from retinue.cli.keyboard import Keyboard
-from retinue.cli.output import out, out_table, say
-from retinue.cli.tree_view import HEADINGS, event_line, tree_rows
-from retinue.core.events import Delta, Reply, TurnEnded
-from retinue.errors import Conflict, Refused
+from retinue.cli.output import out, out_table, prints_to_terminal, say, table_lines
+from retinue.cli.terminal import Terminal
+from retinue.cli.tree_view import HEADINGS, Narration, tree_rows
+from retinue.core.events import Delta, Message, Reply, TurnEnded
+from retinue.core.interactions import Answer, Interaction
+from retinue.errors import Conflict, Refused, suggestion
 from retinue.library.declaration import Target
 from retinue.library.events import RunEvent
 from retinue.library.runtime import Runtime
 from retinue.library.session import Session
+from retinue.tree.interactions import to_answer
+
+COMMANDS = {
+    "/help": "Show this.",
+    "/tree": "Show the children, and what they cost.",
+    "/stop": "Stop all the work of this conversation.",
+    "/quit": "Leave, as Ctrl-D does. The conversation can be continued.",
+}
+_KEYS = "Up and Down recall messages, and Alt-Enter adds a line. To send /word itself, type //word."
 
 
 class Chat:
     def __init__(self, runtime: Runtime, target: Target | str, options: dict[str, Any]) -> None:
         self._runtime, self._target, self._options = runtime, target, options
-        self._keyboard, self._typed = Keyboard(), sys.stdin.isatty()
+        self._typed = sys.stdin.isatty() and sys.stderr.isatty()
+        self._terminal = Terminal(list(COMMANDS)) if self._typed else None
+        self._keyboard = self._terminal or Keyboard()
+        self._narration = Narration()
         self._session: Session | None = None
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._printer: asyncio.Task[None] | None = None
@@ -28,15 +43,20 @@ class Chat:
         """Set when a turn ends, or an interaction opens or is answered."""
         self._streamed: dict[str, int] = {}
         self._last_said = ""
-        self._mid_line = False
+        self._unfinished = ""
+        """The last line of a reply that is still coming."""
+        self._held: list[RunEvent] | None = None
+        """While a person is asked something, what would push the question off the screen."""
 
     async def run(self, continued: str | None) -> int:
         try:
             if continued:
                 session = self._runtime.session(continued)
                 self._follow(session, await session.last_seq())
+                await self._recall(session)
                 await session.resume()
-            self._prompt()
+            if self._typed:
+                say("Type /help for the commands.")
             while (line := await self._next_line()) not in (None, "/quit"):
                 try:
                     await self._handle(line or "")
@@ -58,7 +78,7 @@ class Chat:
             session = self._session
             if session and (pending := await session.interactions()):
                 self._note("")
-                answer = await self._unless_changed(self._keyboard.ask(pending[0], person()))
+                answer = await self._unless_changed(self._ask(pending[0]))
                 if not answer.cancelled():
                     with suppress(Conflict):
                         await session.respond(pending[0], answer.result())
@@ -67,6 +87,22 @@ class Chat:
             elif not (line := await self._unless_changed(self._keyboard.line())).cancelled():
                 text: str | None = line.result()
                 return text
+
+    async def _ask(self, interaction: Interaction) -> Answer:
+        self._held = held = list[RunEvent]()
+        try:
+            return to_answer(interaction, await self._keyboard.ask(interaction), person())
+        finally:
+            self._held = None
+            for each in held:
+                self._show(each)
+
+    async def _recall(self, session: Session) -> None:
+        """The history is the conversation's own, so nothing of it is kept anywhere else."""
+        if self._terminal:
+            async for each in session.events(live=False):
+                if isinstance(each.event, Message) and each.event.source == "user":
+                    self._terminal.history.store_string(each.event.text)
 
     async def _unless_changed(self, work: Any) -> "asyncio.Task[Any]":
         """Run `work`, but cancel it if the first pending interaction changes meanwhile."""
@@ -87,33 +123,44 @@ class Chat:
 
     async def _handle(self, line: str) -> None:
         session = self._session
-        if session and line == "/tree":
-            out_table([HEADINGS, *tree_rows(await session.tree())])
-        elif session and line == "/stop":
-            await session.stop(f"{person()} stopped it.")
-        elif session and line.strip() and (await session.row()).running:
-            await session.send(line)
+        if re.fullmatch(r"/[\w?-]*", line.strip()):
+            await self._command(line.strip())
             return
-        elif line.strip() and line not in ("/tree", "/stop"):
+        text = line[1:] if re.fullmatch(r"//[\w?-]*", line) else line
+        if session and text.strip() and (await session.row()).running:
+            await session.send(text)
+        elif text.strip():
             options: Any = self._options | {"chat": True, "session": session and session.id}
-            started = await self._runtime.start(self._target, line, **options)
+            started = await self._runtime.start(self._target, text, **options)
             if not session:
                 self._follow(started, 0)
-            return
-        self._prompt()
+
+    async def _command(self, name: str) -> None:
+        session = self._session
+        if name in ("/help", "/?", "/"):
+            self._note("\n".join([*table_lines(list(COMMANDS.items())), _KEYS]))
+        elif name not in COMMANDS:
+            self._note(f"There is no command {name}.{suggestion(name, COMMANDS)}")
+        elif not session:
+            self._note("Nothing has started yet.")
+        elif name == "/tree":
+            out_table([HEADINGS, *tree_rows(await session.tree())])
+        elif name == "/stop":
+            await session.stop(f"{person()} stopped it.")
 
     def _follow(self, session: Session, after: int) -> None:
         async def show() -> None:
             async with aclosing(session.events(after, until=self._over)) as events:
                 async for event in events:
-                    self._show(event)
+                    if event.type in ("turn_ended", "asked", "answered"):
+                        self._changed.set()
+                    self._show(event) if self._held is None else self._held.append(event)
 
         self._session, self._printer = session, asyncio.create_task(show())
 
     def _show(self, each: RunEvent) -> None:
         event = each.event
-        if each.type in ("turn_ended", "asked", "answered"):
-            self._changed.set()
+        line = self._narration.line(each.agent, each.depth, event) if event else None
         if isinstance(event, Delta):
             if not each.depth and each.text:
                 self._write(event.reply_id, each.text)
@@ -129,25 +176,28 @@ class Chat:
             if event.outcome.kind != "result":
                 self._note(f"{event.outcome.kind}: {event.outcome.error}")
             elif event.outcome.output != self._last_said:  # forwarded, or a strategy's
-                out(event.outcome.output)
-            self._prompt()
-        elif event and (line := event_line(each.agent, each.depth, event)):
+                self._print(f"{event.outcome.output}\n")
+        elif line and each.type != "asked":  # which is asked here
             self._note(line)
 
     def _write(self, reply_id: str, text: str) -> None:
         if reply_id not in self._streamed:
             self._note("")
         self._streamed[reply_id] = self._streamed.get(reply_id, 0) + len(text)
-        out(text, end="")
-        self._mid_line = True
+        self._print(text)
+
+    def _print(self, text: str) -> None:
+        """On a terminal, only whole lines can stay above the prompt."""
+        whole, end, self._unfinished = (self._unfinished + text).rpartition("\n")
+        if not (self._typed and prints_to_terminal()):
+            out(text, end="")
+            return
+        with self._keyboard.above(self._unfinished):
+            out(whole, end=end)
 
     def _note(self, text: str) -> None:
-        if self._mid_line:
-            out("")
-            self._mid_line = False
+        if self._unfinished:
+            self._print("\n")
         if text:
-            say(text)
-
-    def _prompt(self) -> None:
-        if self._typed:
-            say("> ", end="")
+            with self._keyboard.above():
+                say(text)

@@ -8,6 +8,7 @@ import json
 import os
 import socket
 import time
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
@@ -85,12 +86,16 @@ def wake_daemon() -> None:
     _call_daemon("daemon-status", {})
 
 
-def call_running_daemon(name: str) -> Any:
-    """None if no daemon is up."""
-    try:
-        return _send(_Unix(address.daemon_file("sock")), name, {}, {})
-    except (OSError, http.client.HTTPException):
-        return None
+def call_running_daemons(name: str) -> list[Any]:
+    """The answers of those that are up: the daemon, and then its projects' processes."""
+    import glob
+
+    answers = []
+    projects = glob.glob(glob.escape(address.daemon_file("")) + "*.sock")
+    for path in (address.daemon_file("sock"), *projects):
+        with suppress(OSError, http.client.HTTPException):
+            answers.append(_send(_Unix(path), name, {}, {}))
+    return answers
 
 
 class _Unix(http.client.HTTPConnection):
@@ -126,7 +131,7 @@ def _call_daemon(name: str, data: dict[str, Any]) -> Any:
         try:
             connection = _Unix(path)
         except OSError:
-            from retinue.cli.starting import start_daemon
+            from retinue.daemon.starting import start_daemon
 
             start_daemon()
             continue
@@ -135,7 +140,7 @@ def _call_daemon(name: str, data: dict[str, Any]) -> Any:
         except (OSError, http.client.HTTPException):
             failures = failures + 1 if _spend(data, began) < 5 else 0
         if failures == DAEMON_ATTEMPTS:
-            from retinue.cli.starting import last_words
+            from retinue.daemon.starting import last_words
 
             raise StoreError(f"the daemon does not stay up: {last_words()}")
         time.sleep(0.05 * failures)

@@ -5,20 +5,19 @@ import sys
 from shlex import quote
 
 from retinue.cli.client import person
-from retinue.cli.keyboard import Keyboard
 from retinue.cli.output import report_turn, say
 from retinue.cli.progress import Progress
 from retinue.core.interactions import Answer, Interaction
 from retinue.errors import StoreError
 from retinue.library.session import Session
 from retinue.settings import app
+from retinue.tree.interactions import to_answer
 from retinue.tree.repeats import RETRYABLE
 
 
 async def attend(session: Session, *, as_json: bool, timeout: float | None, after: int) -> int:
     """`after` is the last event not to show."""
-    progress, keyboard, one_at_a_time = Progress(session, after), Keyboard(), asyncio.Lock()
-    session.gives_text = True
+    progress, one_at_a_time = Progress(session, after), asyncio.Lock()
     resume = f"retinue resume {session.id}" + (
         "" if app() == "default" else f" --app {quote(app())}"
     )
@@ -26,7 +25,9 @@ async def attend(session: Session, *, as_json: bool, timeout: float | None, afte
     async def ask(interaction: Interaction) -> Answer:
         async with one_at_a_time:
             with progress.paused():
-                return await keyboard.ask(interaction, person())
+                from retinue.cli.terminal import Terminal
+
+                return to_answer(interaction, await Terminal().ask(interaction), person())
 
     attached = sys.stdin.isatty() and sys.stderr.isatty()
     try:

@@ -34,6 +34,11 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            from retinue.cli.output import out_refusal
+
+            out_refusal("INVALID_REQUEST", error.format_message())
+            raise
         except KeyboardInterrupt:  # click would exit with 1, which means that a turn failed
             ctx.exit(INTERRUPTED)
 

@@ -1,12 +1,15 @@
 """Reading what a person types without blocking the tree."""
 
 import asyncio
+import json
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from retinue.cli.output import describe_interaction, say
-from retinue.core.interactions import Answer, Interaction, Question
+from retinue.cli.output import describe_interaction, one_line, say
+from retinue.core.interactions import Interaction, Question
 from retinue.errors import Refused
 from retinue.tree.interactions import to_answer, valid_values
 
@@ -39,28 +42,51 @@ class Keyboard:
                 if not data:
                     return
 
-    async def ask(self, interaction: Interaction, by: str) -> Answer:
-        """Raises `EOFError` if the input ends first."""
-        say(describe_interaction(interaction))
-        if interaction.kind == "form":
-            values = {
-                question.id: await self._value(question) for question in interaction.questions
-            }
-            return Answer(True, values=values, by=by)
+    async def ask(self, interaction: Interaction) -> dict[str, Any]:
+        """An answer as `Respond` takes it. Raises `EOFError` if the input ends first."""
+        await self._present(describe_interaction(interaction))
+        if interaction.kind == "approval":
+            return await self._decision(interaction)
+        questions = interaction.questions
+        return {
+            "answers": [{"question_id": q.id, "value": await self._value(q)} for q in questions]
+        }
+
+    @contextmanager
+    def above(self, unfinished: str = "") -> Iterator[None]:
+        """What is printed inside does not run into what is being typed."""
+        yield
+
+    async def _present(self, question: str) -> None:
+        say(question)
+
+    async def _decision(self, asked: Interaction) -> dict[str, Any]:
+        choices = ["y: yes", "n [REASON]: no"]
+        choices += [f"a: always allow {one_line(', '.join(asked.always), 200)}"] * bool(
+            asked.always
+        )
+        choices += ["e: edit"] * bool(asked.parameters)
+        say(f"  {'   '.join(choices)}")
         while True:
-            choices = "y/n, or e to edit" if interaction.parameters else "y/n"
-            reply = (await self._prompt(f"Approve? [{choices}] ")).lower()
-            if reply in ("e", "edit"):
+            word, _, rest = (await self._prompt("Approve? ")).partition(" ")
+            word = word.lower().rstrip(",:")
+            if word in ("n", "no"):
+                return {"decision": "reject", "comment": rest.strip()}
+            if word in ("y", "yes") and not rest:
+                return {"decision": "approve"}
+            if word in ("a", "always") and asked.always and not rest:
+                return {"decision": "approve", "always": True}
+            if word in ("e", "edit") and asked.parameters:
+                arguments = json.dumps(asked.arguments, ensure_ascii=False)
                 edit = {
                     "decision": "approve",
-                    "arguments": await self._prompt("Arguments (JSON): "),
+                    "arguments": await self._prompt("Arguments (JSON): ", arguments),
                 }
                 try:
-                    return to_answer(interaction, edit, by)
+                    to_answer(asked, edit, "")
+                    return edit
                 except Refused as error:
                     say(str(error))
-            if reply in ("y", "yes", "n", "no"):
-                return Answer(reply[0] == "y", by=by)
 
     async def _value(self, question: Question) -> Any:
         many = question.type == "multiselect"
@@ -75,7 +101,8 @@ class Keyboard:
             else:
                 return value
 
-    async def _prompt(self, text: str) -> str:
+    async def _prompt(self, text: str, start: str = "") -> str:
+        """`start` is what the person gets to edit, where they can."""
         say(text, end="")
         if (line := await self.line()) is None:
             raise EOFError

@@ -11,7 +11,8 @@ from pydantic import Field
 from retinue.cli import turns
 from retinue.cli.client import call
 from retinue.cli.output import as_data
-from retinue.core.views import TurnRef
+from retinue.core.records import PermissionMode
+from retinue.core.views import TurnRef, page_of
 from retinue.errors import RetinueError
 from retinue.service import operations
 from retinue.threads import in_thread
@@ -38,14 +39,32 @@ _READS = ToolAnnotations(read_only_hint=True)
 
 @server.tool()
 async def dispatch(
-    target: Annotated[str, Field(description="A saved name, provider:model or ENGINE[/PROFILE].")],
+    target: Annotated[str, Field(description="A saved name, provider:model, claude or codex.")],
     prompt: Prompt,
     title: str = "",
+    folder: Annotated[str, Field(description="Where it works. By default, where you do.")] = "",
+    worktree: Annotated[bool, Field(description="Work on a git branch of its own.")] = False,
+    limits: Annotated[
+        dict[str, float] | None, Field(description="Lower ones, such as usd, tokens or steps.")
+    ] = None,
+    permission_mode: Annotated[
+        PermissionMode | None, Field(description="A narrower one than the target's.")
+    ] = None,
     id: Key = None,
     timeout: Timeout = WAIT_SECONDS,
 ) -> dict[str, Any]:
     """Give a task to a new session, and wait for its result."""
-    request = operations.StartSession(target=target, prompt=prompt, title=title, id=id)
+    request = operations.StartSession(
+        target=target,
+        prompt=prompt,
+        title=title,
+        folder=folder,
+        worktree=worktree,
+        limits=limits or {},
+        permission_mode=permission_mode,
+        only_narrower=True,
+        id=id,
+    )
     turn = await _thin(lambda: turns.give(request))
     return await _collect(turn, timeout)
 
@@ -58,6 +77,13 @@ async def follow_up(
     request = operations.SendMessage(session=session_id, prompt=prompt, id=id)
     turn = await _thin(lambda: turns.give(request))
     return await _collect(turn, timeout)
+
+
+@server.tool()
+async def send(session_id: str, text: str, id: Key = None) -> dict[str, Any]:
+    """Steer a session without waiting. It reads the text at its next step, or starts a turn."""
+    request = operations.SendMessage(session=session_id, prompt=text, id=id, joins=True)
+    return (await _thin(lambda: turns.give(request))).to_data()
 
 
 @server.tool(annotations=_READS)
@@ -75,13 +101,21 @@ async def stop(session_id: str) -> dict[str, Any]:
 
 
 @server.tool(annotations=_READS)
-async def tree(session_id: str | None = None) -> dict[str, Any]:
+async def tree(
+    session_id: str | None = None,
+    limit: Annotated[int, Field(ge=1, le=200)] = 25,
+    cursor: Annotated[str | None, Field(description="The next_cursor of the page before.")] = None,
+) -> dict[str, Any]:
     """Show a session and all below it, depth first. Without one, list the newest sessions."""
     if session_id:
-        found = await _thin(lambda: call(operations.GetTree(session_id)))
+        views = await _thin(lambda: call(operations.GetTree(session_id)))
+        ids = [view.id for view in views]
+        if cursor and cursor not in ids:
+            raise ToolError("the cursor is not one that a page gave.")
+        page = page_of(views[ids.index(cursor) if cursor else 0 :], limit, lambda view: view.id)
     else:
-        found = (await _thin(lambda: call(operations.ListSessions()))).items
-    return {"sessions": as_data(found)}
+        page = await _thin(lambda: call(operations.ListSessions(limit, cursor)))
+    return {"sessions": as_data(page.items), "next_cursor": page.next_cursor}
 
 
 async def _collect(turn: TurnRef, timeout: float) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import shlex
 import sys
 import time
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -53,6 +54,10 @@ def out(text: str, end: str = "\n") -> None:
     print(plain(text) if _RESULTS.isatty() else text, end=end, file=_RESULTS, flush=True)
 
 
+def prints_to_terminal() -> bool:
+    return _RESULTS.isatty()
+
+
 def out_diff(patch: str) -> None:
     print(coloured(plain(patch)) if _RESULTS.isatty() else patch, end="", file=_RESULTS, flush=True)
 
@@ -72,6 +77,12 @@ def coloured(text: str, indent: str = "") -> str:
 
 def out_json(data: Any) -> None:
     out(json.dumps(as_data(data), indent=2))
+
+
+def out_refusal(code: str, error: str) -> None:
+    """With --json, whoever reads standard output gets JSON also when nothing was done."""
+    if "--json" in takewhile(lambda word: word != "--", sys.argv):
+        out_json({"code": code, "error": error})
 
 
 def as_data(value: Any) -> Any:

@@ -8,7 +8,7 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from retinue.cli.output import say
-from retinue.cli.tree_view import HEADINGS, event_line, tree_rows
+from retinue.cli.tree_view import HEADINGS, Narration, tree_rows
 from retinue.library.session import Session
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ class Progress:
     def __init__(self, session: Session, after: int) -> None:
         self._session, self._after = session, after
         self._live: Live | None = None
+        self._held: list[str] | None = None
+        """While a person is asked something, the lines that would push it off the screen."""
 
     @asynccontextmanager
     async def shown(self) -> AsyncIterator[None]:
@@ -46,24 +48,26 @@ class Progress:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Leave the terminal to a prompt."""
-        live, self._live = self._live, None
-        if live:
-            live.stop()
+        self._held = held = list[str]()
+        if self._live:
+            self._live.update("")
+            self._live.stop()
         try:
             yield
         finally:
-            if live:
-                self._live = live
-                live.start()
+            self._held = None
+            for line in held:
+                say(line)
 
     async def _print_lines(self, over: "asyncio.Future[None]") -> None:
-        drawn = ("message", "tool_started", "turn_ended", "asked") if sys.stderr.isatty() else ()
+        drawn = ("message", "turn_ended", "asked") if sys.stderr.isatty() else ()
+        narration = Narration()
         async with aclosing(self._session.events(self._after, until=over)) as events:
             async for each in events:
                 if not each.event or each.type in drawn:
                     continue
-                if line := event_line(each.agent, each.depth, each.event):
-                    say(line)
+                if line := narration.line(each.agent, each.depth, each.event):
+                    say(line) if self._held is None else self._held.append(line)
 
     async def _draw(self, over: "asyncio.Future[None]") -> None:
         from rich.console import Console
@@ -73,15 +77,17 @@ class Progress:
         live = self._live = Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False
         )
-        with live:
+        try:
             while not over.done():
                 started = time.monotonic()
                 table = await self._table(console.height - 2)
-                if self._live:
+                if self._held is None:
+                    live.start()
                     live.update(table, refresh=True)
                 # A large tree is drawn less often, so that drawing takes a twentieth of the time.
                 await asyncio.wait([over], timeout=max(0.2, 20 * (time.monotonic() - started)))
-            self._live = None
+        finally:
+            live.stop()
         console.print(await self._table(40))
 
     async def _table(self, height: int) -> Any:

@@ -1,7 +1,9 @@
 """Sessions and events as lines of text."""
 
+import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from retinue.cli.output import cost, duration, one_line, say, tokens
@@ -10,6 +12,11 @@ from retinue.core.logs import log_text
 from retinue.core.views import SessionView
 
 HEADINGS = ("SESSION", "ID", "STATE", "TIME", "TOKENS", "COST", "TASK")
+CATCH_UP_SECONDS = 0.08
+"""How long a result waits for the last lines of progress."""
+
+_SUBJECTS = ("command", "pattern", "query", "url", "path", "file_path", "filePath")
+"""The arguments that say what a call is about, in the order of preference."""
 
 
 def state_of(view: SessionView) -> str:
@@ -54,13 +61,36 @@ def tree_rows(views: Sequence[SessionView]) -> list[tuple[str, ...]]:
     return rows
 
 
-def event_line(agent: str, depth: int, event: events.Event) -> str | None:
-    """One line of progress for an event, if it deserves one."""
+class Narration:
+    """Lines of progress. It is given every event, since a reply says what its calls are about."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, events.Call] = {}
+
+    def line(self, agent: str, depth: int, event: events.Event) -> str | None:
+        """For an event that deserves one."""
+        if isinstance(event, events.Reply):
+            self._calls |= {call.id: call for call in event.calls}
+        elif isinstance(event, events.ToolResult):
+            self._calls.pop(event.call_id, None)
+        call = self._calls.get(event.call_id) if isinstance(event, events.ToolStarted) else None
+        return _event_line(agent, depth, event, _subject(call) if call else "")
+
+
+def _subject(call: events.Call) -> str:
+    with suppress(ValueError, TypeError, LookupError, AttributeError):
+        given = json.loads(call.arguments)
+        named = [given[key] for key in _SUBJECTS if isinstance(given.get(key), str)]
+        return named[0] if named else ", ".join(change["path"] for change in given["changes"])
+    return ""
+
+
+def _event_line(agent: str, depth: int, event: events.Event, subject: str) -> str | None:
     match event:
         case events.Message(source="parent") if depth:
             text = f"task: {event.text}"
         case events.ToolStarted():
-            text = f"calls {event.tool}"
+            text = f"calls {event.tool}: {subject}" if subject else f"calls {event.tool}"
         case events.ToolResult(error=True):
             text = f"{event.tool} failed: {event.text}"
         case events.ToolResult(reused=True):

@@ -8,16 +8,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 from retinue.cli.client import call, folder, in_session, is_local
-from retinue.cli.output import how_to_answer, report_turn, say
-from retinue.cli.tree_view import event_line
+from retinue.cli.output import report_turn, say
+from retinue.cli.tree_view import CATCH_UP_SECONDS, Narration
 from retinue.core.attachments import Attachment
-from retinue.core.events import Answered, Asked
 from retinue.core.results import RunResult
-from retinue.core.views import EventPage, EventView, TurnRef
+from retinue.core.views import EventPage, TurnRef
+from retinue.errors import Refused
 from retinue.service import operations
-
-CATCH_UP_SECONDS = 0.08
-"""How long a result waits for the last lines of progress."""
 
 R = TypeVar("R")
 
@@ -35,21 +32,33 @@ def give(request: operations.Task[R]) -> R:
         from retinue.library.given_files import read_files
 
         request.files = [each.as_named_url() for each in asyncio.run(read_files(request.files))]
-    request.folder = folder()
+    request.folder = _chosen_folder(request.folder) if request.folder else folder()
     return call(request)
 
 
+def _chosen_folder(path: str) -> str:
+    if not is_local() and not in_session():
+        raise Refused("a server works in its own folder, so none can be chosen.")
+    if not os.path.isdir(found := os.path.realpath(os.path.expanduser(path))):
+        raise Refused(f"there is no folder {found}.")
+    return found
+
+
 def is_attended() -> bool:
-    """Whether a person sees what this command says, and so can answer from another terminal."""
+    """Whether a person sees what this command says, and so can answer."""
     return sys.stderr.isatty() and sys.stdin.isatty() and not in_session()
 
 
 def collect(turn: TurnRef, timeout: float | None, *, progress: bool = False) -> RunResult:
-    attended = is_attended()
-    narrator = _Narrator(turn, progress, attended) if progress or attended else None
+    wait = operations.Wait(turn.session_id, turn.turn, timeout, is_attended())
+    narrator = _Narrator(turn) if progress and not wait.attended else None
     result = None
     try:
-        result = call(operations.Wait(turn.session_id, turn.turn, timeout, attended))
+        if wait.attended:
+            from retinue.cli.attending import attend
+
+            return attend(wait, pages(turn.session_id, turn.turn), progress=progress)
+        result = call(wait)
         return result
     except KeyboardInterrupt:
         say(f"\n{how_to_wait(turn.session_id, turn.turn)}")
@@ -83,10 +92,10 @@ def pages(id: str, turn: int | None = None) -> Iterator[EventPage]:
 
 
 class _Narrator:
-    """Says what happens in a turn, and what a person is asked, while its collector waits."""
+    """Says what happens in a turn while its collector waits."""
 
-    def __init__(self, turn: TurnRef, progress: bool, attended: bool) -> None:
-        self._progress, self._attended = progress, attended
+    def __init__(self, turn: TurnRef) -> None:
+        self._narration = Narration()
         self._speaking = threading.Lock()
         self._thread = threading.Thread(target=self._narrate, args=(turn,), daemon=True)
         self._thread.start()
@@ -100,14 +109,6 @@ class _Narrator:
         with suppress(Exception):  # the wait itself reports whatever is wrong
             for page in pages(turn.session_id, turn.turn):
                 with self._speaking:
-                    for line in filter(None, self._lines(page.events)):
-                        say(line)
-
-    def _lines(self, views: list[EventView]) -> Iterator[str | None]:
-        answered = {each.event.interaction_id for each in views if isinstance(each.event, Answered)}
-        for each in views:
-            if self._attended and isinstance(each.event, Asked):
-                if each.event.interaction.id not in answered:
-                    yield how_to_answer(each.event.interaction)
-            elif self._progress:
-                yield event_line(each.agent, each.depth, each.event)
+                    for each in page.events:
+                        if line := self._narration.line(each.agent, each.depth, each.event):
+                            say(line)

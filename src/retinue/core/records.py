@@ -199,7 +199,7 @@ class SessionRow(Struct):
     """The `seq` before which a compaction has replaced all that the model would be shown."""
     source: str | None = None
     folder: str | None = None
-    """On a root: the MODULE:OBJECT that a command ran, and the folder that it was named in."""
+    """On a root: the MODULE:OBJECT that a command ran, and the folder that it was started in."""
     holders: str | None = None
     """Once it has had a handoff: the agents that lead from its target to `agent`, with spaces."""
 
@@ -235,6 +235,8 @@ class TurnRow(Struct, kw_only=True):
     parent_turn: str | None = None
     key: str | None = None
     job_group: str | None = None
+    job_round: Literal["reported", "past"] | None = None
+    """Whether a wait has reported its whole group, and whether that has since started afresh."""
     state: Literal["queued", "running", "done"] = "queued"
     epoch: int = 0
     """Rises whenever the turn changes owner. Writes under an older epoch are refused."""

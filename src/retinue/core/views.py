@@ -88,6 +88,8 @@ class EventView(View):
 
 class SessionDetails(SessionStatus):
     scope: Scope | None
+    model: str | None
+    """A coding agent's is its own, and known once it has replied."""
     account: str | None
     events: list[EventView]
 
@@ -238,6 +240,7 @@ class BackedUp(View):
 
 class Job(View):
     job_id: str
+    session_id: str
     group: str
     target: str
     title: str
@@ -249,7 +252,6 @@ class Job(View):
 class JobReport(Job):
     """Without a result, `output` is all that the job has printed or said so far."""
 
-    session_id: str
     turn: int
     outcome: OutcomeKind
     output: str
@@ -341,6 +343,16 @@ class SavedDefinition(View):
             data["can_spawn"] = self.can_spawn
         notes = {"unknown_tools": self.unknown_tools, "warnings": self.warnings}
         return data | {name: texts for name, texts in notes.items() if texts}
+
+
+class CatalogEntry(View):
+    kind: str
+    name: str
+    description: str
+    version: int
+    updated_at: float
+    origin: str | None
+    """The folder that it was applied from. Only an admin is told."""
 
 
 class FieldChange(View):

@@ -5,6 +5,7 @@ both down. So racing commands start exactly one, and can connect before it is re
 """
 
 import asyncio
+import json
 import logging
 import os
 import signal
@@ -16,14 +17,16 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from retinue import settings
-from retinue.assembly import new_host
 from retinue.core.records import SessionRow
+from retinue.daemon import projects
+from retinue.daemon.starting import file_of
 from retinue.errors import Refused, RetinueError
+from retinue.host.caller_values import PROJECT_VARIABLE
 from retinue.host.sweep import sweeping
 from retinue.journal.transaction import Transaction
 from retinue.service.callers import Caller
 from retinue.service.people import is_daemons
+from retinue.service.projects import code_folders
 from retinue.service.table import parse_request, perform
 from retinue.sockets import address
 from retinue.sockets.listener import listening
@@ -36,11 +39,13 @@ LOOK_SECONDS = 1
 
 
 class Daemon:
-    def __init__(self, lock: int) -> None:
-        self._host = new_host(settings.database_url(), served=True)
+    def __init__(self, key: str, lock: int) -> None:
+        """With a `key`, it is the process of that project, which only the daemon talks to."""
+        self._key, self._host = key, projects.DaemonHost(key)
+        self._search_path = list(sys.path)
         self._lock: int | None = lock
         """Held for as long as this is the daemon that new commands reach."""
-        self._build, self._socket = address.build(), address.daemon_file("sock")
+        self._build, self._socket = address.build(), file_of("sock", key)
         self._idle_seconds = float(os.environ.get("RETINUE_DAEMON_IDLE_SECONDS") or IDLE_SECONDS)
         self._started, self._last_used = time.time(), time.monotonic()
         self._requests = 0
@@ -95,17 +100,36 @@ class Daemon:
             self._stop()
         if name in ("daemon-status", "daemon-stop"):
             return {"pid": os.getpid(), "started_at": self._started, "trees": len(self._host.trees)}
-        if headers.get(address.BUILD_HEADER) != self._build:
+        if not self._key and headers.get(address.BUILD_HEADER) != self._build:
+            self._make_way()
+        runs_work = name == "daemon-take-up" or (isinstance(data, dict) and data.get("environ"))
+        has_users_code = self._key or sys.path != self._search_path
+        if runs_work and has_users_code and projects.has_code_changed(self._started):
             self._make_way()
         if self._lock is None:
             raise Refused("another daemon takes over.", code="DAEMON_REPLACED")
-        app, person = (unquote(headers.get(f"Retinue-{key}", "")) for key in ("App", "Person"))
         self._requests += 1
         try:
-            return await perform(Caller(self._host, app, person), parse_request(name, data))
+            if name == "daemon-take-up":
+                root = data["root"]
+                return await self._host.take_up(root) or root in self._host.trees
+            return await self._perform(name, data, headers)
         finally:
             self._requests -= 1
             self._last_used = time.monotonic()
+
+    async def _perform(self, name: str, data: Any, headers: Mapping[str, str]) -> Any:
+        app, person = (unquote(headers.get(f"Retinue-{key}", "")) for key in ("App", "Person"))
+        caller, request = Caller(self._host, app, person), parse_request(name, data)
+        if (
+            not self._key
+            and data.get("environ")
+            and (folders := await code_folders(caller, request))
+        ):
+            project = projects.project_for(data["environ"], data.get("folder") or "/", folders)
+            data["environ"][PROJECT_VARIABLE] = json.dumps(project)
+            return await projects.forward(project, name, data, headers)
+        return await perform(caller, request)
 
     def _stop(self) -> None:
         self._stopping.set()
@@ -116,19 +140,22 @@ class Daemon:
             with suppress(FileNotFoundError):
                 os.unlink(self._socket)
             self._server.close()
+            if self._key:  # there is one for each environment that a command ever had
+                with suppress(FileNotFoundError):
+                    os.unlink(file_of("lock", self._key))
             os.close(self._lock)
             self._lock = None
 
 
-def main(listener: int, lock: int) -> None:
+def main(key: str, listener: int, lock: int) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     for descriptor in (listener, lock):
         os.set_inheritable(descriptor, False)
     try:
-        asyncio.run(Daemon(lock).run(socket.socket(fileno=listener)))
+        asyncio.run(Daemon(key, lock).run(socket.socket(fileno=listener)))
     except RetinueError as error:
         sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

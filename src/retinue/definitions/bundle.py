@@ -238,7 +238,7 @@ class Definitions(Fields):
         if engine not in get_args(EngineName):
             hint = suggestion(name, self.names(*TARGET_KINDS))
             if name.endswith((".yaml", ".yml", ".md")):
-                hint = f' To run a file, use: retinue run {name} "TASK"'
+                hint = " Only a person, on the machine that has the store, can run a file."
             raise NotFound(f'no agent, team or orchestration named "{name}".{hint}')
         if not profile:
             return AgentDefinition.parse({"name": engine, "engine": engine})

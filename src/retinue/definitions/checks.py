@@ -50,7 +50,7 @@ def check_imports(definitions: Definitions) -> None:
     problems = []
     for kind in ("personas", "agents", "orchestrations", "workflows"):
         for position, each in enumerate(getattr(definitions, kind)):
-            for path, name in _code_paths(each):
+            for path, name in code_paths(each):
                 try:
                     import_object(name, getattr(each, "folder", None))
                 except MissingCode as error:
@@ -59,7 +59,7 @@ def check_imports(definitions: Definitions) -> None:
         raise DefinitionError(problems)
 
 
-def _code_paths(definition: Definition) -> Iterator[tuple[Path, str]]:
+def code_paths(definition: Definition) -> Iterator[tuple[Path, str]]:
     for field in ("middleware", "prompt_functions"):
         yield from (((field, i), name) for i, name in enumerate(getattr(definition, field, ())))
     if getattr(definition, "engine", "loop") != "loop":

@@ -21,6 +21,9 @@ from retinue.journal.secrets import unseal
 from retinue.journal.transaction import Transaction
 from retinue.models.providers import PROVIDER_VARIABLES
 
+PROJECT_VARIABLE = "RETINUE_PROJECT"
+"""The daemon adds it to a caller's variables, to know which process is to resume their turns."""
+
 _KEPT_PREFIXES = ("ANTHROPIC_", "CLAUDE_", "CODEX_", "OPENAI_")
 """Where coding agents look for their logins."""
 
@@ -93,7 +96,7 @@ class CallerValues:
 
 def needed_variables(environ: Mapping[str, str], definitions: Definitions) -> dict[str, str]:
     """Of a caller's variables, those that its turns can use. `PATH` is always among them."""
-    wanted = PROVIDER_VARIABLES | definitions.variables
+    wanted = PROVIDER_VARIABLES | definitions.variables | {PROJECT_VARIABLE}
     kept = {
         name: value
         for name, value in environ.items()

@@ -127,11 +127,12 @@ class Host:
 
         def is_wanted(tx: Transaction) -> bool:
             session = tx.find_session(root)
-            if session is None or session.restored:
-                return False
-            return is_suspended(tx, session) and self.takes_up(tx, session)
+            return session is not None and self.is_to_take_up(tx, session)
 
         return not self.closing and await self.journal.read(is_wanted) and await self.resume(root)
+
+    def is_to_take_up(self, tx: Transaction, root: SessionRow) -> bool:
+        return not root.restored and is_suspended(tx, root) and self.takes_up(tx, root)
 
     def known_code(self, session: SessionRow) -> list[Code]:
         """All that this process has for a session, the nearest first."""

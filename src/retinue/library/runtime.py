@@ -65,6 +65,9 @@ class Runtime(AppCalls):
     is_blocking = False
     """Whether its loop has a thread of its own, which other threads may wait for."""
 
+    folder = ""
+    """Set by a command, whose run ids belong to its working folder."""
+
     def __init__(
         self,
         *,
@@ -149,6 +152,7 @@ class Runtime(AppCalls):
             **choices_of(options),
             "target": name,
             "prompt": task,
+            "folder": self.folder,
             "instructions": options.get("instructions") or "",
             "id": options.get("id"),
             "retry": options.get("retry", False),

@@ -18,6 +18,7 @@ from retinue.core.records import SessionRow
 from retinue.core.views import (
     AssistantMessage,
     AttachmentContent,
+    EventView,
     MessageView,
     Page,
     SessionDetails,
@@ -46,6 +47,7 @@ async def list_sessions(caller: Caller, request: operations.ListSessions) -> Pag
         user=request.user,
         agent=request.agent,
         search=request.search,
+        folder=None if caller.access else request.folder,
         start=page_start(request.cursor),
     )
 
@@ -72,6 +74,7 @@ async def inspect_session(caller: Caller, request: operations.Inspect) -> Sessio
         return SessionDetails(
             **structs.asdict(status_of_session(tx, session)),
             scope=tx.last_turn(session).spec.scope if session.turns else None,
+            model=_model_of(tx, session, events),
             account=accounts[-1] if accounts else None,
             events=events,
         )
@@ -108,6 +111,13 @@ async def get_attachment(caller: Caller, request: operations.GetAttachment) -> A
         return AttachmentContent(attachment.media_type, tx.blobs.read(attachment.hash))
 
     return await caller.read_session(request.id, read)
+
+
+def _model_of(tx: Transaction, session: SessionRow, events: list[EventView]) -> str | None:
+    if session.turns and session.engine in ("loop", "orchestration", "workflow"):
+        return tx.last_turn(session).spec.scope.model
+    replies = (each.event for each in reversed(events) if isinstance(each.event, Reply))
+    return next((reply.model for reply in replies if reply.model), None)
 
 
 def event_at(tx: Transaction, session: SessionRow, seq: int) -> Event:

@@ -7,6 +7,7 @@ from pathlib import Path
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.checks import check, check_imports, unknown_tool_warnings
 from retinue.definitions.files import read_path
+from retinue.definitions.narrowing import narrowing_warnings
 from retinue.host.plan import Plan
 from retinue.service.callers import Caller
 from retinue.tools.inventory import Inventory, inventory, plugin_inventory
@@ -47,6 +48,7 @@ async def check_path(caller: Caller, path: Path) -> Checked:
         plan = outline_plan(caller, known)
         inventories = [inventory(plan, agent) for agent in own.agents]
         checked = Checked(own, inventories, loaded.warnings, len(loaded.left_out))
+        checked.warnings += narrowing_warnings(own, known)
         checked.warnings += [w for each in own.each() for w in unknown_tool_warnings(each, known)]
     checked.warnings += dict.fromkeys(w for each in checked.inventories for w in each.warnings)
     return checked

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from retinue.core.views import Page, SavedDefinition, page_of
+from retinue.core.views import CatalogEntry, Page, SavedDefinition, page_of
 from retinue.definitions.agents import Relation
 from retinue.definitions.bundle import KINDS, Definitions, key_of, noun
 from retinue.definitions.capabilities import Capability
@@ -35,6 +35,28 @@ async def list_definitions(
         )
         page = page_of(rows, request.limit, lambda first_left: first_left.definition.name)
         return Page(_shown(tx, caller.app, request.kind, page.items), page.next_cursor)
+
+    return await caller.read(read)
+
+
+async def list_catalog(caller: Caller, request: operations.ListCatalog) -> list[CatalogEntry]:
+    caller.require(*dict.fromkeys(scope_of_kind(kind, "read") for kind in KINDS))
+
+    def read(tx: Transaction) -> list[CatalogEntry]:
+        origins = tx.definitions.origins(caller.app) if caller.has("admin") else {}
+        return [
+            CatalogEntry(
+                kind,
+                row.definition.name,
+                row.definition.description,
+                row.version,
+                row.updated,
+                origins.get(key_of(row.definition)),
+            )
+            for kind in KINDS
+            if caller.has(scope_of_kind(kind, "read"))
+            for row in tx.definitions.saved(caller.app, kind)
+        ]
 
     return await caller.read(read)
 

@@ -3,11 +3,12 @@
 import contextvars
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from retinue.core.attachments import Attachment, is_url
+from retinue.core.events import Log
 from retinue.core.outcomes import Outcome
 from retinue.core.recordings import Recording
 from retinue.core.records import Overrides, SessionRow, TurnRow
@@ -15,13 +16,13 @@ from retinue.core.values import storable
 from retinue.core.views import SessionRef, TurnRef
 from retinue.definitions.bundle import SHELL_JOB
 from retinue.definitions.limits import Limits
-from retinue.definitions.program import Program, import_target
+from retinue.definitions.program import Program
 from retinue.definitions.rules import checked_rules
-from retinue.errors import DefinitionError, Refused
+from retinue.errors import Refused
 from retinue.host import intake
 from retinue.host.caller_values import CallerValues
 from retinue.journal.transaction import Transaction
-from retinue.service import inside, operations, token_rules
+from retinue.service import inside, operations, projects, token_rules
 from retinue.service.callers import Caller
 from retinue.service.histories import read_history
 from retinue.service.scopes import WRITE
@@ -88,7 +89,7 @@ async def send_message(
     if not caller.is_local:
         await token_rules.check_continuing(caller, request, work, session, root)
     elif not local.program:
-        import_source(caller, root)
+        projects.import_source(caller.host, root)
     if caller.is_local and not session.turns:
         work.overrides.workspace = work.overrides.workspace or request.folder or None
     turn = await _accept(caller, request, work, user, local)
@@ -137,7 +138,7 @@ async def take_over(caller: Caller, id: str, callers: Sequence[CallerValues]) ->
     """As `resume`, for a waiter that does it unasked, and so leaves a restored tree alone."""
     root = await caller.read_session(id, lambda tx, session: tx.session(session.root))
     if root.busy:
-        import_source(caller, root)
+        projects.import_source(caller.host, root)
     return await caller.host.resume(root.id, callers)
 
 
@@ -181,8 +182,18 @@ async def start(
     user = caller.acting_user(given.user)
     if local.call:
         return await inside.dispatch_nested(local.call, work, user, local.values)
+    if isinstance(given, operations.StartSession) and given.only_narrower:
+        await token_rules.require_narrower(caller, work)
     if caller.access:
         return await _dispatch_inside(caller, given, work)
+    source = None
+    if caller.is_local and given.folder and not local.program:
+        entry = (
+            given.entry if isinstance(given, operations.StartSession | operations.RunJob) else None
+        )
+        if source := await projects.load(caller, work.target, entry, given.folder):
+            work.target, work.program = source.target, source.program
+    work.folder = given.folder if caller.is_local else ""
     kind = given.kind if isinstance(given, operations.StartSession) else None
     if kind or not caller.is_local:
         saved = await caller.saved_definitions()
@@ -194,7 +205,15 @@ async def start(
         work.overrides.workspace = work.overrides.workspace or given.folder or None
     if work.key and not work.group:
         work.key = await _run_key(caller, work.key, user)
-    return await _accept(caller, given, work, user, local)
+    turn = await _accept(caller, given, work, user, local)
+    if source and source.warnings:
+        await caller.host.journal.write(turn.root, partial(_warn, turn, source.warnings))
+    return turn
+
+
+def _warn(turn: TurnRow, warnings: list[str], tx: Transaction) -> None:
+    for text in warnings:
+        tx.append(turn.root, turn.session, turn.number, Log("warning", storable(text)))
 
 
 W = TypeVar("W", bound=Work)
@@ -295,11 +314,3 @@ async def _run_key(caller: Caller, id: str, user: str | None) -> str:
         return own
 
     return await caller.read(choose) if shared else own
-
-
-def import_source(caller: Caller, root: SessionRow) -> None:
-    """Load the Python object that a command began a tree with. If that fails, the dispatch says
-    what is missing, unless it needs no code here."""
-    if root.source and root.folder and root.id not in caller.host.trees:
-        with suppress(DefinitionError):
-            caller.host.shared.code.update(import_target(root.source, root.folder).program.code)

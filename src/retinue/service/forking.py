@@ -22,7 +22,7 @@ from retinue.host.forking import Forking
 from retinue.host.middleware import RunContext, chain_of
 from retinue.host.plan import Plan
 from retinue.journal.transaction import Transaction
-from retinue.service import dispatching, operations, token_rules
+from retinue.service import dispatching, operations, projects, token_rules
 from retinue.service.callers import Caller
 from retinue.service.dispatching import NOTHING, Local
 from retinue.service.model_requests import require_requests
@@ -76,7 +76,7 @@ async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING)
     top, host = place.top, caller.host
     await _require_rights(caller, request, place)
     if caller.is_local:
-        dispatching.import_source(caller, top)
+        projects.import_source(caller.host, top)
     values = local.values or CallerValues(contextvars.copy_context())
     code = host.code_of(top.root)
     code = local.program.code | code if local.program else code

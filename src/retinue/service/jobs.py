@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from msgspec import structs
 
@@ -16,7 +17,7 @@ from retinue.service.callers import Caller
 from retinue.service.collecting import mark_collected
 from retinue.service.steering import end_work
 from retinue.tree import lifecycle
-from retinue.tree.jobs import has_failed
+from retinue.tree.jobs import has_failed, mark_reported
 from retinue.tree.summaries import result_of
 
 DEFAULT_GROUP = "default"
@@ -78,6 +79,12 @@ async def wait_for_jobs(caller: Caller, request: operations.WaitForJobs) -> list
             why = await all_ended()
     known = await caller.read(chosen)
     await mark_collected(caller, [job.id for job in known if job.outcome])
+    if request.group and caller.has("sessions:write") and all(job.outcome for job in known):
+        for root, parent in {(job.root, job.parent or "") for job in known if not job.job_round}:
+            mark = partial(
+                mark_reported, parent=parent, name=request.group, reported={job.id for job in known}
+            )
+            await caller.host.journal.write(root, mark)
     known.sort(key=lambda job: (not has_failed(job), job.outcome is not None))
     return await caller.read(lambda tx: [_report(tx, job, why) for job in known])
 
@@ -135,6 +142,7 @@ def _summary(tx: Transaction, job: TurnRow) -> Job:
     session = tx.session(job.session)
     return Job(
         job_id=job.session,
+        session_id=job.session,
         group=job.job_group or "",
         target=session.target,
         title=session.title,
@@ -151,4 +159,5 @@ def _report(tx: Transaction, job: TurnRow, why_pending: str) -> JobReport:
         events = [entry.event for entry in entries]
         said = "\n".join(event.text for event in events if isinstance(event, Reply) and event.text)
         result.output = printed(events) or result.output or said
-    return JobReport(**structs.asdict(_summary(tx, job)), **structs.asdict(result))
+    fields = structs.asdict(_summary(tx, job)) | structs.asdict(result)
+    return JobReport(**{name: fields[name] for name in JobReport.__struct_fields__})

@@ -10,7 +10,7 @@
 from typing import Any
 
 from retinue.core.records import PERMISSION_MODES, Overrides, Scope, SessionRow, TurnRow
-from retinue.definitions.agents import AgentDefinition
+from retinue.definitions.agents import AgentDefinition, Team
 from retinue.definitions.bundle import KIND_OF, TARGET_KINDS, Definitions, Target, noun
 from retinue.definitions.models import OBJECT_PREFIX
 from retinue.errors import Conflict, Forbidden, NotFound, Refused, suggestion
@@ -18,7 +18,7 @@ from retinue.journal.transaction import Transaction
 from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.tree.dispatch import session_target
-from retinue.tree.requests import Work
+from retinue.tree.requests import Start, Work
 from retinue.tree.scope import DEFAULT_STEP_SECONDS, DEFAULT_STEPS, scope_for
 
 _ON_HOST = ("local:", OBJECT_PREFIX)
@@ -91,16 +91,33 @@ def check_choices(
         _only_lower(chosen.limits, unchanged)
 
 
-def _only_lower(limits: dict[str, Any], unchanged: Scope) -> None:
-    (budget,) = unchanged.budgets
+async def require_narrower(caller: Caller, work: Start) -> None:
+    """The target must be a name, since a file could declare anything."""
+    if caller.access:
+        turn = caller.access.turn
+        definitions = turn.plan.definitions
+        target = definitions.target(work.target, definitions.find(Team, turn.session.team))
+        unchanged = scope_for(target, Overrides(), turn.scope, "")
+    else:
+        target = (await caller.saved_definitions()).target(work.target)
+        unchanged = scope_for(target, Overrides(), None, "")
+    mode, chosen = unchanged.permission_mode, work.overrides.permission_mode
+    if chosen and PERMISSION_MODES.index(chosen) > PERMISSION_MODES.index(mode):
+        raise Forbidden(f'"{target.name}" runs in the mode {mode}, which can only be narrowed.')
+    _only_lower(work.overrides.limits, unchanged, "a person")
+
+
+def _only_lower(
+    limits: dict[str, Any], unchanged: Scope, needs: str = "the scope sessions:write"
+) -> None:
+    budget = unchanged.budgets[-1]
     ceilings = unchanged.to_data() | {"tokens": budget.tokens, "usd": budget.usd}
     ceilings["steps"] = unchanged.steps or DEFAULT_STEPS
     ceilings["step_seconds"] = unchanged.step_seconds or DEFAULT_STEP_SECONDS
     for name, value in limits.items():
         if ceilings[name] is not None and value > ceilings[name]:
             raise Forbidden(
-                f"the {name} limit is {ceilings[name]:,}, and raising it needs the scope "
-                "sessions:write."
+                f"the {name} limit is {ceilings[name]:,}, and raising it needs {needs}."
             )
     if "usd" in limits and budget.tokens is not None:  # or else it would lift the default
         limits.setdefault("tokens", budget.tokens)

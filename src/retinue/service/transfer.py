@@ -1,8 +1,10 @@
 """Importing and exporting an app's definitions."""
 
 import asyncio
+from pathlib import Path
 from typing import Any, Literal
 
+from retinue.core.values import storable
 from retinue.core.views import Change, FieldChange, ImportReport
 from retinue.definitions.agents import Relation
 from retinue.definitions.base import Definition
@@ -53,6 +55,8 @@ async def import_definitions(caller: Caller, request: operations.ImportDefinitio
         trusted=bool(request.path),
         dry_run=request.dry_run,
         allow_removals=request.allow_removals,
+        origin=_folder_of(request.path) if request.path else None,
+        replace=request.replace,
     )
 
 
@@ -63,10 +67,13 @@ async def apply(
     trusted: bool,
     dry_run: bool = False,
     allow_removals: bool = False,
+    origin: str | None = None,
+    replace: bool = False,
 ) -> ImportReport:
     """Create or replace all that was loaded, or none of it. No definition is deleted.
 
     `trusted` is for what comes from this machine, whose `${VAR}` refers to the environment.
+    `origin` is the folder that it was read from. What came from another stays, unless `replace`.
     """
     caller.require("config")
     app = caller.app
@@ -79,6 +86,16 @@ async def apply(
         )
         writes = catalog.changes(tx, app, new)
         removals = [line for each in new.each() for line in _removals(tx, app, saved, each)]
+        origins = tx.definitions.origins(app) if origin else {}
+        foreign = {
+            key: folder for key, folder in origins.items() if folder != origin and not replace
+        }
+        if taken := [
+            each for each, _ in writes if key_of(each) in new.index.keys() & foreign.keys()
+        ]:
+            if not dry_run:
+                raise _would_replace(taken, foreign)
+            warnings.append(str(_would_replace(taken, foreign)))
         if not dry_run:
             if removals and not allow_removals:
                 raise _would_remove(removals)
@@ -86,7 +103,8 @@ async def apply(
                 tx.definitions.write(app, definition, version)
             for definition in new.each():
                 tx.definitions.note_imported_parts(app, definition, _parts(definition))
-
+                if origin and key_of(definition) not in foreign:
+                    tx.definitions.note_origin(app, definition, origin)
         known = Definitions.of([*saved.each(), *new.each()])
         warnings += [line for each in new.each() for line in unknown_tool_warnings(each, known)]
         touched = new.index | {key_of(definition): definition for definition, _ in writes}
@@ -136,6 +154,23 @@ def _removals(tx: Transaction, app: str, saved: Definitions, new: Definition) ->
     if dropped:
         dropped -= tx.definitions.imported_parts(app, new)
     return [f'{part} of the {noun(KIND_OF[type(new)])} "{new.name}"' for part in sorted(dropped)]
+
+
+def _folder_of(path: str) -> str:
+    place = Path(path).resolve()
+    return storable(str(place if place.is_dir() else place.parent))
+
+
+def _would_replace(taken: list[Definition], origins: dict[tuple[str, str], str]) -> Conflict:
+    listed = "".join(
+        f'\n  the {noun(KIND_OF[type(each)])} "{each.name}", from {origins[key_of(each)]}'
+        for each in taken
+    )
+    return Conflict(
+        f"this would replace what came from another folder, so nothing was saved:{listed}\n"
+        "Use other names or another --app, run the file without saving it, or add --replace.",
+        code="IMPORT_WOULD_REPLACE",
+    )
 
 
 def _would_remove(removals: list[str]) -> Conflict:

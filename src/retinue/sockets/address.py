@@ -1,6 +1,7 @@
 """Where the daemon is, and which installation it runs. Every thin command imports this."""
 
 import os
+import sys
 from zlib import crc32
 
 from retinue import settings
@@ -24,9 +25,9 @@ def database_url() -> str:
 
 
 def build() -> str:
-    """Differs after an upgrade, since installing writes the package's files anew."""
+    """Differs in another Python environment, and after an upgrade, which writes the files anew."""
     status = os.stat(__file__)
-    return f"{status.st_ino}-{status.st_mtime_ns}"
+    return f"{status.st_ino}-{status.st_mtime_ns}-{crc32(os.fsencode(sys.prefix))}"
 
 
 class ShortPath:

@@ -13,7 +13,7 @@ from retinue.core.values import single_line, storable
 from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
 from retinue.errors import Blocked, Forbidden, Refused, suggestion
 from retinue.journal.transaction import Transaction
-from retinue.tree import caps, groups, handoffs, inbox, lifecycle, repeats
+from retinue.tree import caps, groups, handoffs, inbox, jobs, lifecycle, repeats
 from retinue.tree.requests import Continue, Dispatch, Join, Mirror, Outsider, Start, TurnDefinitions
 from retinue.tree.scope import remetered
 
@@ -39,6 +39,8 @@ def dispatch(
     if key and isinstance(request, Continue) and (joined := repeats.joined_turn(tx, request, key)):
         return joined
     if earlier := repeats.earlier_turn(tx, request, key):
+        if earlier.job_round:
+            jobs.add_again(tx, earlier)
         if repeats.is_retried(tx, earlier, request, caller):
             return _retry(tx, earlier, request, known, by)
         return earlier
@@ -110,6 +112,8 @@ def _start(
     target = _permitted_target(known.definitions, request, parent)
     if isinstance(by, Outsider) and request.group:
         parent = groups.enter(tx, root, request, by)
+    elif parent and request.group:
+        jobs.start_afresh(tx, parent.id, request.group)
     session = _new_session(tx, root, request, target, parent, by)
     return _add_turn(tx, session, target, request, known, by, key, is_new=True)
 
@@ -367,6 +371,7 @@ def _new_session(
     elif isinstance(by, Outsider):
         session.app, session.user_id, session.principal = by.app, by.user, by.token
         session.chat = int(request.chat)
+        session.folder = storable(request.folder or request.overrides.workspace or "") or None
         if request.program and request.program.source:
             session.source, session.folder = request.program.source
     return session

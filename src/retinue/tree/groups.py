@@ -10,7 +10,7 @@ from retinue.core.values import single_line
 from retinue.definitions.bundle import Target
 from retinue.journal.queries.sessions import Visible
 from retinue.journal.transaction import Transaction
-from retinue.tree import lifecycle
+from retinue.tree import jobs, lifecycle
 from retinue.tree.repeats import root_id
 from retinue.tree.requests import Outsider, Start
 from retinue.tree.scope import first_budget
@@ -35,10 +35,12 @@ def enter(tx: Transaction, root: str, request: Start, by: Outsider) -> SessionRo
     shared = {name: value for name, value in given.limits.items() if name in SHARED_LIMITS}
     if session := tx.find_session(root):
         lifecycle.require_open(session)
-        if shared:
+        is_afresh = jobs.start_afresh(tx, root, request.group)
+        if shared or is_afresh:
             group = tx.groups.get(root)
+            meter = f"{root}.round{session.children}" if is_afresh else group.scope.budgets[0].meter
             group.limits |= shared
-            group.scope = _scope(group.limits, group.scope.workspace, group.scope.budgets[0].meter)
+            group.scope = _scope(group.limits, group.scope.workspace, meter)
             tx.groups.save(group)
         return session
     session = SessionRow(
@@ -46,6 +48,7 @@ def enter(tx: Transaction, root: str, request: Start, by: Outsider) -> SessionRo
         title=single_line(f"{request.group} in {request.group_folder}"),
         user_id=by.user,
         principal=by.token,
+        folder=request.group_folder or None,
         created=tx.now,
         updated=tx.now,
     )

@@ -13,6 +13,28 @@ def require_group(tx: Transaction, parent: SessionRow, name: str) -> None:
         raise Refused(f'this session has no job group "{name}".{suggestion(name, names)}')
 
 
+def mark_reported(tx: Transaction, parent: str, name: str, reported: set[str]) -> None:
+    """Unless a job was added meanwhile, the next one starts the group afresh."""
+    jobs = tx.turns.jobs(parent, name)
+    if all(job.id in reported for job in jobs):
+        for job in jobs:
+            tx.update(job, job_round="reported")
+
+
+def start_afresh(tx: Transaction, parent: str, name: str) -> bool:
+    """Before a job is added: leave the group's jobs behind if a wait has reported them all."""
+    earlier = [] if tx.turns.has_unreported_job(parent, name) else tx.turns.jobs(parent, name)
+    for job in earlier:
+        tx.update(job, job_round="past")
+    return bool(earlier)
+
+
+def add_again(tx: Transaction, job: TurnRow) -> None:
+    """A script that is run again gets the same job for the same id, as one of this round's."""
+    start_afresh(tx, job.parent or "", job.job_group or "")
+    tx.update(job, job_round=None)
+
+
 def arm(tx: Transaction, session: SessionRow, name: str, seconds: float | None) -> None:
     tx.inbox.silence_group(session.id, name)
     tx.update(session, barrier=name, barrier_deadline=tx.now + seconds if seconds else None)

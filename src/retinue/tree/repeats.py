@@ -59,6 +59,8 @@ def earlier_turn(tx: Transaction, request: Start | Continue, key: str | None) ->
         return None
     if not (earlier := tx.turns.with_key(key)):
         return None
+    if isinstance(request, Start) and request.folder and not earlier.parent:
+        _require_same_folder(request, tx.session(earlier.session))
     if request.target and request.target != tx.session(earlier.session).target:
         raise _conflict(request, "target")
     if isinstance(request, Start) and request.replayed:
@@ -110,6 +112,12 @@ def children_to_continue(tx: Transaction, session: SessionRow, turn: TurnRow) ->
     )
     stopped = (last for last in last_turns if last.outcome and last.outcome.kind == "abandoned")
     return [last for last in stopped if not last.spec.nested]
+
+
+def _require_same_folder(request: Start, root: SessionRow) -> None:
+    if root.folder not in (None, storable(request.folder)):
+        message = f'the id "{request.key}" was used in another folder, {root.folder}. Use a new id.'
+        raise Conflict(message, code="IDEMPOTENCY_KEY_CONFLICT")
 
 
 def key_digest(text: str) -> str:

@@ -56,6 +56,8 @@ class Start(Work):
     """It is a job of this group. Past the fan-out cap it queues, as a blocking call does."""
     group_folder: str = ""
     """Outside a session, the folder that `group` belongs to."""
+    folder: str = ""
+    """That of the command which gives it. A key that a command used elsewhere is a conflict."""
     chat: bool = False
     interactive: bool = False
     """The program takes over this process's terminal."""

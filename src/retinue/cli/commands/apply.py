@@ -17,14 +17,15 @@ from retinue.service import operations
     is_flag=True,
     help="Also drop relations, tools and the like that were added since.",
 )
+@click.option("--replace", is_flag=True, help="Also replace what came from another folder.")
 @json_option
-def command(path: str, dry_run: bool, allow_removals: bool, as_json: bool) -> None:
+def command(path: str, dry_run: bool, allow_removals: bool, replace: bool, as_json: bool) -> None:
     """Save definitions by name, all or none. Those that the file leaves out are kept."""
     from retinue.definitions.bundle import noun
 
     request = operations.ImportDefinitions(dry_run=dry_run, allow_removals=allow_removals)
     if is_local():
-        request.path = path
+        request.path, request.replace = path, replace
         report = call_here(request)
     else:
         request.source = path

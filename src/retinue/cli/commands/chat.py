@@ -16,7 +16,7 @@ from retinue.cli.options import app_option, override_options
 def command(source: str | None, target: str | None, session: str | None, **options: Any) -> None:
     """Chat in the terminal. Children's reports arrive without your typing.
 
-    Type /tree to see the children, /stop to stop them, and /quit or Ctrl-D to leave.
+    Type /help for its commands, and /quit or Ctrl-D to leave.
     """
     from retinue.cli.chat import Chat
     from retinue.cli.local import with_runtime

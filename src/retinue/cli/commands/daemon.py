@@ -1,9 +1,10 @@
 import os
 import time
+from typing import Any
 
 import click
 
-from retinue.cli.client import call_running_daemon
+from retinue.cli.client import call_running_daemons
 from retinue.cli.options import json_option
 from retinue.cli.output import duration, out, out_json, say
 from retinue.sockets.address import daemon_file
@@ -20,7 +21,7 @@ def command() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Say whether it is running. This does not start it."""
-    found = call_running_daemon("daemon-status")
+    found = _summed(call_running_daemons("daemon-status"))
     files = {"socket": daemon_file("sock"), "log": daemon_file("log")}
     if as_json:
         out_json({"running": bool(found), "pid": None, **(found or {}), **files})
@@ -36,14 +37,18 @@ def status(as_json: bool) -> None:
 @json_option
 def stop(as_json: bool) -> None:
     """End it. Its trees are suspended, and go on when a command starts it again."""
-    found = call_running_daemon("daemon-stop")
+    found = _summed(stopping := call_running_daemons("daemon-stop"))
     deadline = time.monotonic() + STOP_SECONDS
-    while found and _is_running(found["pid"]) and time.monotonic() < deadline:
+    while any(_is_running(each["pid"]) for each in stopping) and time.monotonic() < deadline:
         time.sleep(0.01)
     if as_json:
         out_json({"stopped": bool(found)})
     else:
         say(f"Stopped. Trees suspended: {found['trees']}." if found else "It was not running.")
+
+
+def _summed(answers: list[dict[str, Any]]) -> dict[str, Any] | None:
+    return answers[0] | {"trees": sum(each["trees"] for each in answers)} if answers else None
 
 
 def _is_running(pid: int) -> bool:

@@ -70,7 +70,7 @@ def _lines(session: SessionDetails) -> Iterator[str]:
         "waiting": session.no_worker or session.outage,
         "outcome": " ".join(filter(None, (session.outcome, session.error))),
         "turns": session.turns,
-        "model": scope and scope.model,
+        "model": session.model,
         "permission_mode": scope and scope.permission_mode,
         "workspace": scope and scope.workspace,
         "account": session.account,

@@ -18,6 +18,7 @@ from retinue.cli.output import (
     plain,
     say,
 )
+from retinue.cli.piping import with_piped_input
 from retinue.core.views import Job, JobReport
 from retinue.service import operations
 
@@ -29,7 +30,10 @@ def command() -> None:
 
 @command.command("run")
 @click.argument("words", nargs=-1, required=True, metavar="PROMPT|COMMAND")
-@click.option("--agent", metavar="TARGET", help="Give it the prompt. Without one, run a command.")
+@click.option(
+    "--agent", metavar="TARGET|FILE", help="Give it the prompt. Without one, run a command."
+)
+@click.option("--target", "entry", help="What to run, if the file has several teams or agents.")
 @click.option("--group", help="Outside a session, a group belongs to the working folder.")
 @turn_options
 @json_option
@@ -39,7 +43,8 @@ def run(words: tuple[str, ...], agent: str | None, as_json: bool, **options: Any
 
     if agent and len(words) > 1:
         raise click.UsageError("put the prompt in quotes.")
-    prompt = read_prompt(words[0]) if len(words) == 1 else shlex.join(words)
+    read = with_piped_input if agent else read_prompt
+    prompt = read(words[0]) if len(words) == 1 else shlex.join(words)
     job = turns.give(operations.RunJob(prompt=prompt, agent=agent, **options))
     out_json(job) if as_json else out(job.job_id)
 

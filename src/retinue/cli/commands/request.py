@@ -7,12 +7,12 @@ import click
 from retinue.cli import turns
 from retinue.cli.options import (
     json_option,
-    read_prompt,
     reuse_options,
     timeout_option,
     turn_options,
 )
 from retinue.cli.output import say
+from retinue.cli.piping import with_piped_input
 from retinue.service import operations
 
 
@@ -20,6 +20,7 @@ from retinue.service import operations
 @click.argument("words", nargs=-1, metavar="[TARGET] PROMPT")
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 @click.option("-c", "--continue", "session", metavar="ID", help="Ask this session one more thing.")
+@click.option("--target", "entry", help="What to run, if the file has several teams or agents.")
 @turn_options
 @reuse_options
 @timeout_option
@@ -28,6 +29,7 @@ def command(
     words: tuple[str, ...],
     quiet: bool,
     title: str,
+    entry: str | None,
     session: str | None,
     timeout: float | None,
     as_json: bool,
@@ -35,19 +37,22 @@ def command(
 ) -> None:
     """Dispatch a turn, wait for it, and print its result.
 
-    TARGET is a saved name, provider:model or ENGINE[/PROFILE]. A PROMPT of - is read from standard
-    input. The turn goes on if this command is interrupted or times out.
+    TARGET is a saved name, a file, MODULE:OBJECT, provider:model, or an engine such as claude. In
+    ENGINE/PROFILE, the profile is a saved agent of that engine. What is piped in is added to the
+    PROMPT. The turn goes on if this command is interrupted or times out.
     """
     if len(words) != (1 if session else 2):
         raise click.UsageError('give TARGET "PROMPT", or -c ID "PROMPT". Put the prompt in quotes.')
-    prompt = read_prompt(words[-1])
+    prompt = with_piped_input(words[-1])
     if replayed := options.pop("replay"):
         options["recording"] = Path(replayed).read_text("utf-8-sig", errors="replace")
     if session:
         turn = turns.give(operations.SendMessage(session=session, prompt=prompt, **options))
     else:
         turn = turns.give(
-            operations.StartSession(target=words[0], prompt=prompt, title=title, **options)
+            operations.StartSession(
+                target=words[0], entry=entry, prompt=prompt, title=title, **options
+            )
         )
     if not quiet:
         say(f"Session {turn.session_id}, turn {turn.turn}.")

@@ -2,13 +2,14 @@ from typing import Any
 
 import click
 
+from retinue.cli.client import folder
 from retinue.cli.options import (
     json_option,
-    read_prompt,
     reuse_options,
     timeout_option,
     turn_options,
 )
+from retinue.cli.piping import with_piped_input
 
 
 @click.command("run")
@@ -29,13 +30,14 @@ def command(
     from retinue.library.recording import Recording
     from retinue.library.runtime import Runtime
 
-    task = read_prompt(task)
+    task = with_piped_input(task)
     if replayed := options.pop("replay"):
         if options["reuse"]:
             raise click.UsageError("give --reuse or --replay, not both.")
         options["reuse"] = Recording(replayed)
 
     async def work(runtime: Runtime) -> int:
+        runtime.folder = folder()
         chosen = await load_target(runtime, source, target)
         session = await runtime.start(chosen, task, **options)
         after = await session.turn_seq()

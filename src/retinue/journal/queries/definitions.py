@@ -75,6 +75,15 @@ class DefinitionQueries(Queries):
         sql = f"UPDATE definitions SET imported = ? WHERE {_ONE}"
         self._tx.execute(sql, to_json(sorted(parts)), app, *key_of(definition))
 
+    def origins(self, app: str) -> dict[tuple[str, str], str]:
+        """The folder that each was applied from, by its key."""
+        sql = "SELECT namespace, name, origin FROM definitions WHERE app = ? AND origin IS NOT NULL"
+        return {(namespace, name): origin for namespace, name, origin in self._tx.all(sql, app)}
+
+    def note_origin(self, app: str, definition: Definition, folder: str) -> None:
+        sql = f"UPDATE definitions SET origin = ? WHERE {_ONE}"
+        self._tx.execute(sql, folder, app, *key_of(definition))
+
     def known_snapshot(self, app: str) -> str | None:
         """The id of the snapshot of what is saved, unless none was taken since the last save."""
         snapshot, has_any = self._tx.one(

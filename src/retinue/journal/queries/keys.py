@@ -16,6 +16,9 @@ class KeyQueries(Queries):
         sealed: str | None = self._tx.value(sql, root, origin)
         return sealed
 
+    def of_tree(self, root: str) -> list[str]:
+        return self._tx.column("SELECT sealed FROM turn_keys WHERE root = ? ORDER BY origin", root)
+
     def of_app(self, app: str) -> list[tuple[str, str]]:
         """Each root and what is sealed for it."""
         roots = "SELECT id FROM sessions WHERE app = ?"

@@ -69,6 +69,8 @@ class SessionFilter:
     """Anywhere in the tree."""
     search: str | None = None
     """In the id, the title or any task."""
+    folder: str | None = None
+    """Where the tree was started, or a folder above that."""
     start: tuple[float, str] | None = None
     """When the first of the page was created, and its id."""
 
@@ -107,6 +109,10 @@ class SessionQueries(Queries):
             if value is not None:
                 where.append(f"{column} = ?")
                 values.append(value)
+        if wanted.folder:
+            below = wanted.folder.rstrip("/") + "/"
+            where.append("substr(folder || '/', 1, ?) = ?")
+            values += [len(below), below]
         if wanted.agent:
             where.append(_HAS_AGENT)
             values.append(wanted.agent)

@@ -17,6 +17,7 @@ _SUMS = (
 )
 _OF_SESSION = "root = ? AND session = ?"
 _OF_GROUP = "parent = ? AND job_group = ?"
+_CURRENT = "coalesce(job_round, '') != 'past'"
 
 
 class TurnTimes(NamedTuple):
@@ -117,9 +118,12 @@ class TurnQueries(Queries):
         return session
 
     def jobs(self, parent: str, group: str | None) -> list[TurnRow]:
-        """Those of one group, or of all, oldest first."""
-        where = "parent = ? AND job_group = coalesce(?, job_group) ORDER BY created"
+        """Those of one group, or of all, oldest first, since each last started afresh."""
+        where = f"parent = ? AND job_group = coalesce(?, job_group) AND {_CURRENT} ORDER BY created"
         return self._tx.turn_rows(where, parent, group)
+
+    def has_unreported_job(self, parent: str, group: str) -> bool:
+        return bool(self._first(f"{_OF_GROUP} AND job_round IS NULL LIMIT 1", parent, group))
 
     def unfinished_job(self, parent: str, group: str) -> TurnRow | None:
         """A running one rather than a queued one."""

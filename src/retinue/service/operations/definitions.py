@@ -25,6 +25,10 @@ class ListDefinitions(Operation[views.Page[views.SavedDefinition]]):
     cursor: Label | None = None
 
 
+class ListCatalog(Operation[list[views.CatalogEntry]]):
+    """The saved definitions of every kind that the caller may read."""
+
+
 class GetDefinition(Operation[views.SavedDefinition]):
     kind: Kind
     name: Id
@@ -52,7 +56,7 @@ class PatchDefinition(Operation[views.SavedDefinition]):
 
 
 class DeleteDefinition(Operation[None]):
-    kind: Kind
+    kind: Kind | Literal["workflows"]
     name: Id
     version: int | None = None
 
@@ -101,6 +105,8 @@ class ImportDefinitions(Operation[views.ImportReport]):
     """In place of `content`, a file or folder on this machine."""
     dry_run: bool = False
     allow_removals: bool = False
+    replace: bool = False
+    """With a `path`: also replace what was applied from another folder."""
 
 
 class ExportDefinitions(Operation[dict[str, Any]]):

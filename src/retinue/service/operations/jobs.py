@@ -12,6 +12,8 @@ from retinue.service.operations.work import Task
 class RunJob(Task[views.Job], kw_only=True):
     agent: Id | None = None
     """Without one, the prompt is a shell command."""
+    entry: Id | None = None
+    """If `agent` is a file, which of its teams or agents."""
     title: str = ""
     group: Name | None = None
 

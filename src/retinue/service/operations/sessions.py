@@ -34,6 +34,8 @@ class ListSessions(Operation[views.Page[views.SessionView]]):
     """Anywhere in the tree."""
     search: Label | None = None
     """In the id, the title or any task."""
+    folder: Folder | None = None
+    """Started in this folder, or below it."""
 
 
 class GetSession(Operation[views.SessionStatus]):

@@ -66,6 +66,11 @@ class Reusing(Task[R], kw_only=True):
 
 class StartSession(Reusing[views.TurnRef], kw_only=True):
     target: Id
+    """A name or, from this machine, a file or MODULE:OBJECT in the caller's folder."""
+    only_narrower: bool = False
+    """A model chose these options, so they may not give the target more than it declares."""
+    entry: Id | None = None
+    """Which of a file's teams or agents."""
     kind: Literal["agents", "teams", "orchestrations"] | None = None
     """The target must be a saved definition of this kind."""
     title: str = ""

@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from retinue import settings
 from retinue.errors import StoreError
@@ -22,16 +23,33 @@ _INHERITED_PREFIXES = ("RETINUE_", "PYTHON", "LC_", "XDG_", "SSL_CERT_", "OTEL_"
 _PER_COMMAND = ("RETINUE_MODEL", "RETINUE_APP", "RETINUE_TOKEN", "RETINUE_DISPATCH_")
 
 
-def start_daemon() -> None:
+class Project(NamedTuple):
+    """What a process must be started with to run users' Python code as their command would."""
+
+    key: str
+    python: str
+    folder: str
+    environ: dict[str, str]
+
+
+def file_of(suffix: str, key: str = "") -> str:
+    """The `sock` or `lock` of the daemon, or of the process of the project with this key."""
+    return address.daemon_file(f"{key}.{suffix}" if key else suffix)
+
+
+def start_daemon(project: Project | None = None) -> None:
     """Afterwards its socket takes connections, or another command is about to see to that."""
-    path = address.daemon_file("sock")
+    key = project.key if project else ""
+    path = file_of("sock", key)
     try:
         os.makedirs(settings.home(), 0o700, exist_ok=True)
-        with open(address.daemon_file("lock"), "w", opener=_private) as lock:
+        with open(file_of("lock", key), "w", opener=_private) as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 time.sleep(0.02)
+                return
+            if not os.fstat(lock.fileno()).st_nlink:  # its last holder has just removed it
                 return
             with suppress(FileNotFoundError):
                 os.unlink(path)
@@ -39,7 +57,11 @@ def start_daemon() -> None:
                 listener.bind(short)
                 os.chmod(path, 0o600)
                 listener.listen(socket.SOMAXCONN)
-                _spawn(listener.fileno(), lock.fileno())
+                _spawn(
+                    project or Project("", sys.executable, "/", _environment()),
+                    listener.fileno(),
+                    lock.fileno(),
+                )
     except OSError as error:
         raise StoreError(
             f"cannot start the daemon in {settings.home()}: {error.strerror or error}. "
@@ -55,19 +77,26 @@ def last_words() -> str:
     return f"its log, {path}, is empty."
 
 
-def _spawn(*descriptors: int) -> None:
+def _spawn(project: Project, *descriptors: int) -> None:
     import subprocess
 
     path = address.daemon_file("log")
     full = os.path.exists(path) and os.path.getsize(path) > MAX_LOG_BYTES
     with open(path, "w" if full else "a", opener=_private) as log:
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "retinue.daemon.process", *map(str, descriptors)],
+            [
+                project.python,
+                "-P",
+                "-m",
+                "retinue.daemon.process",
+                project.key,
+                *map(str, descriptors),
+            ],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            cwd="/",
-            env=_environment(),
+            cwd=project.folder,
+            env=project.environ,
             pass_fds=descriptors,
             start_new_session=True,
         )

@@ -1,0 +1,115 @@
+"""Projects' processes. The daemon hands them each dispatch that runs users' Python code.
+
+Modules, variables and the working folder belong to a process. So such a tree runs in one that was
+started as the command was, and which takes no more dispatches once a module of it has changed.
+"""
+
+import asyncio
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+
+from retinue import settings
+from retinue.assembly import serve_sessions
+from retinue.core.records import SessionRow
+from retinue.daemon.starting import Project, file_of, last_words, start_daemon
+from retinue.engines import engine
+from retinue.errors import DefinitionError, RetinueError, StoreError
+from retinue.host.caller_values import PROJECT_VARIABLE
+from retinue.host.host import Host
+from retinue.journal.secrets import unseal
+from retinue.journal.transaction import Transaction
+from retinue.service.projects import import_source
+from retinue.sockets import address
+
+ATTEMPTS = 8
+_OF_THE_SHELL = ("_", "OLDPWD", "SHLVL", "COLUMNS", "LINES")
+"""These differ from one command to the next, and mean nothing to a tool."""
+
+
+def project_for(environ: Mapping[str, str], folder: str, code_folders: Sequence[str]) -> Project:
+    own = {name: value for name, value in environ.items() if name not in _OF_THE_SHELL}
+    own["RETINUE_HOME"] = settings.home()
+    elsewhere = [each for each in code_folders if each not in ("", folder)]
+    identity = json.dumps([sys.executable, folder, own, elsewhere], sort_keys=True)
+    return Project(hashlib.sha256(identity.encode()).hexdigest()[:16], sys.executable, folder, own)
+
+
+def has_code_changed(since: float) -> bool:
+    for module in list(sys.modules.values()):
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            with suppress(OSError):
+                if os.stat(file).st_ctime >= since:
+                    return True
+    return False
+
+
+async def forward(project: Project, name: str, data: Any, headers: Mapping[str, str]) -> Any:
+    """Have the project's process, which is started if need be, answer a request."""
+    for attempt in range(ATTEMPTS):
+        try:
+            status, answer = await _post(project, name, data, headers)
+        except (aiohttp.ClientError, OSError):
+            if not (os.path.isdir(project.folder) and os.path.exists(project.python)):
+                raise DefinitionError(f"{project.folder} or {project.python} is gone.") from None
+            await asyncio.sleep(0.05 * attempt)
+            start_daemon(project)
+            continue
+        if status == 200:
+            return answer
+        if answer["code"] not in address.RETRY_CODES:
+            raise RetinueError(answer["detail"], code=answer["code"])
+    raise StoreError(f"the process for {project.folder} does not stay up: {last_words()}")
+
+
+async def _post(
+    project: Project, name: str, data: Any, headers: Mapping[str, str]
+) -> tuple[int, Any]:
+    ours = {key: value for key, value in headers.items() if key.startswith("Retinue-")}
+    with address.ShortPath(file_of("sock", project.key)) as path:
+        connector, forever = aiohttp.UnixConnector(path), aiohttp.ClientTimeout()
+        async with (
+            aiohttp.ClientSession(connector=connector, timeout=forever) as http,
+            http.post(f"http://localhost{address.PATH}{name}", json=data, headers=ours) as response,
+        ):
+            return response.status, await response.json()
+
+
+class DaemonHost(Host):
+    """It resumes a suspended tree in the process that the tree's code belongs in."""
+
+    def __init__(self, key: str) -> None:
+        """`key` is its project's, or empty for the daemon itself."""
+        super().__init__(settings.database_url(), engine, serve_sessions, served=True)
+        self._key = key
+
+    async def take_up(self, root: str) -> bool:
+        def find(tx: Transaction) -> tuple[SessionRow, list[str]] | None:
+            session = tx.find_session(root)
+            is_wanted = session and self.is_to_take_up(tx, session)
+            return (session, tx.keys.of_tree(root)) if session and is_wanted else None
+
+        if self.closing or not (found := await self.journal.read(find)):
+            return False
+        session, project = found[0], _project_in(found[1])
+        if (project.key if project else "") == self._key:
+            import_source(self, session)
+            return await self.resume(root)
+        if self._key or not project:
+            return False
+        try:
+            return bool(await forward(project, "daemon-take-up", {"root": root}, {}))
+        except RetinueError as error:
+            raise DefinitionError(str(error), code=error.code) from None
+
+
+def _project_in(sealed: Sequence[str]) -> Project | None:
+    variables = (json.loads(unseal(each)) for each in sealed)
+    named = (each[PROJECT_VARIABLE] for each in variables if PROJECT_VARIABLE in each)
+    return next((Project(*json.loads(text)) for text in named), None)

@@ -1,0 +1,94 @@
+"""Two projects on one machine keep apart, and each dispatch runs the code that is on disk."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from support.dispatching import appears, ask, begin, has_ended, job
+from support.programs import eventually, retinue, retinue_json
+from support.scripts import write
+
+from retinue.testing import call
+
+TOOL = """
+import os, pathlib, time
+from retinue import Agent, tool
+
+@tool(idempotent=True)
+def where() -> str:
+    "Say where this runs."
+    import helper
+    pathlib.Path("pid").write_text(str(os.getpid()))
+    while os.path.exists("hold"):
+        time.sleep(0.05)
+    return f"{helper.NAME} {os.path.basename(os.getcwd())} {os.environ.get('STAGE')}"
+
+lead = Agent("lead", model="openai:m", tools=[where])
+"""
+
+
+@pytest.fixture
+def projects(tmp_path, provider):
+    provider.script["m"] = lambda seen: seen.results[-1] if seen.steps else call("where")
+    team = "agents: [{name: lead, model: 'openai:m', tools: ['tools:where']}]"
+    files = {"team.yaml": team, "tools.py": TOOL}
+    return [write(tmp_path / name, files | {"helper.py": f"NAME = '{name}'"}) for name in "ab"]
+
+
+def inside(folder, **variables):
+    return {"cwd": folder, "env": os.environ | variables}
+
+
+def test_each_dispatch_runs_its_own_projects_code_as_it_is_now_in_its_environment(projects):
+    a, b = projects
+    assert ask("team.yaml", "Go.", **inside(a, STAGE="test")) == "a a test"
+    first = (a / "pid").read_text()
+    assert ask("team.yaml", "Go.", **inside(b)) == "b b None"
+    assert ask("team.yaml", "Go.", **inside(a, STAGE="test")) == "a a test"
+    assert (a / "pid").read_text() == first
+    write(a, {"helper.py": "NAME = 'edited'"})
+    assert ask("team.yaml", "Go.", **inside(a, STAGE="test")) == "edited a test"
+    id = job("--agent", "tools:lead", "Go.", **inside(b, STAGE="live"))
+    assert retinue("job", "wait", id).stdout == "b b live\n"
+    assert retinue_json("definitions") == []
+    assert [len(retinue_json("list", "--here", cwd=each)) for each in (a, b, a.parent)] == [3, 2, 5]
+    retinue("daemon", "stop")
+    assert has_ended((b / "pid").read_text())
+
+
+def test_a_killed_projects_tree_goes_on_in_its_own_environment(projects):
+    a, _ = projects
+    (a / "hold").touch()
+    id = begin("team.yaml", "Go.", **inside(a, STAGE="test"))
+    os.kill(pid := int(appears(a / "pid")), signal.SIGKILL)
+    eventually(lambda: has_ended(pid))
+    (a / "hold").unlink()
+    assert retinue("wait", id).stdout == "a a test\n"
+
+
+def test_names_and_ids_of_another_folder_are_not_taken_over_unasked(projects):
+    a, b = projects
+    retinue("apply", "team.yaml", cwd=a)
+    assert f'the agent "lead", from {a}' in retinue("apply", "team.yaml", cwd=b, code=2).stderr
+    retinue("apply", "a/team.yaml")
+    assert ask("lead", "Go.", "--id", "nightly", cwd=a) == "a a None"
+    for command in (("request", "lead"), ("run", "team.yaml")):
+        refusal = retinue(*command, "Go.", "--id", "nightly", cwd=b, code=2).stderr
+        assert f"used in another folder, {a}" in refusal
+    retinue("apply", "team.yaml", "--replace", cwd=b)
+    assert ask("lead", "Go.", cwd=a) == "b a None"
+    assert [(each["name"], each["origin"]) for each in retinue_json("definitions")] == [
+        ("lead", str(b))
+    ]
+    assert 'Did you mean "lead"' in retinue("definitions", "remove", "leed", code=2).stderr
+    retinue("definitions", "remove", "lead")
+    assert "Nothing is saved" in retinue("definitions").stderr
+
+
+def test_a_files_faults_name_their_line_and_a_session_runs_no_file():
+    Path("bad.yaml").write_text("agents:\n  - {name: a, modle: x}\n")
+    assert "bad.yaml:2" in retinue("request", "bad.yaml", "Go.", code=2).stderr
+    Path("two.yaml").write_text("agents: [{name: a}, {name: sh, engine: command, command: [sh]}]")
+    script = "retinue request two.yaml Go 2>&1 | retinue session return --finish -"
+    assert "Only a person" in ask("two.yaml", script, "--target", "sh")
