@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from retinue.core.views import UserMessage as UserMessage
     from retinue.definitions.agents import Persona as Persona
     from retinue.definitions.agents import Team as Team
+    from retinue.definitions.limits import BudgetDefinition as BudgetDefinition
     from retinue.definitions.limits import Limits as Limits
     from retinue.definitions.models import ModelDefinition as ModelDefinition
     from retinue.definitions.models import ModelSettings as ModelSettings
@@ -74,6 +75,7 @@ _MODULES = {
     "Blocked": "errors",
     "BlockingRuntime": "library.blocking",
     "BlockingSession": "library.blocking",
+    "BudgetDefinition": "definitions.limits",
     "DefinitionError": "errors",
     "Deny": "core.interactions",
     "Environment": "definitions.resources",

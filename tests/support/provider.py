@@ -198,7 +198,7 @@ class Provider:
     def __enter__(self):
         self.loop = asyncio.new_event_loop()
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/{path:.*}", self._handle)
+        self._add_routes(app.router)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
@@ -208,6 +208,9 @@ class Provider:
         self.environ = {"OPENAI_BASE_URL": f"{self.url}/v1", "ANTHROPIC_BASE_URL": self.url}
         self.environ |= {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
         return self
+
+    def _add_routes(self, router):
+        router.add_post("/{path:.*}", self._handle)
 
     def __exit__(self, *_):
         self._wait(self._runner.cleanup())
@@ -219,30 +222,34 @@ class Provider:
     def _wait(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
 
+    async def _scripted(self, seen):
+        self.requests.append(seen)
+        script = self.script[seen.model]
+        reply = script.pop(0) if isinstance(script, list) else script
+        reply = reply(seen) if callable(reply) else reply
+        return await reply if inspect.isawaitable(reply) else reply
+
+    def _text_and_calls(self, reply):
+        parts = reply if isinstance(reply, list) else [reply]
+        calls = [
+            (f"id_{next(self._ids)}", part.tool, json.dumps(part.arguments))
+            for part in parts
+            if not isinstance(part, str)
+        ]
+        return "".join(p for p in parts if isinstance(p, str)), calls
+
     async def _handle(self, request):
         ending, raw = re.split("[/:]", request.path)[-1], await request.read()
         format = ENDINGS.get(ending, ending)
         try:
-            self.requests.append(seen := read(format, json.loads(raw), request))
-            script = self.script[seen.model]
-            reply = script.pop(0) if isinstance(script, list) else script
-            reply = reply(seen) if callable(reply) else reply
-            reply = await reply if inspect.isawaitable(reply) else reply
+            reply = await self._scripted(read(format, json.loads(raw), request))
         except Exception as error:
             self.errors.append(repr(error))
             return web.json_response({"error": {"message": repr(error)}}, status=400)
         if isinstance(reply, web.StreamResponse):
             return reply
         if not isinstance(reply, Events):
-            parts = reply if isinstance(reply, list) else [reply]
-            calls = [
-                (f"id_{next(self._ids)}", part.tool, json.dumps(part.arguments))
-                for part in parts
-                if not isinstance(part, str)
-            ]
-            reply = FORMATS[format](
-                "".join(p for p in parts if isinstance(p, str)), calls, len(raw) // 4
-            )
+            reply = FORMATS[format](*self._text_and_calls(reply), len(raw) // 4)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         for event in reply:

@@ -10,7 +10,8 @@ from retinue.cli import INTERRUPTED
 SECTIONS = {
     "Get started": "init doctor check completion",
     "Give work": "run chat request job launch send resume",
-    "Follow it": "list tree watch wait result inspect logs usage",
+    "Follow it": "list tree watch wait result inspect logs",
+    "See what it costs": "usage budgets batches",
     "Answer what waits": "pending approve deny answer",
     "Review and merge code": "diff merge worktrees",
     "Run again": "fork record compare",
@@ -26,6 +27,7 @@ _FOR_SESSIONS = (
     *("request", "wait", "result", "session", "job", "room", "send", "stop", "close", "discard"),
     *("list", "tree", "inspect", "watch", "logs", "pending", "mcp", "check"),
     *("diff", "merge", "worktrees"),
+    *("usage", "batches"),
 )
 """The rest are for people, or would start a tree that the session's caps do not reach."""
 

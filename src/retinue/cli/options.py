@@ -29,6 +29,15 @@ def _limits(ctx: click.Context, param: click.Parameter, pairs: Sequence[str]) ->
     return limits
 
 
+def _keys(
+    ctx: click.Context, param: click.Parameter, names: Sequence[str]
+) -> dict[str, str] | None:
+    """A key on the command line would be seen by the machine's other users."""
+    if not all(os.environ.get(name) for name in names):
+        raise click.BadParameter("name a variable that is set, such as OPENAI_API_KEY.")
+    return {name: os.environ[name] for name in names} or None
+
+
 def _timeout(ctx: click.Context, param: click.Parameter, seconds: float | None) -> float | None:
     """One of many years, such as inf, is no limit."""
     return seconds if seconds is not None and seconds <= 10**9 else None
@@ -66,6 +75,17 @@ override_options = _stack(
         help="Such as usd=5.",
     ),
     click.option("--permission-mode", type=click.Choice(PERMISSION_MODES)),
+    click.option(
+        "--batch/--no-batch", default=None, help="Use the provider's batch API, at half the price."
+    ),
+    click.option(
+        "--key",
+        "keys",
+        multiple=True,
+        callback=_keys,
+        metavar="VARIABLE",
+        help="Run on this variable's key, and on no key that is not named.",
+    ),
     click.option(
         "--allow",
         multiple=True,

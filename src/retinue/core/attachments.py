@@ -91,6 +91,16 @@ class Attachment(Value, dict=True):
         return attachment
 
     @classmethod
+    def of_text(cls, text: str, name: str) -> Self:
+        """It stays text, whatever it begins with."""
+        content, name = storable(text).encode(), single_line(name)[:200]
+        if len(content) > MAX_ATTACHMENT_BYTES:
+            raise Refused(f"{name} is larger than the limit of 20 MB.")
+        attachment = cls(TEXT, content_hash(content), len(content), name=name)
+        attachment.fill(content)
+        return attachment
+
+    @classmethod
     def from_url(cls, url: str) -> Self:
         """Never a path, which would name a file of the machine that reads it."""
         if is_url(url):

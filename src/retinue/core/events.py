@@ -96,6 +96,9 @@ class Reply(Event, tag="reply"):
     reasoning_tokens: int = 0
     """Parts of the usage's input and output, where the provider says."""
     saved: Saved | None = None
+    batched: bool = False
+    output_limit: int = 0
+    """The `max_tokens` that the request was sent with because a budget had room for no more."""
     complaint: str = ""
     """Of an answer that was judged before it was stored: why it was not accepted."""
     left_out: tuple[str, ...] = ()
@@ -130,6 +133,8 @@ class ToolResult(Event, tag="tool_result"):
     """The tool did not run, since an earlier tree had this result."""
     sealed: str | None = None
     """If middleware changed the call or its result: each as the tool had it, encrypted."""
+    label: str = ""
+    """The id that the model is shown with it, by which it can attach it to a delegation."""
 
 
 class Aside(Event, tag="aside"):
@@ -212,11 +217,13 @@ class Charged(Event, tag="charged"):
     model: str = ""
     cache_write_tokens: int = 0
     saved: Saved | None = None
+    batched: bool = False
 
     @classmethod
     def for_reply(cls, reply: Reply) -> "Charged":
         """For one that was paid for, and is not kept."""
-        return cls(reply.usage or Usage(), reply.model, reply.cache_write_tokens, reply.saved)
+        usage = reply.usage or Usage()
+        return cls(usage, reply.model, reply.cache_write_tokens, reply.saved, reply.batched)
 
 
 class Mail(Event, tag="mail"):

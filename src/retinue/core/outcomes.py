@@ -84,6 +84,8 @@ class Outcome(Value):
     """Where its changes are, if it has a worktree and made any."""
     failed_calls: int = 0
     """How many of a workflow's or orchestration's calls, at any depth, gave no result."""
+    meter: str = ""
+    """Of the budget that had no room for its next request, if that ended it."""
     blocked: bool = False
     """Middleware failed the turn, and `error` is its reason."""
     agent: str | None = None

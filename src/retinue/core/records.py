@@ -14,6 +14,8 @@ PermissionMode = Literal["read-only", "ask", "accept-edits", "unrestricted"]
 PERMISSION_MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)
 """From the narrowest to the widest."""
 
+BATCH_FANOUT = 10_000
+
 State = Literal[
     "QUEUED",
     "RUNNING",
@@ -26,12 +28,33 @@ State = Literal[
 ]
 
 
+class Recurring(Value):
+    """A budget for all of an app's runs, or for each user's, that begins again every period."""
+
+    name: str
+    per: Literal["user", "app"]
+    period: Literal["day", "month"]
+    tokens: int | None = None
+    usd: float | None = None
+
+
+class Period(Value):
+    """One day or month of a recurring budget, for an app or for one of its users."""
+
+    budget: str
+    length: str
+    app: str
+    user: str | None
+    ends: float
+
+
 class Budget(Value):
     """A cap on a running total. `meter` names the total, usually by the turn that set the cap."""
 
     meter: str
     tokens: int | None = None
     usd: float | None = None
+    period: Period | None = None
 
 
 class Grant(Value):
@@ -53,6 +76,13 @@ class Scope(Value):
     context_tokens: int | None = None
     budgets: tuple[Budget, ...] = ()
     """The first belongs to the outside input that caused the turn."""
+    recurring: tuple[Recurring, ...] = ()
+    batch: bool = False
+    """Its model requests go through the provider's batch API."""
+    chosen_fanout: int | None = None
+    """The lowest fan-out that anyone set. Only that binds children whose requests are batched."""
+    own_keys: bool = False
+    """Its tree came with provider keys, and may use no others."""
     permission_mode: PermissionMode = "ask"
     grants: tuple[Grant, ...] = ()
     """The last holds the turn's allow rules. A call must also pass all before it."""
@@ -80,7 +110,13 @@ class Scope(Value):
     @property
     def caps_usd(self) -> bool:
         """Whether a usd limit applies, so that every model needs a price."""
-        return any(budget.usd is not None for budget in self.budgets)
+        return any(each.usd is not None for each in self.budgets) or any(
+            each.usd is not None for each in self.recurring
+        )
+
+    def fanout_for(self, *, batched: bool) -> int:
+        """A batch can take hours, so by default it takes every item at once."""
+        return (self.chosen_fanout or BATCH_FANOUT) if batched else self.fanout
 
 
 class Overrides(Value):
@@ -97,6 +133,8 @@ class Overrides(Value):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     """Rules that are added to the target's own."""
+    batch: bool | None = None
+    own_keys: bool = False
     worktree: bool = False
     base: str | None = None
     """The session gets a worktree, which starts from `base`."""
@@ -131,6 +169,8 @@ class Spec(Value):
     interactive: bool = False
     replaces: int = 0
     """The number of a turn that the model forgets, with all after it."""
+    shared: int = 0
+    """See `Message.shared`."""
     position: int = 0
     """Of a workflow's call: its number among those that the function makes itself."""
     pinned: bool = False

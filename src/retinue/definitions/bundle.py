@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, cast, get_args
 
 from retinue.definitions.agents import AgentDefinition, EngineName, Persona, Team
 from retinue.definitions.base import VARIABLE, Definition, Fields
-from retinue.definitions.limits import Limits
+from retinue.definitions.limits import BudgetDefinition, Limits
 from retinue.definitions.models import ModelDefinition, model_id
 from retinue.definitions.orchestrations import OrchestrationDefinition, WorkflowDefinition
 from retinue.definitions.resources import Environment, HttpTool, McpServer, Vault
@@ -21,6 +21,7 @@ KINDS: dict[str, type[Definition]] = {
     "http_tools": HttpTool,
     "environments": Environment,
     "vaults": Vault,
+    "budgets": BudgetDefinition,
     "personas": Persona,
     "agents": AgentDefinition,
     "teams": Team,
@@ -84,6 +85,7 @@ class Definitions(Fields):
     http_tools: list[HttpTool] = []
     environments: list[Environment] = []
     vaults: list[Vault] = []
+    budgets: list[BudgetDefinition] = []
     personas: list[Persona] = []
     agents: list[AgentDefinition] = []
     teams: list[Team] = []

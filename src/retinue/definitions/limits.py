@@ -1,10 +1,10 @@
-"""The limits that a definition or a run may set."""
+"""The limits that a definition or a run may set, and budgets across runs."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from retinue.definitions.base import Fields
+from retinue.definitions.base import Definition, Fields
 
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Positive = Annotated[int, Field(gt=0, le=10**15)]
@@ -40,3 +40,18 @@ class Limits(Fields):
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if value is not None}
+
+
+class BudgetDefinition(Definition):
+    """A cap on what all of an app's runs, or each user's, spend in a day or a month of UTC."""
+
+    per: Literal["user", "app"]
+    period: Literal["day", "month"]
+    usd: Annotated[float, Field(ge=0)] | None = None
+    tokens: Count | None = None
+
+    @model_validator(mode="after")
+    def _caps_something(self) -> Self:
+        if self.usd is None and self.tokens is None:
+            raise ValueError('a budget needs "usd" or "tokens".')
+        return self

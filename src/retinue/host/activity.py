@@ -42,6 +42,10 @@ class Activity:
     def seconds(self) -> float:
         return self._worked + (0 if self._waiting else time.monotonic() - self._since)
 
+    def leave_out(self, seconds: float) -> None:
+        """It has just waited this long for a budget or a batch, which is no work."""
+        self._worked -= seconds
+
     def close(self) -> None:
         """It leaves no reference cycle, so that the turn's memory is freed at once."""
         self._report = self.blocked.changed = self.working.changed = _ignore

@@ -14,11 +14,15 @@ from typing import Any
 import msgspec
 
 from retinue.core.prompts import ModelSpec
+from retinue.core.records import TurnRow
+from retinue.core.values import to_json
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.code import Code
+from retinue.errors import Refused, suggestion
 from retinue.host.plan import Plan
-from retinue.journal.secrets import unseal
+from retinue.journal.secrets import seal, unseal
 from retinue.journal.transaction import Transaction
+from retinue.models.own_keys import own_keys, with_own_keys
 from retinue.models.providers import PROVIDER_VARIABLES
 
 PROJECT_VARIABLE = "RETINUE_PROJECT"
@@ -61,11 +65,29 @@ class CallerValues:
     @classmethod
     def stored(cls, tx: Transaction, root: str, origin: str) -> "CallerValues":
         """All that is known of a caller who is not here."""
-        sealed = tx.keys.sealed(root, origin)
-        values = cls(environ=msgspec.json.decode(unseal(sealed)) if sealed else None)
-        spec = tx.turn(origin).spec
+        spec, environ = tx.turn(origin).spec, _stored_variables(tx, root, origin)
+        if spec.scope.own_keys and "PATH" not in environ:  # so the caller brought only keys
+            environ = with_own_keys(os.environ, own_keys(environ) or {})
+        values = cls(environ=environ or None)
         values.captured, values.recorded_models = spec.captured, spec.overrides.recorded_models
         return values
+
+    def bring(
+        self,
+        environ: Mapping[str, str] | None,
+        keys: Mapping[str, str] | None,
+        definitions: Definitions,
+    ) -> str:
+        """Use a caller's variables, its keys or both. Returns what to store, sealed."""
+        brought = {} if environ is None else needed_variables(environ, definitions)
+        self.environ = brought
+        if keys is not None:
+            known = PROVIDER_VARIABLES | definitions.variables
+            for name in keys.keys() - known:
+                raise Refused(f'no model uses the key "{name[:80]}".{suggestion(name, known)}')
+            self.environ = with_own_keys(brought or os.environ, keys)
+            brought = with_own_keys(brought, keys)
+        return seal(to_json(brought))
 
     def enter_context(self) -> None:
         """Copy the caller's context variables into the running task."""
@@ -92,6 +114,18 @@ class CallerValues:
         if hasattr(made, "__aenter__") and inspect.isasyncgenfunction(inspect.unwrap(factory)):
             made = await self._resources.enter_async_context(made)
         return await made if inspect.isawaitable(made) else made
+
+
+def _stored_variables(tx: Transaction, root: str, origin: str) -> dict[str, str]:
+    sealed = tx.keys.sealed(root, origin)
+    return msgspec.json.decode(unseal(sealed), type=dict[str, str]) if sealed else {}
+
+
+def kept_own_keys(tx: Transaction, turn: TurnRow) -> dict[str, str] | None:
+    """None unless the turn runs on its tree's own keys. They go once its work is over."""
+    if not turn.spec.scope.own_keys:
+        return None
+    return own_keys(_stored_variables(tx, turn.root, turn.origin)) or {}
 
 
 def needed_variables(environ: Mapping[str, str], definitions: Definitions) -> dict[str, str]:

@@ -9,15 +9,13 @@ from functools import partial
 from msgspec import structs
 
 from retinue.core.records import SessionRow, TurnRow
-from retinue.core.values import to_json
 from retinue.definitions.code import Code
 from retinue.definitions.program import Program
 from retinue.errors import DefinitionError, Refused
-from retinue.host.caller_values import CallerValues, needed_variables
+from retinue.host.caller_values import CallerValues, kept_own_keys
 from retinue.host.host import Host
 from retinue.host.plan import Plan
 from retinue.host.screening import screen
-from retinue.journal.secrets import seal
 from retinue.journal.transaction import Transaction
 from retinue.tree import groups, handoffs, placement, repeats
 from retinue.tree.dispatch import dispatch, require_user
@@ -34,6 +32,8 @@ class _Addressed:
     captured: dict[str, str] = field(default_factory=dict)
     keeps_keys: bool = False
     """The daemon may run the tree, and it has no keys but those that callers bring."""
+    own_keys: dict[str, str] | None = None
+    """If the tree runs on its own keys, those that are still kept."""
 
 
 async def accept(
@@ -42,11 +42,12 @@ async def accept(
     by: Outsider,
     values: CallerValues,
     environ: Mapping[str, str] | None,
+    keys: Mapping[str, str] | None = None,
 ) -> TurnRow:
     """Store a turn and see that it runs: here, unless another process owns its tree.
 
     `environ` is used in place of this process's variables, and is stored sealed until the turn's
-    work is over.
+    work is over. So are `keys`, which are then the only provider keys that its tree uses.
     """
     shared, program = host.shared, request.program
     addressed = await _address(host, request, by)
@@ -69,12 +70,12 @@ async def accept(
         by = dataclasses.replace(by, captured=captured) if captured else by
 
         sealed = None
-        if environ is not None or addressed.keeps_keys:
-            definitions = shared.snapshots.merged(own, saved)
-            values.environ = needed_variables(
-                os.environ if environ is None else environ, definitions
-            )
-            sealed = seal(to_json(values.environ))
+        if keys is None and (keys := addressed.own_keys) is not None:
+            request.overrides = structs.replace(request.overrides, own_keys=True)
+        if environ is None and addressed.keeps_keys and addressed.own_keys is None:
+            environ = os.environ
+        if environ is not None or keys is not None:
+            sealed = values.bring(environ, keys, shared.snapshots.merged(own, saved))
         try:
             if code is None:
                 code = (
@@ -148,7 +149,13 @@ async def _address(host: Host, request: Start | Continue, by: Outsider) -> _Addr
         if session.turns:
             found.last = tx.last_turn(session)
             found.captured = tx.turn(found.last.origin).spec.captured
+            found.own_keys = kept_own_keys(tx, found.last)
         return found
+
+    def repeated(tx: Transaction, root: str) -> _Addressed:
+        session = tx.find_session(root)
+        last = tx.last_turn(session) if session and session.turns else None
+        return _Addressed(root, own_keys=kept_own_keys(tx, last) if last else None)
 
     def grouped(tx: Transaction, request: Start) -> _Addressed:
         root = groups.group_root_id(tx, request, by)
@@ -158,7 +165,10 @@ async def _address(host: Host, request: Start | Continue, by: Outsider) -> _Addr
         return await host.journal.read(partial(continued, request=request))
     if request.group:
         return await host.journal.read(partial(grouped, request=request))
-    return _Addressed(repeats.root_id(by.app, request.key))
+    root = repeats.root_id(by.app, request.key)
+    return (
+        await host.journal.read(partial(repeated, root=root)) if request.key else _Addressed(root)
+    )
 
 
 def captured_by(program: Program, own_code: Code) -> dict[str, str]:
@@ -180,6 +190,8 @@ def _preflight(host: Host, request: Start | Continue, plan: Plan, addressed: _Ad
     if last and not chosen.model:
         earlier = last.spec.scope if last.parent else last.spec.overrides
         chosen = structs.replace(chosen, model=earlier.model)
+    if last and chosen.batch is None:
+        chosen = structs.replace(chosen, batch=last.spec.scope.batch)
     host.preflight(plan, holders[-1], handoffs.scope_of(holders, chosen, None, ""))
 
 

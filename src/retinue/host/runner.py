@@ -251,7 +251,9 @@ async def _attempt(turn: Turn, run: Callable[[Turn], Awaitable[Outcome]]) -> Out
     except (Superseded, StoreError, MissingCode):
         raise
     except LimitReached as error:
-        return Outcome("limit-reached", error=str(error))
+        return Outcome(
+            "limit-reached", turn.plan.redact(error.partial), str(error), meter=error.meter
+        )
     except Blocked as error:
         return Outcome("failed", error=storable(str(error)), blocked=True)
     except Hangup as error:

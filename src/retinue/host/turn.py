@@ -45,10 +45,11 @@ from retinue.host.pasts import Past
 from retinue.host.plan import Plan
 from retinue.host.reusing import Reuse
 from retinue.host.screening import screen
+from retinue.host.spending import Spending
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
 from retinue.journal.transaction import Transaction
-from retinue.tree import budgets, crashes, handoffs, inbox, interactions, lifecycle
+from retinue.tree import crashes, handoffs, inbox, interactions, lifecycle
 from retinue.tree.dispatch import dispatch, session_target
 from retinue.tree.requests import Dispatch, Mirror, Start
 from retinue.tree.scope import DEFAULT_STEP_SECONDS, scope_for
@@ -109,6 +110,7 @@ class Turn:
         self.session, self.row, self.plan = session, row, plan
         self._caller, self._observers = caller, observers
         self.scope = row.spec.scope
+        self.spending = Spending(tree, row, session.app)
         self.target = self._present_target()
         self.events: list[Event] = history
         """The session's history since its last compaction, with what this turn has recorded."""
@@ -192,6 +194,7 @@ class Turn:
             return session.holders, scope, tx.meters.totals(scope.budgets)
 
         holders, self.scope, totals = await self.write(change)
+        self.spending.follow(self.scope)
         self.events.append(handoff)
         self.announce(handoff)
         self.tree.meters.learn(totals)
@@ -303,15 +306,14 @@ class Turn:
 
         Await it before acting on the events. If it fails, no later write succeeds.
         """
-        row, spent = self.row, None
+        row, spent = self.row, []
         for event in events:
             if isinstance(event, _SPENDING) and event.usage:
-                spent = spent + event.usage if spent else event.usage
+                spent.append(event.usage)
             self.announce(event)
         first = len(self.events)
         self.events += events
-        if spent:
-            self.tree.meters.add(self.scope.budgets, spent)
+        charge = self.spending.count(spent) if spent else None
 
         def append(tx: Transaction) -> None:
             for position, event in enumerate(events, first):
@@ -320,8 +322,8 @@ class Turn:
                     tx.on_commit.append(partial(self.events.__setitem__, position, stored))
             for turn in consumes:
                 tx.inbox.consume(row.session, turn)
-            if spent:
-                budgets.charge(tx, row, spent)
+            if charge:
+                charge(tx)
 
         return self._write(append, self._recorded)
 
@@ -353,10 +355,7 @@ class Turn:
 
     async def check_budget(self) -> None:
         """Raise `LimitReached` if nothing more may be spent. Call it before each request."""
-        if self.journal.database.shared:
-            totals = await self.read(lambda tx: tx.meters.totals(self.scope.budgets))
-            self.tree.meters.learn(totals)
-        self.tree.meters.check(self.scope.budgets)
+        await self.spending.check()
 
     async def read_mail(self) -> list[Message]:
         """Move the inbox into the history. Call it only when no blocking dispatch is open."""
@@ -409,7 +408,7 @@ class Turn:
     def _preflight_once(self, plan: Plan, request: Start) -> None:
         target = plan.definitions.target(request.target)
         scope = scope_for(target, request.overrides, self.scope, "")
-        key = ("checked", target.name, scope.model, scope.caps_usd, scope.middleware)
+        key = ("checked", target.name, scope.model, scope.caps_usd, scope.batch, scope.middleware)
         plan.once(key, lambda: self.shared.preflight(plan, target, scope))
 
     def _dispatched(self, child: TurnRow, program: Program | None, deps: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from retinue.core.events import Event
 from retinue.core.records import SessionRow, TurnRow, turn_id
 from retinue.errors import NotFound
+from retinue.journal.queries.batches import BatchQueries
 from retinue.journal.queries.blobs import BlobQueries
 from retinue.journal.queries.definitions import DefinitionQueries
 from retinue.journal.queries.graphs import GraphQueries
@@ -18,11 +19,13 @@ from retinue.journal.queries.meters import MeterQueries
 from retinue.journal.queries.passages import PassageQueries
 from retinue.journal.queries.placements import PlacementQueries
 from retinue.journal.queries.removal import RemovalQueries
+from retinue.journal.queries.reservations import ReservationQueries
 from retinue.journal.queries.reuse import ReuseQueries
 from retinue.journal.queries.rooms import RoomQueries
 from retinue.journal.queries.sessions import SessionQueries
 from retinue.journal.queries.tokens import TokenQueries
 from retinue.journal.queries.turns import TurnQueries
+from retinue.journal.queries.usage import UsageQueries
 from retinue.journal.queries.vectors import VectorQueries
 from retinue.journal.queries.workers import WorkerQueries
 from retinue.journal.row_cache import NO_ROWS, RowCache
@@ -48,6 +51,9 @@ class Transaction(Statements):
     inbox = _Group(InboxQueries)
     interactions = _Group(InteractionQueries)
     meters = _Group(MeterQueries)
+    reservations = _Group(ReservationQueries)
+    batches = _Group(BatchQueries)
+    usage = _Group(UsageQueries)
     keys = _Group(KeyQueries)
     blobs = _Group(BlobQueries)
     groups = _Group(GroupQueries)

@@ -1,11 +1,13 @@
 """What a runtime does besides running: definitions, sessions, answers and upkeep."""
 
 import logging
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from retinue.core.cost_views import BatchView, BudgetView, Grouping, UsageReport
 from retinue.core.interactions import Interaction, PendingInteraction
 from retinue.core.records import State
 from retinue.core.rerun_views import Comparison
@@ -151,6 +153,36 @@ class AppCalls:
         from retinue.service import reusing
 
         return await reusing.compare(self.caller(), operations.Compare(a, b))
+
+    async def usage(
+        self,
+        by: Grouping | Sequence[Grouping] = "agent",
+        *,
+        since: datetime | date | float | str | None = None,
+        user: str | None = None,
+        session: str | None = None,
+    ) -> UsageReport:
+        """Tokens, cache hits, cost and savings, by agent, model, user or day, or by several."""
+        from retinue.service import costs, table
+
+        if isinstance(since, date):
+            since = since.timestamp() if isinstance(since, datetime) else since.isoformat()
+        fields = {"by": as_list(by), "since": since, "user": user_of(user), "id": session}
+        request = cast(operations.GetUsage, table.parse_request("get-usage", fields))
+        return await costs.get_usage(self.caller(), request)
+
+    async def budgets(self, *, user: str | None = None) -> list[BudgetView]:
+        """What is spent of each budget in its present day or month."""
+        from retinue.service import costs
+
+        request = operations.ListBudgets(user_of(user))
+        return await costs.list_budgets(self.caller(), request, self._known.definitions)
+
+    async def batches(self, *, session: str | None = None, limit: int = 50) -> list[BatchView]:
+        """The newest batches at providers, and how far each has got."""
+        from retinue.service import costs
+
+        return await costs.list_batches(self.caller(), operations.ListBatches(session, limit))
 
     async def forget(self, *, user: str) -> Forgotten:
         """Erase all of one user's trees, memories and room posts for good."""

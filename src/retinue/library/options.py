@@ -42,6 +42,10 @@ class StartOptions(OverrideOptions, Generic[Deps], total=False):
     files: Sequence[FileSource]
     title: str
     workspace: str | Path | None
+    batch: bool | None
+    """Send model requests through the provider's batch API, at half the price."""
+    keys: Mapping[str, str] | None
+    """Provider keys by variable. The tree then uses none of the process's."""
     worktree: bool
     base: str | None
     """Work in a git worktree, which starts from this branch, tag or commit."""
@@ -81,6 +85,15 @@ def history_of(options: StartOptions) -> list[Any]:
     if isinstance(given, str | Mapping):
         raise TypeError('history= takes a list, as in [{"role": "user", "content": "Hi."}].')
     return [each.to_chat() if isinstance(each, MessageView) else each for each in given]
+def _keys(given: Any) -> dict[str, str] | None:
+    if given is None:
+        return None
+    is_text = isinstance(given, Mapping) and all(
+        isinstance(text, str) for pair in given.items() for text in pair
+    )
+    if not is_text:
+        raise TypeError('keys= takes text by variable, as in {"OPENAI_API_KEY": key}.')
+    return dict(given)
 
 
 def choices_of(options: OverrideOptions) -> dict[str, Any]:
@@ -101,6 +114,8 @@ def choices_of(options: OverrideOptions) -> dict[str, Any]:
         "account": options.get("account"),
         "allow": as_list(options.get("allow") or ()),
         "deny": as_list(options.get("deny") or ()),
+        "batch": options.get("batch"),
+        "keys": _keys(options.get("keys")),
         "worktree": bool(options.get("worktree")),
         "base": options.get("base"),
     }

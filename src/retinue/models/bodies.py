@@ -34,8 +34,11 @@ async def body_of(request: Request, model: ModelSpec, reply: Reply) -> dict[str,
     items = with_shared_part_first(request.items)
     items = await fit_files(items, connection.family, connection.provider, model.name)
     request.prefix.bindings.refused.update(reply.left_out)
+    request.output_limit = reply.output_limit
     codec = FORMATS[connection.provider.format]
-    payload = Fitting(request, items, connection, codec, set(reply.left_out)).payload()
+    payload = Fitting(
+        request, items, connection, codec, set(reply.left_out), reply.batched
+    ).payload()
     return msgspec.json.decode(payload, type=dict[str, Any])
 
 

@@ -55,8 +55,10 @@ def with_shared_part_first(items: Sequence[Item]) -> Sequence[Item]:
     return items
 
 
-def plan_cache(opening: Sequence[Any], items: Sequence[Item], minimum: int) -> CachePlan:
-    """`opening` is the model, its system prompt and its tools.
+def plan_cache(
+    opening: Sequence[Any], varying: str, items: Sequence[Item], minimum: int
+) -> CachePlan:
+    """`opening` is the model, the fixed part of its system prompt, and its tools.
 
     A prefix may end after those, after a shared part, or with the first message. Each counts only
     if it is `minimum` tokens longer than the last.
@@ -66,7 +68,8 @@ def plan_cache(opening: Sequence[Any], items: Sequence[Item], minimum: int) -> C
     has_long_opening = tokens >= minimum
     prefixes = [content_hash(content)] if has_long_opening else []
     key, cached = (prefixes[0], tokens) if prefixes else (None, 0)
-    said: list[tuple[str, Sequence[Attachment]]] = []
+    said: list[tuple[str, Sequence[Attachment]]] = [(varying, ())]
+    tokens += _tokens(varying, ())
     for place, item in enumerate(islice(items, OPENING_ITEMS), 1):
         if isinstance(item, Reply) and item.model:  # from here on, it is this session's alone
             break

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from urllib.parse import parse_qsl, urlsplit
 
+from retinue.definitions.base import VARIABLE
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import DefinitionError, install_command
 from retinue.journal.secrets import reveal
 from retinue.models.clouds import AwsAccount, GoogleAccount, account_of, region_of
 from retinue.models.families import Family, family_of
-from retinue.models.providers import PROVIDERS, Provider
+from retinue.models.own_keys import own_keys
+from retinue.models.providers import CLOUD_VARIABLES, PROVIDERS, Provider
 
 FIRST_AZURE_RESPONSES = "2025-03-01"
 
@@ -31,6 +33,12 @@ class Connection:
     secrets: tuple[str, ...] = field(repr=False)
     account: AwsAccount | GoogleAccount | None = field(repr=False)
     """Signs each request, when there is no key."""
+
+    def redact(self, text: str) -> str:
+        """Providers quote the key in some errors, and those are stored."""
+        for secret in self.secrets:
+            text = text.replace(secret, "[secret]")
+        return text
 
     @property
     def prefix(self) -> str:
@@ -60,10 +68,13 @@ def connect(
     # A provider's variable is for the provider, so an address of the definition's own gets none.
     elsewhere = chosen and not _is_providers(_host(chosen), provider, environ)
     key = "" if elsewhere else next(filter(None, map(environ.get, provider.key_variables)), "")
-    if definition.api_key:
+    held = vaulted(base_url) if vaulted else {}
+    if (own := own_keys(environ)) is not None:
+        key = _own_key(definition, provider, own, bool(elsewhere))
+        held = {name: v for name, v in held.items() if name != provider.key_header.lower()}
+    elif definition.api_key:
         key = reveal(definition.api_key, environ, who)
     key, account = key.strip(), None
-    held = vaulted(base_url) if vaulted else {}
     if provider.cloud and not (key or elsewhere or "authorization" in held):
         account = account_of(provider.cloud, _host(base_url), environ, who)
     elif provider.price_list and not (key or elsewhere or definition.headers or held):
@@ -72,6 +83,10 @@ def connect(
         base_url += account.path(who)
 
     extra = {name: reveal(value, environ, who) for name, value in definition.headers.items()}
+    if own is not None:
+        extra = {
+            name: v for name, v in extra.items() if name.lower() != provider.key_header.lower()
+        }
     headers = _headers(provider, definition, key) | extra
     headers = {name: v for name, v in headers.items() if name.lower() not in held} | held
     if not all(text.isprintable() for pair in headers.items() for text in pair):
@@ -101,6 +116,23 @@ def unconnected(definition: ModelDefinition, origin: str) -> Connection:
     return Connection(
         definition, provider, family, definition.model, model, "", origin, {}, {}, (), None
     )
+
+
+def _own_key(
+    definition: ModelDefinition, provider: Provider, own: Mapping[str, str], elsewhere: bool
+) -> str:
+    """In a tree with its own keys, no other is used: not even one saved with the model."""
+    names = [match[1] for match in VARIABLE.finditer(definition.api_key or "")]
+    names += () if elsewhere else provider.key_variables
+    if key := next(filter(None, map(own.get, names)), ""):
+        return key
+    has_account = provider.cloud and CLOUD_VARIABLES[provider.cloud][0] in own
+    if definition.api_key or (provider.price_list and not elsewhere and not has_account):
+        remedy = f"Give {names[0]} in keys." if names else "Give its api_key as ${NAME}."
+        raise DefinitionError(
+            f"this tree runs on its own keys, and has none for {definition.model}. {remedy}"
+        )
+    return ""
 
 
 def _provider(definition: ModelDefinition, family: Family) -> Provider:

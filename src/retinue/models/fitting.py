@@ -8,9 +8,12 @@ import msgspec
 
 from retinue.core.attachments import content_hash
 from retinue.core.events import Item
+from retinue.definitions.models import ModelSettings
 from retinue.models.caching import CachePlan, plan_cache
+from retinue.models.claude import ANSWER_TOKENS
 from retinue.models.connection import Connection
-from retinue.models.protocol import FittedTool, ModelError, Prompt, Request
+from retinue.models.families import Family, budget_for
+from retinue.models.protocol import Fitted, FittedTool, ModelError, Prompt, Request
 from retinue.models.schemas import OutputFormat, output_format, tool_schema
 
 _ABOUT_OUTPUT = re.compile(
@@ -21,6 +24,26 @@ _ABOUT_OUTPUT = re.compile(
 _ABOUT_SIGNATURES = re.compile(
     r"invalid .?signature|thought.signature|encrypted content.* (verified|decrypted)", re.IGNORECASE
 )
+_ABOUT_LIMIT = re.compile(r"max_?(output_?|completion_?)?tokens|in the completion", re.IGNORECASE)
+
+
+def output_allowance(settings: ModelSettings, usual: ModelSettings) -> int:
+    """How much output a request reserves. `settings` go over the model's `usual` ones."""
+    if chosen := settings.max_tokens or usual.max_tokens:
+        return chosen
+    effort = settings.reasoning_effort or usual.reasoning_effort
+    thinking = settings.thinking_tokens or usual.thinking_tokens
+    return ANSWER_TOKENS + (thinking or (budget_for(effort) if effort else 0))
+
+
+def _output_limit(request: Request, family: Family) -> int:
+    """The room that the budgets leave, where the model might otherwise write more."""
+    room, settings = request.output_limit, request.settings
+    if not room or (family.max_output and room >= family.max_output):
+        return 0
+    thinks_freely = family.maker in ("openai", "google") and family.thinking != "none"
+    is_unbounded = thinks_freely and not settings.max_tokens
+    return room if is_unbounded or room < output_allowance(settings, settings) else 0
 
 
 class Fitting:
@@ -31,19 +54,20 @@ class Fitting:
         connection: Connection,
         codec: Any,
         refused: set[str],
+        is_batched: bool,
     ) -> None:
         self.request, self._items, self._connection = request, items, connection
-        self._codec, self._refused = codec, refused
+        self._codec, self._refused, self._is_batched = codec, refused, is_batched
         self._optional: list[str] = []
         """The optional fields in the last payload."""
         self._without_thinking = False
         self.output: OutputFormat | None = None
-        self.bound_to = ""
+        self._limit = _output_limit(request, connection.family)
+        self.fitted = Fitted()
+        """Of the last payload."""
         self.cache = self._cache_plan()
         self.release_siblings: Callable[[bool], object] = bool
         """Lets the requests go that wait for this one, and says whether its response began."""
-        self.left_out: tuple[str, ...] = ()
-        """What the last payload lacked: optional fields, and the thinking of replies, by id."""
 
     def payload(self) -> bytes:
         request, connection = self.request, self._connection
@@ -52,28 +76,36 @@ class Fitting:
         ]
         bindings = request.prefix.bindings
         items = bindings.without_refused(self._items)
+        settings, bound_to = request.settings, ""
+        if self._limit:
+            settings = settings.model_copy(update={"max_tokens": self._limit})
         if connection.family.binds_thinking:
             opening = msgspec.json.encode([connection.origin, request.system, tools])
             items = bindings.sendable(opening, items)
-            self.bound_to = bindings.digest
+            bound_to = bindings.digest
         prompt = Prompt(
             request.system,
             items,
             tools,
-            request.settings,
+            settings,
             request.tool_choice(),
             None,
             request.search,
             request.prefix,
             self.cache,
-            caches_history=True,
+            caches_history=not self._is_batched or settings.cache_life == "long",
             varying=request.varying,
         )
         if prompt.forces_call and not connection.family.forced_calls:
             raise ModelError("this model cannot be made to call a tool. Remove tool_choice.")
         self.output = prompt.output = None if prompt.forces_call else self._output()
         body: dict[str, Any] = self._codec.encode(prompt, connection)
-        self._optional, self.left_out = [], (*self._refused, *bindings.refused)
+        if self._is_batched:
+            body = {name: v for name, v in body.items() if name not in ("stream", "stream_options")}
+        self._optional, left_out = [], (*self._refused, *bindings.refused)
+        self.fitted = Fitted(
+            bound_to, left_out, self._limit, bool(self.output and self.output.wrapped)
+        )
         for field in self._codec.OPTIONAL:
             *above, last = field.split(".")
             holder = body
@@ -99,6 +131,13 @@ class Fitting:
             return self.request.prefix.bindings.refuse(self._items)
         return False
 
+    def drop_limit(self, rejection: str) -> bool:
+        """A budget's room may be more than the model can be asked for. Returns whether it was."""
+        if self._limit and not self.request.settings.max_tokens and _ABOUT_LIMIT.search(rejection):
+            self._limit = 0
+            return True
+        return False
+
     def _cache_plan(self) -> CachePlan:
         """A model on the user's own machine costs nothing, so nothing waits for its cache."""
         request, connection = self.request, self._connection
@@ -108,8 +147,10 @@ class Fitting:
         key = (connection.name, request.system, *(tool.name for tool in request.tools))
         if key not in plans:
             tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-            opening = (connection.name, request.system, tools)
-            plans[key] = plan_cache(opening, self._items, connection.family.cache_minimum)
+            opening = (connection.name, request.system.removesuffix(request.varying), tools)
+            plans[key] = plan_cache(
+                opening, request.varying, self._items, connection.family.cache_minimum
+            )
         return plans[key]
 
     def _output(self) -> OutputFormat | None:

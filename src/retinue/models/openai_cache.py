@@ -29,6 +29,14 @@ def mark(prompt: Prompt, connection: Connection) -> dict[str, Any]:
     return {}
 
 
+def system_parts(prompt: Prompt, type: str, mark: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """The system prompt with its fixed part marked, if that is long enough to cache."""
+    if not (mark and prompt.system_parts and prompt.cache.has_long_opening):
+        return None
+    fixed, *rest = ({"type": type, "text": text} for text in prompt.system_parts)
+    return [fixed | mark, *rest]
+
+
 def _applies(connection: Connection) -> bool:
     """A server that only speaks OpenAI's format may reject these fields."""
     is_own = connection.family.maker == "openai" or connection.provider.format == "responses"

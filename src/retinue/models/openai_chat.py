@@ -37,9 +37,7 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     mark = openai_cache.mark(request, connection)
     if connection.definition.cache_control and connection.name.startswith("openrouter:anthropic/"):
         mark = {"cache_control": claude.cache_mark(request)}
-    instructions: Any = request.system
-    if mark and instructions and request.cache.has_long_opening:
-        instructions = [{"type": "text", "text": instructions} | mark]
+    instructions = openai_cache.system_parts(request, "text", mark) or request.system
     system = [{"role": "system", "content": instructions}] if instructions else []
     encoder = partial(_messages, connection, mark)
     messages = request.prefix.messages(request.items, f"{origin} {mark}", encoder)

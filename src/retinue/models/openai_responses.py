@@ -57,9 +57,8 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
         request.items, f"{origin} {mark}", partial(_input, origin, mark)
     )
     instructions = request.system
-    if mark and instructions and request.cache.has_long_opening:  # `instructions` takes no mark
-        part = {"type": "input_text", "text": instructions} | mark
-        instructions, items = "", [{"role": "developer", "content": [part]}, *items]
+    if parts := openai_cache.system_parts(request, "input_text", mark):  # `instructions` takes none
+        instructions, items = "", [{"role": "developer", "content": parts}, *items]
     return openai_cache.fields(request, connection) | present(
         {
             "model": connection.model,

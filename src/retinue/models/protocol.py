@@ -85,6 +85,36 @@ class ToolSpec(Protocol):
     parameters: dict[str, Any]
 
 
+class Fitted(msgspec.Struct, omit_defaults=True):
+    """What reading a reply needs to know of how its request was sent."""
+
+    bound_to: str = ""
+    left_out: tuple[str, ...] = ()
+    output_limit: int = 0
+    is_wrapped: bool = False
+
+
+class BatchResult(msgspec.Struct, omit_defaults=True):
+    """How one request of a batch ended: with a `reply`, the provider's `error`, or a `failure`."""
+
+    reply: dict[str, Any] | None = None
+    error: Any = None
+    status: int | None = None
+    failure: str = ""
+    transient: bool = False
+    wait: float | None = None
+
+    @classmethod
+    def lost(cls, cause: str) -> "BatchResult":
+        """It was not answered or paid for, so it may be sent again."""
+        return cls(failure=cause, transient=True)
+
+
+class Courier(Protocol):
+    async def deliver(self, api: Any, payload: bytes, fitted: Fitted) -> tuple[BatchResult, Fitted]:
+        """Send one attempt through a `BatchApi`, unless an earlier process already has."""
+
+
 @dataclass(slots=True)
 class Request:
     system: str
@@ -111,6 +141,11 @@ class Request:
     """Called with the usage of an attempt that was paid for and gave no reply."""
     search: bool = False
     """Have the provider search the web, and list its sources in the reply's text."""
+    input_tokens: int = 0
+    """About how large it is, if its maker knows."""
+    output_limit: int = 0
+    """All the output that its budgets have room for, if that is little."""
+    batch: Courier | None = None
     varying: str = ""
     """The end of `system` that differs from run to run. What precedes it is cached by itself."""
 
@@ -208,7 +243,7 @@ class Draft:
         self.fault: ModelError | None = None
         """Why it is no answer. The stream is still read to its end, for the usage."""
         self.unwrapping: Unwrapping | None = None
-        self.truncated = False
+        self.truncated = self.batched = False
         self.finished = False
         self._emit = emit
         self._sent = {"text": (0, 0), "reasoning": (0, 0)}
@@ -281,6 +316,7 @@ class Draft:
             cache_write_tokens=self.cache_write_tokens,
             reasoning_tokens=self.reasoning_tokens,
             saved=self.saved,
+            batched=self.batched,
         )
 
     def _arguments(self, call: CallDraft) -> tuple[str, str | None]:

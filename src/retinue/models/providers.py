@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from retinue.core.attachments import IMAGE_TYPES
+from retinue.errors import DefinitionError
 from retinue.models.families import NativeOutput
 
 Format = Literal["chat", "responses", "messages", "gemini", "converse", "ollama"]
@@ -147,6 +148,8 @@ PROVIDERS = {
     ),
 }
 
+KEY_VARIABLES = frozenset(name for each in PROVIDERS.values() for name in each.key_variables)
+
 CLOUD_VARIABLES = {
     "google": ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
     "aws": (
@@ -164,3 +167,12 @@ PROVIDER_VARIABLES = frozenset(
     | {name for each in PROVIDERS.values() for name in (each.url_variable, *each.key_variables)}
     | {name for names in CLOUD_VARIABLES.values() for name in names}
 )
+
+
+def require_batches(model: str) -> None:
+    provider = PROVIDERS.get(model.partition(":")[0])
+    if not (provider and provider.batches):
+        able = ", ".join(f"{prefix}:" for prefix, each in PROVIDERS.items() if each.batches)
+        raise DefinitionError(
+            f"Retinue has no batch API for {model}. Run it without batch, or choose one of {able}"
+        )

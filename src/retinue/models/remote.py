@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -24,18 +24,32 @@ from retinue.models import (
 from retinue.models.caching import with_shared_part_first
 from retinue.models.connection import Connection
 from retinue.models.endpoint import Endpoint
-from retinue.models.failures import from_response
+from retinue.models.failures import from_error, from_response
 from retinue.models.files import fit_files
 from retinue.models.fitting import Fitting
 from retinue.models.framing import Frames, Surrogates, Whole
-from retinue.models.prices import Tariff
-from retinue.models.protocol import MAX_REPLY_BYTES, Draft, Malformed, ModelError, Rejected, Request
+from retinue.models.prices import BATCH_PRICE, Tariff
+from retinue.models.protocol import (
+    MAX_REPLY_BYTES,
+    BatchResult,
+    ContextOverflow,
+    Draft,
+    Malformed,
+    ModelError,
+    Rejected,
+    Request,
+)
+from retinue.models.providers import require_batches
 from retinue.models.retries import with_retries
 from retinue.models.schemas import Unwrapping
 from retinue.models.stand_ins import require_allowed
 from retinue.threads import in_thread
 
+if TYPE_CHECKING:
+    from retinue.models.batch_apis import BatchApi
+
 LINGER_SECONDS = 3
+_UNREADABLE = (msgspec.DecodeError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Reader(Protocol):
@@ -92,7 +106,12 @@ class RemoteModel:
         files, connection = with_shared_part_first(request.items), self._connection
         if request.may_have_attachments:
             files = await fit_files(files, connection.family, connection.provider, self.name)
-        fitting = Fitting(request, files, connection, self._format, self._refused)
+        fitting = Fitting(
+            request, files, connection, self._format, self._refused, bool(request.batch)
+        )
+        if request.batch:  # which takes no slot, and whose room in the budgets is already its own
+            attempt = partial(self._attempt, fitting)
+            return await with_retries(connection, Endpoint(1), attempt, emit=request.emit)
         if not fitting.cache.prefixes:
             return await self._retried(fitting)
         life = request.settings.cache_life or "short"
@@ -111,6 +130,8 @@ class RemoteModel:
             try:
                 return await self._send(fitting)
             except ModelError as error:
+                if isinstance(error, Rejected | ContextOverflow) and fitting.drop_limit(str(error)):
+                    continue
                 if not (isinstance(error, Rejected) and fitting.leave_out(str(error))):
                     fitting.release_siblings(False)
                     raise
@@ -118,33 +139,55 @@ class RemoteModel:
     async def _send(self, fitting: Fitting) -> Reply:
         request = fitting.request
         payload, draft = fitting.payload(), Draft(request.emit)
-        wrapper = fitting.output if fitting.output and fitting.output.wrapped else None
-        draft.unwrapping = Unwrapping() if wrapper else None
+        fitted = fitting.fitted
+        draft.unwrapping = Unwrapping() if fitted.is_wrapped else None
         if request.emit:
             request.emit(Requested(draft.id, self.name))
         started = time.monotonic()
         try:
-            await self._exchange(payload, draft, fitting)
+            if request.batch:
+                result, fitted = await request.batch.deliver(self.batch_api(), payload, fitted)
+                started, draft.batched = time.monotonic(), True  # the wait is no part of its work
+                self._read_result(result, draft)
+            else:
+                await self._exchange(payload, draft, fitting)
             self._price(draft, len(payload))
             if draft.fault:
                 if request.charge:
-                    request.charge(
-                        Charged(draft.usage, self.name, draft.cache_write_tokens, draft.saved)
-                    )
+                    request.charge(Charged.for_reply(draft.reply(self.name, "", 0)))
                 raise draft.fault
         except BaseException:
             draft.withdraw()
             raise
-        if wrapper:
-            draft.unwrap(wrapper)
+        if fitted.is_wrapped and fitting.output:
+            draft.unwrap(fitting.output)
         if request.search and draft.sources:
             listed = (f"\n- {title} <{url}>" for url, title in draft.sources.items())
             draft.text += ["\n\nSources:", *listed]
         draft.flush()
         reply = draft.reply(self.name, self._connection.origin, time.monotonic() - started)
-        reply.bound_to = fitting.bound_to if reply.opaque else ""
-        reply.left_out = fitting.left_out
+        reply.bound_to = fitted.bound_to if reply.opaque else ""
+        reply.left_out, reply.output_limit = fitted.left_out, fitted.output_limit
         return reply
+
+    def batch_api(self) -> "BatchApi":
+        from retinue.models.batch_apis import AnthropicBatches, OpenAIBatches
+
+        require_batches(self.name)
+        api = AnthropicBatches if self._format is anthropic_messages else OpenAIBatches
+        return api(self._connection, self._format.path(self._connection), self._http, self._proxy)
+
+    def _read_result(self, result: BatchResult, draft: Draft) -> None:
+        if result.failure:
+            raise ModelError(result.failure, transient=result.transient, wait=result.wait)
+        if result.reply is None:
+            raise from_error(result.error, result.status)
+        try:
+            self._format.Reader(draft).read(msgspec.json.encode(result.reply))
+        except _UNREADABLE as error:
+            raise Malformed(f"the reply is malformed: {error!r}", transient=True) from None
+        if not draft.finished:
+            raise Malformed("the batch holds no whole reply.", transient=True)
 
     def _price(self, draft: Draft, request_bytes: int) -> None:
         usage = draft.usage
@@ -155,6 +198,9 @@ class RemoteModel:
         if cost is not None and (usage.cached_tokens or draft.cache_write_tokens):
             uncached = self._tariff.cost(Usage(usage.input_tokens, usage.output_tokens)) or 0
             draft.saved = Saved(cache=uncached - cost)
+        if cost is not None and draft.batched:
+            draft.saved = Saved(draft.saved.cache if draft.saved else 0, cost * (1 - BATCH_PRICE))
+            cost *= BATCH_PRICE
         is_billed = usage.usd is not None and self._connection.prefix == "openrouter"
         if self._definition.price or not is_billed:
             usage.usd = cost
@@ -193,13 +239,7 @@ class RemoteModel:
                     error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
                 )
                 raise ModelError(f"the connection failed: {cause}", transient=transient) from None
-        except (
-            msgspec.DecodeError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-        ) as error:
+        except _UNREADABLE as error:
             raise Malformed(f"the reply is malformed: {error!r}", transient=True) from None
         finally:
             watch.stop()

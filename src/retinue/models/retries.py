@@ -68,10 +68,7 @@ def _outage(failure: ModelError, endpoint: Endpoint) -> Outage:
 
 
 def _named(connection: Connection, error: ModelError) -> ModelError:
-    """Providers quote the key in some errors, and those are stored."""
-    text = str(error)
-    for secret in connection.secrets:
-        text = text.replace(secret, "[secret]")
+    text = connection.redact(str(error))
     if text[-1:].isalnum():  # other sentences follow it
         text += "."
     return type(error)(f"{connection.name}: {text}", transient=error.transient, wait=error.wait)

@@ -236,6 +236,7 @@ def _fill(work: W, given: operations.Task[Any], local: Local) -> W:
         checked_rules(given.allow),
         checked_rules(given.deny),
     )
+    work.overrides.batch, work.overrides.own_keys = given.batch, given.keys is not None
     work.overrides.worktree, work.overrides.base = given.worktree or bool(given.base), given.base
     return work
 
@@ -253,6 +254,8 @@ async def _dispatch_inside(
         caller.require_person("reuse a run")
     if any(map(is_url, given.files)):  # a download from here would escape its network policy
         raise Refused("a session's process sends its files as data URLs.")
+    if given.keys is not None:
+        raise Refused("a session's children run on its tree's keys, and take no others.")
     return await inside.dispatch(caller.access, work, given.folder)
 
 
@@ -270,7 +273,7 @@ async def _accept(
         work.attachments += ((await download(url, None)).attachment(),)
     if _reuses(given) or local.recording:
         await _prepare_reuse(caller, given, work, user, local)
-    return await intake.accept(caller.host, work, by, values, given.environ)
+    return await intake.accept(caller.host, work, by, values, given.environ, given.keys)
 
 
 def _reuses(given: operations.Task[Any]) -> bool:

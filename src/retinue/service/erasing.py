@@ -45,6 +45,7 @@ async def forget(caller: Caller, request: operations.Forget) -> Forgotten:
         for collection in await caller.read(lambda tx: tx.removal.memories_of(caller.app, user)):
             await journal.write(collection.token, partial(_forget_memories, collection))
         await journal.write(_rooms(caller), lambda tx: tx.rooms.delete_posts_of(caller.app, user))
+        await journal.write("meters", lambda tx: tx.meters.forget_user(caller.app, user))
         await _scrub(caller, passages=True)
     return Forgotten(user, list(map(_erased, roots)), count)
 
@@ -59,6 +60,7 @@ async def prune(caller: Caller, request: operations.Prune) -> list[ErasedTree]:
             caller, found, lambda tx, root: tx.removal.is_idle(root, before), workspaces=False
         )
         await journal.write(_rooms(caller), lambda tx: tx.rooms.delete_posts(caller.app, before))
+        await journal.write("meters", lambda tx: tx.meters.drop_ended(caller.app))
         await _scrub(caller, passages=False)
     return list(map(_erased, found))
 

@@ -28,6 +28,8 @@ async def start_run(caller: Caller, request: operations.StartRun) -> RunSummary:
         prompt=request.input,
         id=request.id,
         user=request.user,
+        batch=request.batch,
+        keys=request.keys,
     )
     turn = await dispatching.start(caller, given, dispatching.start_of(given))
     if request.wait:

@@ -1,7 +1,7 @@
 """Ending sessions' work."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.views import SessionRef, Stopped
@@ -11,6 +11,9 @@ from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.collecting import mark_collected
 from retinue.tree import lifecycle
+
+if TYPE_CHECKING:
+    from retinue.host.batch_stopping import OpenBatches
 
 T = TypeVar("T")
 
@@ -58,9 +61,23 @@ async def end_work(
     """Apply a change that ends turns, and wait until those that ran here have wound down."""
     caller.require_other(session)
     runner = caller.host.trees.get(session.root)
+    batches = None if runner else await _open_batches(caller, session.root)
     result = await caller.host.journal.write(
         session.root, lambda tx: change(tx, tx.session(session.id))
     )
     if runner and not caller.access:  # whose own turn may be among those that are ending
         await runner.cancellations_done()
+    if batches:
+        await batches.cancel_unwanted()
     return result
+
+
+async def _open_batches(caller: Caller, root: str) -> "OpenBatches | None":
+    """Of a tree that does not run here. A turn that does cancels its own."""
+    if not (found := await caller.read(lambda tx: tx.batches.open_in_tree(root))):
+        return None
+    from retinue.host.batch_stopping import OpenBatches
+
+    batches = OpenBatches(caller.host.shared)
+    await batches.find(found)
+    return batches

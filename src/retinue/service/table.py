@@ -13,6 +13,7 @@ from retinue.service import (
     changes,
     collecting,
     configuration,
+    costs,
     dispatching,
     erasing,
     forking,
@@ -36,6 +37,7 @@ R = TypeVar("R")
 
 _MODULES = (
     changes,
+    costs,
     *(browsing, collecting, configuration, dispatching, jobs, knowledge, people, rooms, runs),
     *(backups, erasing, steering, tokens, transfer, verification, watching),
     *(forking, model_requests, reusing),

@@ -15,6 +15,7 @@ from retinue.definitions.bundle import KIND_OF, TARGET_KINDS, Definitions, Targe
 from retinue.definitions.models import OBJECT_PREFIX
 from retinue.errors import Conflict, Forbidden, NotFound, Refused, suggestion
 from retinue.journal.transaction import Transaction
+from retinue.models.providers import KEY_VARIABLES
 from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.tree.dispatch import session_target
@@ -75,7 +76,9 @@ def check_choices(
 ) -> None:
     """`last` is the session's latest turn, whose choices hold unless they are changed."""
     if given.environ is not None:
-        raise Refused("a server uses its own keys, so it takes none.")
+        raise Refused("a server takes no variables. Give provider keys as keys.")
+    for name in (given.keys or {}).keys() - KEY_VARIABLES:  # another could choose an address
+        raise Refused(f'"{name[:80]}" is no provider\'s key.{suggestion(name, KEY_VARIABLES)}')
     chosen = work.overrides
     unchanged = scope_for(target, last.spec.overrides if last else Overrides(), None, "")
     mode = last.spec.scope.permission_mode if last else unchanged.permission_mode

@@ -23,6 +23,7 @@ from retinue.host.reusing import Reuse
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.secrets import seal
 from retinue.tools import nesting
+from retinue.tools import paging
 from retinue.tools.gate import Gate
 from retinue.tools.results import output_of
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
@@ -113,6 +114,8 @@ class Step:
         )
         if attempt.made is not None and _was_changed(call, result, attempt.made):
             result.sealed = seal(msgspec.json.encode(attempt.made).decode())
+        if paging.is_worth_attaching(result) and any(t.delegates for t in self._tools.values()):
+            result.label = paging.label_of(result)
         self._last_write = self._turn.record(result, consumes=output.consumes + attempt.consumes)
         if _is_cancelled():  # the tool swallowed it, and the turn must still end
             raise asyncio.CancelledError

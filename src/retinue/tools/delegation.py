@@ -1,45 +1,52 @@
 """The tools that a team's relations give to an agent."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from retinue.core.attachments import Attachment
+from pydantic import AliasChoices, Field
+
 from retinue.core.records import TurnRow
 from retinue.definitions.bundle import Definitions, Target
 from retinue.host.turn import Turn
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, parser_of
 from retinue.tree.inbox import describe
+from retinue.tree.repeats import turn_key
 from retinue.tree.requests import Start
 
 
 class _Delegation(Arguments):
     task: str
     background: bool | None = None
-    images: list[str] | None = None
+    attach: list[str] | None = Field(None, validation_alias=AliasChoices("attach", "images"))
+    """Calls that format 1 stored name it `images`."""
 
 
 _TASK = {"type": "string", "description": "The whole task. It sees nothing else."}
-_IMAGES = {"type": "array", "items": {"type": "string"}, "description": "URLs or workspace paths."}
+_ATTACH = {
+    "type": "array",
+    "items": {"type": "string"},
+    "description": "Result ids, files or URLs to pass. Do not retype them.",
+}
 _BACKGROUND = {"type": "boolean", "description": "Return at once; its report arrives later."}
 
 
 def delegation_tools(
-    definitions: Definitions, parent: Target, *, images: bool = True
+    definitions: Definitions, parent: Target, reads_files: Callable[[], bool]
 ) -> list[Tool]:
     if not (team := parent.team):
         return []
     properties: dict[str, Any] = {"task": _TASK}
     if team.background:
         properties["background"] = _BACKGROUND
-    if images:
-        properties["images"] = _IMAGES
+    properties["attach"] = _ATTACH
     return [
         Tool(
             f"{team.tool_prefix}_{child.name}",
             f"Delegate a task to {child.name}. {_description(definitions, child)}".strip(),
             {"type": "object", "properties": properties, "required": ["task"]},
             parser_of(_Delegation),
-            partial(_delegate, child, team.background),
+            partial(_delegate, child, team.background, reads_files),
             origin=f"delegation {child.name}",
             aliases=(f"spawn_{child.name}", f"transfer_to_{child.name}"),
             idempotent=True,
@@ -57,7 +64,11 @@ def _description(definitions: Definitions, child: Target) -> str:
 
 
 async def _delegate(
-    child: Target, may_background: bool, ctx: ToolContext, arguments: _Delegation
+    child: Target,
+    may_background: bool,
+    reads_files: Callable[[], bool],
+    ctx: ToolContext,
+    arguments: _Delegation,
 ) -> Output:
     blocking = not (arguments.background and may_background)
     persistent = child.agent and child.agent.lifecycle == "persistent"
@@ -66,15 +77,24 @@ async def _delegate(
         target=child.name,
         key=ctx.call_id,
         conversation=child.name if persistent else None,
-        attachments=tuple(Attachment.read(each, ctx.workspace) for each in arguments.images or ()),
         approved=True,
         blocking=blocking,
     )
+    if arguments.attach and not await _was_dispatched(ctx.turn, request):
+        from retinue.tools.attaching import attachments_for
+
+        request.attachments = await attachments_for(ctx, arguments.attach, reads_files)
     started = await ctx.turn.dispatch(request)
     if blocking:
         return await collected(ctx.turn, started)
     text = f"Started {child.name} in the background, id {started.session}. Its report will follow."
     return Output(text, data={"child": started.session})
+
+
+async def _was_dispatched(turn: Turn, request: Start) -> bool:
+    """By an earlier process, since when a file may have gone."""
+    key = turn_key(request, turn.row, turn.row.root) or ""
+    return await turn.read(lambda tx: tx.turns.with_key(key)) is not None
 
 
 async def collected(turn: Turn, child: TurnRow) -> Output:

@@ -114,19 +114,19 @@ def shown(folder: Folder, path: str, line: int = 1, count: int = sys.maxsize) ->
     return Output(text or f"[Nothing here: the file has {len(lines)} lines]")
 
 
-def _workspace(ctx: ToolContext) -> Folder:
+def workspace_of(ctx: ToolContext) -> Folder:
     Boundary.of(ctx.turn.plan.definitions, ctx.turn.scope).check_unmoved()
     return Folder(ctx.workspace)
 
 
 async def _read(ctx: ToolContext, arguments: _Read) -> Output:
-    folder = _workspace(ctx)
+    folder = workspace_of(ctx)
     return await in_thread(lambda: shown(folder, arguments.path, arguments.line, arguments.count))
 
 
 async def _write(ctx: ToolContext, arguments: _Write) -> Output:
     def write() -> Output:
-        folder, before = _workspace(ctx), b""
+        folder, before = workspace_of(ctx), b""
         with _changing:
             with suppress(Refused):  # there is none to keep the form of
                 before = folder.read(arguments.path)
@@ -138,7 +138,7 @@ async def _write(ctx: ToolContext, arguments: _Write) -> Output:
 
 async def _edit(ctx: ToolContext, arguments: _Edit) -> Output:
     def edit() -> Output:
-        folder, old, new = _workspace(ctx), arguments.old, arguments.new
+        folder, old, new = workspace_of(ctx), arguments.old, arguments.new
         with _changing:
             content = folder.read(arguments.path)
             content, count = edited(content, old, new, everywhere=arguments.replace_all)
@@ -152,7 +152,7 @@ async def _search(ctx: ToolContext, arguments: _Search) -> Output:
     def run() -> Output:
         from retinue.tools.searching import search
 
-        folder, redact = _workspace(ctx), ctx.turn.plan.redact
+        folder, redact = workspace_of(ctx), ctx.turn.plan.redact
         if deny := ctx.turn.scope.deny:
             from retinue.tree.rules import unreadable
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
+from msgspec.structs import replace
 from pydantic import Field
 
 from retinue.core.attachments import content_hash
@@ -14,6 +15,8 @@ from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, 
 MAX_RESULT_BYTES = 50_000
 MAX_BATCH_BYTES = 400_000
 MIN_RESULT_BYTES = 300
+LABELLED_CHARACTERS = 1000
+"""A shorter result is cheap to retype, so it is shown with no id."""
 
 
 def size(text: str) -> int:
@@ -67,7 +70,45 @@ def length(item: Message | ToolResult) -> int:
 
 def _named(events: Sequence[Event], id: str) -> Message | ToolResult | None:
     items = (event for event in reversed(events) if isinstance(event, Message | ToolResult))
-    return next((item for item in items if reference(item) == id), None)
+    return next((item for item in items if id and id in _ids(item)), None)
+
+
+def _ids(item: Message | ToolResult) -> tuple[str | None, ...]:
+    """A child's id stands for its latest report."""
+    if isinstance(item, Message):
+        return reference(item), item.sender if item.source == "child" else None
+    return reference(item), item.label
+
+
+def is_worth_attaching(result: ToolResult) -> bool:
+    return not result.error and (
+        len(result.text) >= LABELLED_CHARACTERS or bool(result.attachments)
+    )
+
+
+def label_of(result: ToolResult) -> str:
+    """It comes from the content, so that a run which is repeated sends the same requests."""
+    parts = (result.text, *(each.hash or each.url for each in result.attachments))
+    return "r" + content_hash("".join(parts).encode())[:7]
+
+
+def labelled(result: ToolResult) -> ToolResult:
+    return replace(result, text=f"{result.text}\n[id: {result.label}]") if result.label else result
+
+
+async def whole_item(turn: Turn, id: str) -> Message | ToolResult | None:
+    """With all of its text. It is read from the store if it is from before the last compaction."""
+
+    def find(tx: Transaction) -> Message | ToolResult | None:
+        item = _named(turn.events, id)
+        if item is None:
+            stored = tx.history.of_session(turn.session.id, Message, ToolResult)
+            item = _named([entry.event for entry in stored], id)
+        if isinstance(item, ToolResult):
+            return replace(item, text=tx.history.whole_text(item))
+        return item
+
+    return await turn.read(find)
 
 
 class _Arguments(Arguments):
@@ -85,19 +126,6 @@ def read_result() -> Tool:
 
 
 async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
-    turn = ctx.turn
-
-    def find(tx: Transaction) -> str | None:
-        """In the store, if it is from before the last compaction."""
-        item = _named(turn.events, arguments.id)
-        if item is None:
-            stored = tx.history.of_session(turn.session.id, Message, ToolResult)
-            item = _named([entry.event for entry in stored], arguments.id)
-        if isinstance(item, ToolResult):
-            return tx.history.whole_text(item)
-        return item.text if item else None
-
-    text = await turn.read(find)
-    if text is not None:
-        return Output(page(turn, text, arguments.offset))
+    if item := await whole_item(ctx.turn, arguments.id):
+        return Output(page(ctx.turn, item.text, arguments.offset))
     raise ToolError(f'No result has the id "{arguments.id}". Use the id in its "Cut" note.')

@@ -39,15 +39,15 @@ _TEAM_PREFIXES = ("spawn", "transfer_to", "hand_off_to")
 _RESERVED = ("read_result",)
 
 
-async def select_tools(turn: Turn, *, images: bool = True) -> dict[str, Tool]:
-    """By the names that the model uses. `images` says whether delegations may pass images."""
+async def select_tools(turn: Turn) -> dict[str, Tool]:
+    """By the names that the model uses."""
     plan, target, agent = turn.plan, turn.target, turn.target.agent
     assert agent
 
-    select = partial(_final_tools, plan, target, images)
+    select = partial(_final_tools, plan, target)
     if not _is_served(plan, agent):
         session = turn.session
-        return plan.once(("tools", session.target, session.team, agent.name, images), select)
+        return plan.once(("tools", session.target, session.team, agent.name), select)
     from retinue.tools.served import served_tools, warn
 
     fixed = [*team_tools(plan, target), *own_tools(plan, agent)]
@@ -61,9 +61,7 @@ async def select_tools(turn: Turn, *, images: bool = True) -> dict[str, Tool]:
     return chosen
 
 
-def _final_tools(
-    plan: Plan, target: Target, images: bool, served: Sequence[Tool] = ()
-) -> dict[str, Tool]:
+def _final_tools(plan: Plan, target: Target, served: Sequence[Tool] = ()) -> dict[str, Tool]:
     assert target.agent
     tools = [*own_tools(plan, target.agent), *served]
     if target.team and target.team.dedupe_tools:
@@ -71,7 +69,7 @@ def _final_tools(
         theirs = {tool.origin for child in children for tool in own_tools(plan, child)}
         names = {n for c in children for n in (*_server_names(plan, c), *c.mcp_servers)}
         tools = [t for t in tools if t.origin not in theirs and not t.is_served_as(names)]
-    tools = [*team_tools(plan, target, images=images), *tools]
+    tools = [*team_tools(plan, target), *tools]
     return named_tools(
         (t for t in tools if not t.is_named(target.agent.disallowed_tools)), target.agent
     )
@@ -97,7 +95,7 @@ def outline_tools(plan: Plan, target: Target) -> list[Tool]:
         for name in dict.fromkeys(names)
         if name not in off
     ]
-    return list(_final_tools(plan, target, True, served).values())
+    return list(_final_tools(plan, target, served).values())
 
 
 def _stand_in(path: str) -> Callable[[], None]:
@@ -108,8 +106,15 @@ def _stand_in(path: str) -> Callable[[], None]:
     return function
 
 
-def team_tools(plan: Plan, target: Target, *, images: bool = True) -> list[Tool]:
-    tools = delegation_tools(plan.definitions, target, images=images)
+def team_tools(plan: Plan, target: Target) -> list[Tool]:
+    def reads_files() -> bool:
+        agent = target.agent
+        if not agent or agent.engine != "loop":
+            return True
+        has_tool = any(name == "read_file" for name, _ in _selected(plan, agent))
+        return has_tool and "read_file" not in agent.disallowed_tools
+
+    tools = delegation_tools(plan.definitions, target, reads_files)
     if tools and target.team and target.team.background:
         tools = [*tools, manage_children()]
     return [*tools, *handoff_tools(plan.definitions, target)]

@@ -12,6 +12,7 @@ from retinue.core.interactions import Action
 from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
 from retinue.host.plan import Plan
+from retinue.host.sending import send
 from retinue.models.files import as_text
 from retinue.models.protocol import Model, ModelError, Request
 from retinue.models.providers import PROVIDERS
@@ -72,7 +73,7 @@ async def _search(ctx: ToolContext, arguments: _Search) -> Output:
     request = Request(_SEARCHER, [Message(arguments.query)], search=True, admit=turn.check_budget)
     request.charge = turn.record
     try:
-        reply = await model.reply(request)
+        reply = await send(turn, model, request, may_batch=False)
     except ModelError as error:
         raise ToolError(f"The search failed. {error}") from None
     turn.record(Charged.for_reply(reply))

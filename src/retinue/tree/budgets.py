@@ -1,10 +1,20 @@
-"""Spending. Each budget has a running total in the store, and a copy that is never behind."""
+"""Spending. Each budget has a running total, and a request reserves the most that it may add."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from retinue.core.outcomes import Usage
 from retinue.core.records import Budget, TurnRow
 from retinue.errors import RetinueError
 from retinue.journal.queries.meters import Totals
+from retinue.journal.queries.reservations import Reservation
 from retinue.journal.transaction import Transaction
+
+LEAST_OUTPUT = 16
+"""A request with room for fewer tokens of output is refused. OpenAI takes no lower limit."""
+_NOTHING = (0, 0.0)
+_ROUNDING_USD = 1e-9
 
 
 class LimitReached(RetinueError):
@@ -12,33 +22,179 @@ class LimitReached(RetinueError):
 
     code = "LIMIT_REACHED"
 
+    def __init__(self, message: str, *, meter: str = "", partial: str = "") -> None:
+        super().__init__(message)
+        self.meter, self.partial = meter, partial
 
-def charge(tx: Transaction, turn: TurnRow, usage: Usage) -> None:
-    tx.turns.add_usage(turn.id, usage)
-    for meter in {budget.meter for budget in turn.spec.scope.budgets}:
-        tx.meters.add(meter, turn.root, usage)
+
+@dataclass(slots=True)
+class Need:
+    """What one request may use."""
+
+    input_tokens: int
+    doubt_tokens: int
+    """How much larger the input may prove to be."""
+    output_tokens: int
+    input_usd: float = 0
+    doubt_usd: float = 0
+    usd_per_output: float = 0
+
+    def amount(self, output_tokens: int) -> tuple[int, float]:
+        return (
+            self.input_tokens + self.doubt_tokens + output_tokens,
+            self.input_usd + self.doubt_usd + output_tokens * self.usd_per_output,
+        )
+
+
+class Room(NamedTuple):
+    """How many tokens of output a request has room for, and the budget that leaves the fewest."""
+
+    output_tokens: float
+    budget: Budget
+    is_taken: bool = False
+    """Requests in flight have reserved it, so this one has to wait."""
+
+
+def room_for(need: Need, budgets: Sequence[Budget], spent: Totals, held: Totals) -> Room:
+    """Raises `LimitReached` if the request would not fit even with no other in flight."""
+    room = Room(float("inf"), budgets[0])
+    for budget in budgets:
+        output = _output_that_fits(need, budget, *spent[budget.meter])
+        if output < room.output_tokens:
+            room = Room(output, budget)
+    tokens, usd = need.amount(int(min(need.output_tokens, room.output_tokens)))
+    for budget in budgets:
+        held_tokens, held_usd = held.get(budget.meter, _NOTHING)
+        if held_tokens:
+            spent_tokens, spent_usd = spent[budget.meter]
+            if _passes(budget, spent_tokens + held_tokens + tokens, spent_usd + held_usd + usd):
+                return Room(0, budget, is_taken=True)
+    return room
+
+
+def _output_that_fits(need: Need, budget: Budget, tokens: int, usd: float) -> float:
+    _require_unspent(budget, tokens, usd)
+    least, output = min(LEAST_OUTPUT, need.output_tokens), float("inf")
+    if budget.tokens is not None:
+        output = budget.tokens - tokens - need.input_tokens
+        if output < least:
+            raise LimitReached(
+                f"{_tokens_cap(budget)} has {budget.tokens - tokens:,} left, which is too little "
+                f"for a request of about {need.input_tokens:,} and its reply.",
+                meter=budget.meter,
+            )
+    if budget.usd is not None:
+        left = budget.usd - usd - need.input_usd + _ROUNDING_USD
+        if left < least * need.usd_per_output:
+            raise LimitReached(
+                f"{_usd_cap(budget)} has ${budget.usd - usd:.4g} left, which is too little for a "
+                f"request of about ${need.input_usd:.4g} and its reply.",
+                meter=budget.meter,
+            )
+        if need.usd_per_output:
+            output = min(output, left // need.usd_per_output)
+    return output
+
+
+def _passes(budget: Budget, tokens: int, usd: float) -> bool:
+    if budget.tokens is not None and tokens > budget.tokens:
+        return True
+    return budget.usd is not None and usd > budget.usd + _ROUNDING_USD
+
+
+def check(budgets: Sequence[Budget], spent: Totals) -> None:
+    for budget in budgets:
+        _require_unspent(budget, *spent[budget.meter])
+
+
+def _require_unspent(budget: Budget, tokens: int, usd: float) -> None:
+    if budget.tokens is not None and tokens >= budget.tokens:
+        raise LimitReached(f"{_tokens_cap(budget)} is spent ({tokens:,}).", meter=budget.meter)
+    if budget.usd is not None and usd >= budget.usd:
+        raise LimitReached(f"{_usd_cap(budget)} is spent (${usd:.4g}).", meter=budget.meter)
+
+
+def _tokens_cap(budget: Budget) -> str:
+    if period := budget.period:
+        return f'the budget "{period.budget}" of {budget.tokens:,} tokens a {period.length}'
+    return f"the tokens limit of {budget.tokens:,}"
+
+
+def _usd_cap(budget: Budget) -> str:
+    if period := budget.period:
+        return f'the budget "{period.budget}" of ${budget.usd:g} a {period.length}'
+    return f"the usd limit of ${budget.usd:g}"
+
+
+def cut_short(budget: Budget, partial: str) -> LimitReached:
+    caps = [_tokens_cap(budget)] if budget.tokens is not None else []
+    caps += [_usd_cap(budget)] if budget.usd is not None else []
+    cause = f"{' or '.join(caps)} left no room for the rest of the reply."
+    return LimitReached(cause, meter=budget.meter, partial=partial)
+
+
+def charge(tx: Transaction, root: str, budgets: Sequence[Budget], usage: Usage) -> None:
+    for budget in {budget.meter: budget for budget in budgets}.values():
+        tx.meters.add(budget, root, usage)
+
+
+def reserve(
+    tx: Transaction, turn: TurnRow, budgets: Sequence[Budget], need: Need, reservation: Reservation
+) -> Room | LimitReached:
+    """In the store, where every process sees it. It reserves nothing unless the room is free."""
+    tx.meters.lock(budgets)
+    spent = tx.meters.totals(budgets)
+    try:
+        room = room_for(need, budgets, spent, tx.reservations.upper_bounds(budgets))
+        if room.is_taken:
+            room = room_for(need, budgets, *_recounted(tx, turn, spent, reservation.batched))
+    except LimitReached as limit:
+        return limit
+    if not room.is_taken:
+        amount = need.amount(int(min(need.output_tokens, room.output_tokens)))
+        tx.reservations.add(turn, budgets, reservation, *amount)
+    return room
+
+
+def _recounted(
+    tx: Transaction, turn: TurnRow, spent: Totals, batched: bool
+) -> tuple[Totals, Totals]:
+    """What is spent and what is held, without the reservations of requests that were lost.
+
+    Another tree's batch counts as spent for a request that cannot wait hours for it, and for all
+    while no process is there to collect it.
+    """
+    spent, held = dict(spent), Totals()
+    for meter in spent:
+        for each in tx.reservations.recount(meter):
+            is_worth_waiting = not each.batched or (batched and each.is_attended)
+            totals = held if each.root == turn.root or is_worth_waiting else spent
+            tokens, usd = totals.get(meter, _NOTHING)
+            totals[meter] = (tokens + each.tokens, usd + each.usd)
+    return spent, held
 
 
 class Meters:
     """One tree's totals in this process, including what is not yet committed."""
 
     def __init__(self) -> None:
-        self._totals: Totals = {}
+        self.spent: Totals = {}
+        self.held: Totals = {}
 
     def learn(self, totals: Totals) -> None:
         for meter, (tokens, usd) in totals.items():
-            known = self._totals.get(meter, (0, 0.0))
-            self._totals[meter] = (max(tokens, known[0]), max(usd, known[1]))
+            known = self.spent.get(meter, _NOTHING)
+            self.spent[meter] = (max(tokens, known[0]), max(usd, known[1]))
 
-    def add(self, budgets: tuple[Budget, ...], usage: Usage) -> None:
-        for meter in {budget.meter for budget in budgets}:
-            tokens, usd = self._totals[meter]
-            self._totals[meter] = (tokens + usage.tokens, usd + (usage.usd or 0))
+    def add(self, meters: Sequence[str], usage: Usage) -> None:
+        _add(self.spent, meters, usage.tokens, usage.usd or 0)
 
-    def check(self, budgets: tuple[Budget, ...]) -> None:
-        for budget in budgets:
-            tokens, usd = self._totals[budget.meter]
-            if budget.tokens is not None and tokens >= budget.tokens:
-                raise LimitReached(f"the tokens limit of {budget.tokens:,} is spent ({tokens:,}).")
-            if budget.usd is not None and usd >= budget.usd:
-                raise LimitReached(f"the usd limit of ${budget.usd:g} is spent (${usd:.4g}).")
+    def hold(self, meters: Sequence[str], tokens: int, usd: float) -> None:
+        """Negative amounts release."""
+        _add(self.held, meters, tokens, usd)
+
+
+def _add(totals: Totals, meters: Sequence[str], tokens: int, usd: float) -> None:
+    for meter in meters:
+        before = totals.get(meter, _NOTHING)
+        totals[meter] = (before[0] + tokens, before[1] + usd)

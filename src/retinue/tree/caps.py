@@ -14,12 +14,15 @@ def scope_above(tx: Transaction, session: SessionRow, parent_turn: str | None) -
     return tx.groups.get(session.parent).scope if session.parent else None
 
 
-def has_room(tx: Transaction, session: SessionRow, parent_turn: str | None) -> bool:
-    """Whether the session can become live without passing its parent's fan-out."""
+def has_room(tx: Transaction, session: SessionRow, parent_turn: str | None, scope: Scope) -> bool:
+    """Whether the session can become live without passing its parent's fan-out.
+
+    `scope` is that of the turn which would make it so.
+    """
     if session.busy or not session.parent or session.kind == "subagent":
         return True
     above = scope_above(tx, session, parent_turn)
-    return above is None or tx.session(session.parent).live < above.fanout
+    return above is None or tx.session(session.parent).live < above.fanout_for(batched=scope.batch)
 
 
 def check_new_session(tx: Transaction, session: SessionRow, scope: Scope, counted: bool) -> None:
@@ -37,15 +40,18 @@ def check_sessions(tx: Transaction, session: SessionRow, scope: Scope) -> None:
 
 def check_fanout(tx: Transaction, session: SessionRow, caller: TurnRow) -> None:
     """For a dispatch that does not queue."""
-    if not has_room(tx, session, caller.id):
-        raise _past(tx, f"fanout cap of {caller.spec.scope.fanout} live children", session)
+    scope = caller.spec.scope
+    if not has_room(tx, session, caller.id, scope):
+        cap = scope.fanout_for(batched=scope.batch)
+        raise _past(tx, f"fanout cap of {cap} live children", session)
 
 
 def check_ancestors(tx: Transaction, session: SessionRow) -> None:
     """Work for a session whose ancestors are idle makes them live, so they need room too."""
     upwards = map(tx.session, reversed(session.lineage[:-1]))
     for idle in takewhile(lambda ancestor: not ancestor.busy, upwards):
-        if idle.parent and not has_room(tx, idle, tx.last_turn(idle).parent_turn):
+        last = tx.last_turn(idle) if idle.parent else None
+        if last and not has_room(tx, idle, last.parent_turn, last.spec.scope):
             raise _past(tx, "fanout cap of an ancestor", session)
 
 

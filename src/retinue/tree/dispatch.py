@@ -13,7 +13,7 @@ from retinue.core.values import single_line, storable
 from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
 from retinue.errors import Blocked, Forbidden, Refused, suggestion
 from retinue.journal.transaction import Transaction
-from retinue.tree import caps, groups, handoffs, inbox, jobs, lifecycle, repeats
+from retinue.tree import caps, groups, handoffs, inbox, jobs, lifecycle, periods, repeats
 from retinue.tree.requests import Continue, Dispatch, Join, Mirror, Outsider, Start, TurnDefinitions
 from retinue.tree.scope import remetered
 
@@ -72,6 +72,7 @@ def merged_overrides(new: Overrides, previous: TurnRow | None) -> Overrides:
         return new
     old = previous.spec.overrides
     given = {name: value for name, value in structs.asdict(new).items() if value}
+    given["batch"] = old.batch if new.batch is None else new.batch
     given["deny"] = tuple(dict.fromkeys((*old.deny, *new.deny)))
     return replace(replace(old, **given), limits=old.limits | new.limits)
 
@@ -253,11 +254,15 @@ def _add_turn(
     overrides = merged_overrides(chosen, previous)
     holders = handoffs.holders_of(known.definitions, session) if session.holders else [target]
     scope = handoffs.scope_of(holders, overrides, above, meter)
+    if known.definitions.budgets or scope.recurring:
+        inherited = scope.recurring if caller else ()
+        scope.recurring = periods.recurring(known.definitions.budgets, inherited)
     if request.instructions and target.engine in ("command", "orchestration", "shell", "workflow"):
         raise Refused(f'"{target.name}" has no prompt, so it takes no instructions.')
 
     spec = Spec(storable(request.task), scope, known.own, known.saved, overrides)
     spec.attachments, spec.blocking = request.attachments, request.blocking and is_own_child
+    spec.shared = request.shared
     spec.interactive = isinstance(request, Start) and request.interactive
     spec.position = request.position if isinstance(request, Start) else 0
     spec.instructions = storable(request.instructions)
@@ -273,6 +278,7 @@ def _add_turn(
         spec.task, spec.attachments = retried.spec.task, retried.spec.attachments
         spec.instructions = spec.instructions or retried.spec.instructions
         spec.screened, spec.blocked = retried.spec.screened, retried.spec.blocked
+        spec.shared = retried.spec.shared
         if retried.started or retried.spec.retry_of:  # or else the session never got its task
             spec.retry_of = retried.outcome.error or retried.outcome.kind
             if going_on := repeats.children_to_continue(tx, session, retried):

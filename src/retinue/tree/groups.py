@@ -72,4 +72,6 @@ def job_overrides(given: Overrides, target: Target) -> Overrides:
 def _scope(limits: dict[str, Any], workspace: str, meter: str) -> Scope:
     caps = {name: limits[name] for name in ("depth", "fanout", "sessions") if name in limits}
     budget = first_budget(meter, limits.get("tokens"), limits.get("usd"))
-    return Scope(**caps, budgets=(budget,), permission_mode="unrestricted", workspace=workspace)
+    scope = Scope(**caps, budgets=(budget,), permission_mode="unrestricted", workspace=workspace)
+    scope.chosen_fanout = limits.get("fanout")
+    return scope

@@ -95,7 +95,11 @@ def add_turn(
         spec=spec,
     )
     session.turns = number
-    if not session.running and not session.queued and caps.has_room(tx, session, parent_turn):
+    if (
+        not session.running
+        and not session.queued
+        and caps.has_room(tx, session, parent_turn, spec.scope)
+    ):
         turn.state, turn.started = "running", tx.now
         tx.turns.insert(turn)
         _begin(tx, session, turn)
@@ -125,12 +129,13 @@ def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
         tx.append(turn.root, session.id, turn.number, Message(text, source="runtime"))
     elif spec.task or spec.attachments:
         message = Message(spec.task, spec.attachments, "parent" if session.parent else "user")
+        message.shared = spec.shared
         tx.append(turn.root, session.id, turn.number, message)
 
 
 def _start_queued(tx: Transaction, session: SessionRow) -> bool:
     turn = next(iter(tx.turns.queued(session)), None)
-    if not turn or not caps.has_room(tx, session, turn.parent_turn):
+    if not turn or not caps.has_room(tx, session, turn.parent_turn, turn.spec.scope):
         return False
     tx.update(turn, state="running", started=tx.now)
     session.queued -= 1

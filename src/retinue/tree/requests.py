@@ -17,6 +17,8 @@ class Work:
 
     task: str
     attachments: tuple[Attachment, ...] = ()
+    shared: int = 0
+    """How many characters at the start of the task its siblings are given too."""
     program: Program | None = None
     """The definitions that hold the target, if they are not the caller's or the saved ones."""
     overrides: Overrides = field(default_factory=Overrides)

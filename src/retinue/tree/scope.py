@@ -27,6 +27,12 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
         above = replace(above, budgets=(*above.budgets, Budget(meter, tokens, usd)))
 
     changes = {n: v for n, v in limits.items() if (cap := getattr(above, n)) is None or v < cap}
+    if fanout := limits.get("fanout"):
+        changes["chosen_fanout"] = min(fanout, above.chosen_fanout or fanout)
+    if chosen.batch:
+        changes["batch"] = True
+    if chosen.own_keys:
+        changes["own_keys"] = True
     if mode:
         changes["permission_mode"] = min(mode, above.permission_mode, key=PERMISSION_MODES.index)
     if allow := (*(agent.allow if agent else ()), *chosen.allow):

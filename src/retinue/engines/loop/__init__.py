@@ -4,6 +4,7 @@ from retinue.core.events import Message, Reply
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
+from retinue.definitions.models import OBJECT_PREFIX
 from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.conversation import Conversation
 from retinue.engines.prompts import check_functions
@@ -12,6 +13,7 @@ from retinue.host.plan import Plan
 from retinue.host.turn import Turn
 from retinue.models.protocol import ModelError
 from retinue.models.stand_ins import models_of
+from retinue.models.providers import require_batches
 from retinue.tools.calls import Step
 from retinue.tools.handoffs import wanted_handoff
 from retinue.tools.selection import check_access, check_tools
@@ -27,7 +29,10 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
         raise DefinitionError(f'"{agent.name}" runs no program, so it takes no options or env.')
     for name in models_of(agent, scope.model):
         model = plan.model(name, scope.vaults)
-        if not model.priced and scope.caps_usd:
+        if scope.batch and not (name or "").startswith(OBJECT_PREFIX):
+            require_batches(model.name)
+        is_capped = scope.caps_usd or any(b.usd is not None for b in plan.definitions.budgets)
+        if not model.priced and is_capped:
             raise DefinitionError(
                 f"a usd limit needs a price, and none is known for {model.name}. Define the "
                 "model with price: {input: ..., output: ...}, or limit tokens instead."

@@ -15,7 +15,6 @@ from retinue.engines.loop.guarding import guarded_reply
 from retinue.engines.loop.history import attachments_of, resumed, tokens_of, without
 from retinue.engines.loop.request_log import RequestLog
 from retinue.host.turn import Turn
-from retinue.models.families import family_of
 from retinue.models.prefix import Prefix
 from retinue.models.protocol import ContextOverflow, Rejected, Request
 from retinue.models.stand_ins import models_of
@@ -30,17 +29,11 @@ EXTEND_UP_TO = 0.92
 OVERFLOW_ATTEMPTS = 3
 
 
-async def _tools_of(turn: Turn) -> dict[str, Tool]:
-    assert turn.target.agent
-    model = turn.plan.model(models_of(turn.target.agent, turn.scope.model)[0], turn.scope.vaults)
-    return await select_tools(turn, images=family_of(model.name).images)
-
-
 class Conversation:
     @classmethod
     async def open(cls, turn: Turn) -> "Conversation":
         await prompts.evaluate_functions(turn)
-        return cls(turn, await _tools_of(turn))
+        return cls(turn, await select_tools(turn))
 
     def __init__(self, turn: Turn, tools: dict[str, Tool]) -> None:
         assert turn.target.agent
@@ -83,7 +76,7 @@ class Conversation:
     async def ask(self, seconds: float, *, may_call: bool = True) -> Reply:
         """The next reply. It compacts first if need be, and again if the provider says so."""
         if any(tool.is_stale and tool.is_stale() for tool in self._tools.values()):
-            self._tools = await _tools_of(self.turn)
+            self._tools = await select_tools(self.turn)
         await self._fit(must=False)
         overflows = 0
         while True:
@@ -150,6 +143,7 @@ class Conversation:
         request.output_schema, request.prefix = self.answers.schema, prefix
         request.may_have_attachments = self.history.has_attachments
         request.first_step = self.history.steps == self.history.steps_at_handoff and not quiet
+        request.input_tokens = self.history.tokens(self._overhead)
         request.varying = self._from_run
         return await guarded_reply(self.turn, request, self._log)
 

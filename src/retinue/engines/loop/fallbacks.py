@@ -7,6 +7,7 @@ import time
 
 from retinue.core.events import Delayed, Log, Reply
 from retinue.definitions.models import ModelSettings
+from retinue.host.sending import send
 from retinue.host.turn import Turn
 from retinue.models.families import family_of
 from retinue.models.protocol import ContextOverflow, Model, ModelError, Outage, Request
@@ -57,7 +58,7 @@ class Fallbacks:
         settings = request.settings
         while True:
             try:
-                return await self.model.reply(request)
+                return await send(self._turn, self.model, request)
             except ContextOverflow:
                 raise
             except ModelError as error:

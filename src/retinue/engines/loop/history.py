@@ -123,7 +123,7 @@ class History:
                 self._results[event.call_id] = event
                 if len(self._results) == len(self._calls):
                     results = [self._results[call.id] for call in self._calls]
-                    self._show(*self._capped(results))
+                    self._show(*map(paging.labelled, self._capped(results)))
                     self._answer = next((result.ends for result in results if result.ends), None)
             case Message():
                 self._show(event)

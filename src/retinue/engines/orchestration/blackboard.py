@@ -10,6 +10,7 @@ from retinue.core.records import Overrides
 from retinue.definitions.orchestrations import COORDINATING_ROLES, OrchestrationDefinition
 from retinue.engines.workflow.replay import Replay, outcome_of
 from retinue.errors import Refused, RetinueError
+from retinue.models.caching import SHARED_TOKENS
 from retinue.tree.requests import Start
 
 T = TypeVar("T")
@@ -65,6 +66,7 @@ class Blackboard:
         self._handed = {e.key for e in replay.history if isinstance(e, Handoff)}
         self._built_upon = _built_upon(replay.history)
         self.task, self.settings = replay.turn.task, definition.settings
+        self._stated = f"Task: {self.task}"
         self.participants = [
             Member(each.agent_name, each.role, str(position))
             for position, each in enumerate(definition.workers())
@@ -106,12 +108,16 @@ class Blackboard:
         remembers = engine not in _FORGETFUL
         first = not (member.briefed and remembers)
         new = [each for each in shown if first or each not in member.seen]
-        message = self._message(member, new, request, first, roster=engine not in _FORGETFUL[:2])
-        key = self._replay.key(member.id, member.name, message)
+        parts = self._parts(member, new, request, first, roster=engine not in _FORGETFUL[:2])
+        key = self._replay.key(member.id, member.name, "\n\n".join(parts))
+        leads = first and remembers and len(self._stated) >= SHARED_TOKENS * 4
+        if leads:  # so that all who are given a long task can read it from the cache
+            parts = [self._stated, *(part for part in parts if part is not self._stated)]
         if handoffs is None:
             handoffs = handed_over(new[-1:]) or [(None, request or self.task)]
         dispatch = Start(
-            task=message,
+            task="\n\n".join(parts),
+            shared=len(self._stated) if leads else 0,
             target=member.name,
             key=key,
             conversation=f"{member.name}/{member.id}" if remembers else None,
@@ -155,7 +161,7 @@ class Blackboard:
         answer = await self.ask(self.coordinator, work, request, handoffs=handed_over(latest))
         return answer.require()
 
-    def _message(
+    def _parts(
         self,
         member: Member,
         new: Sequence[Contribution],
@@ -163,9 +169,9 @@ class Blackboard:
         first: bool,
         *,
         roster: bool,
-    ) -> str:
+    ) -> list[str]:
         if not (roster or new or request):
-            return self.task
+            return [self.task]
         parts = []
         if first and roster:
             parts.append(
@@ -174,8 +180,8 @@ class Blackboard:
         if new:
             parts += ["Contributions so far:" if first else "New contributions:", *map(str, new)]
         if first or not request:
-            parts.append(f"Task: {self.task}")
-        return "\n\n".join(filter(None, (*parts, request)))
+            parts.append(self._stated)
+        return list(filter(None, (*parts, request)))
 
 
 def handed_over(work: Iterable[Contribution]) -> list[tuple[str | None, str]]:

@@ -13,7 +13,7 @@ from retinue.core.attachments import Attachment, File, FileSource
 from retinue.core.events import StepEnded
 from retinue.core.interactions import Answer, Interaction, Question
 from retinue.core.outcomes import Outcome, Usage
-from retinue.core.records import TurnRow
+from retinue.core.records import Overrides, TurnRow
 from retinue.core.results import RunResult, TurnFailed
 from retinue.core.values import single_line, storable, to_json
 from retinue.definitions.agents import AgentDefinition
@@ -32,6 +32,7 @@ from retinue.tree.summaries import ended_result
 
 T = TypeVar("T")
 R = TypeVar("R")
+Context = str | Path | File
 
 
 Deps = TypeVar("Deps", default=Any)
@@ -56,7 +57,6 @@ class WorkflowContext(Generic[Deps]):
     ) -> None:
         turn = replay.turn
         self._replay, self._plan, self._own = replay, turn.plan, own
-        self._fanout = turn.scope.fanout
         self.session_id, self.user, self.deps = turn.session.id, turn.user, deps
         given = turn.row.spec.attachments
         self.images = tuple(each.as_url() for each in given if each.is_image)
@@ -101,17 +101,27 @@ class WorkflowContext(Generic[Deps]):
         tasks: Iterable[str],
         *,
         concurrency: int | None = None,
+        context: Context | Sequence[Context] = (),
+        batch: bool = False,
     ) -> list[RunResult[Output]]:
-        """Run a batch, and return each item's outcome in order. A failure ends only its item.
+        """Run many tasks, and return each item's outcome in order. A failure ends only its item.
 
         It raises `TurnFailed` if every item failed. At most `concurrency` items are under way at
-        once, by default the fan-out cap.
+        once, by default the fan-out cap. `context` is text, or files as a `Path` or a `File`, that
+        every item is given ahead of its task. With `batch`, their model requests go through the
+        provider's batch API.
         """
         if isinstance(tasks, str):
             raise TypeError("ctx.map takes a list of tasks. For one task, use ctx.run.")
         if concurrency is not None and concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
-        requests = [self._request(target, task, None) for task in tasks]
+        shared, turn = _context_files(context), self._replay.turn
+        requests = [self._request(target, task, None, shared) for task in tasks]
+        for request in requests if batch else ():
+            request.overrides = Overrides(batch=True)
+        if batch and requests and not requests[0].program:  # one with a program is checked anyway
+            turn.preflight(self._plan.definitions.target(requests[0].target), requests[0].overrides)
+        width = concurrency or turn.scope.fanout_for(batched=batch or turn.scope.batch)
 
         async def attempt(request: Start) -> TurnRow | RunResult:
             try:
@@ -126,10 +136,10 @@ class WorkflowContext(Generic[Deps]):
                 tx.turns.usage_caused_by(e) if isinstance(e, TurnRow) else e.usage for e in ended
             ]
 
-        turn, order = self._replay.turn, self._replay.order
+        order = self._replay.order
         order.batch_items.update(request.key or "" for request in requests)
         with turn.activity.blocked:
-            ended = await in_batches(attempt, requests, concurrency or self._fanout)
+            ended = await in_batches(attempt, requests, width)
         with order.held():
             used = await turn.read(usages)
         results = [
@@ -307,6 +317,18 @@ class WorkflowContext(Generic[Deps]):
 
         key = ("output", request.program, request.target, outcome.agent)
         return typed(outcome.output, self._plan.once(key, declared))
+
+
+def _context_files(context: Context | Sequence[Context]) -> tuple[Attachment, ...]:
+    """Text becomes a file too, so that the store keeps one copy for all items."""
+    parts: Sequence[Any] = context if isinstance(context, list | tuple) else [context]
+    if not all(isinstance(part, str | Path | File) for part in parts):
+        raise TypeError("context= takes text, a Path or a File, or a list of these.")
+    return tuple(
+        Attachment.of_text(part, "context") if isinstance(part, str) else Attachment.from_file(part)
+        for part in parts
+        if part
+    )
 
 
 async def in_batches(

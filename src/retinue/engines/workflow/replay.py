@@ -285,7 +285,7 @@ class Replay:
                 outcome = child.outcome = await turn.collect(child)
                 await self._journal.until_caught_up(is_new=False)
                 self._keep(name, outcome)
-                if outcome.kind != "limit-reached" or not (limit := await self._spent()):
+                if outcome.kind != "limit-reached" or not (limit := await self._spent(outcome)):
                     await self._note(replace(ended, turn=child.id, outcome=outcome.kind), child.id)
                     return child
             await self._halt(limit)
@@ -342,7 +342,10 @@ class Replay:
             text = f"Steps that an earlier attempt finished were not asked for again: {names}."
             self.turn.log(Log("warning", text))
 
-    async def _spent(self) -> LimitReached | None:
+    async def _spent(self, child: Outcome | None = None) -> LimitReached | None:
+        """A budget of this turn's that had no room for a child's request counts as spent."""
+        if child and any(each.meter == child.meter for each in self.turn.spending.budgets()):
+            return LimitReached(child.error or "", meter=child.meter)
         try:
             await self.turn.check_budget()
         except LimitReached as limit:

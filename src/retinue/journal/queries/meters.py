@@ -8,6 +8,8 @@ from retinue.journal.statements import Queries
 
 Totals = dict[str, tuple[int, float]]
 """Tokens and dollars spent, by meter."""
+FORGOTTEN = "(forgotten)"
+_SHARED_LOCK = 0x7265_7469_6E75_656D
 
 
 class MeterQueries(Queries):
@@ -15,12 +17,59 @@ class MeterQueries(Queries):
         sql = "SELECT tokens, usd FROM meters WHERE id = ?"
         return {budget.meter: self._tx.one(sql, budget.meter) or (0, 0.0) for budget in budgets}
 
-    def add(self, meter: str, root: str, usage: Usage) -> None:
+    def add(self, budget: Budget, root: str, usage: Usage) -> None:
+        self._open_period(budget)
         self._tx.execute(
             "INSERT INTO meters (root, id, tokens, usd) VALUES (?, ?, ?, ?) ON CONFLICT (id) DO "
             "UPDATE SET tokens = meters.tokens + excluded.tokens, usd = meters.usd + excluded.usd",
-            *(root, meter, usage.tokens, usage.usd or 0.0),
+            *(root, budget.meter, usage.tokens, usage.usd or 0.0),
         )
+
+    def hold(self, budget: Budget, root: str, tokens: int, usd: float) -> None:
+        self._open_period(budget)
+        self._tx.execute(
+            "INSERT INTO meters (root, id, tokens, usd, held_tokens, held_usd) "
+            "VALUES (?, ?, 0, 0, ?, ?) ON CONFLICT (id) DO UPDATE SET held_tokens = "
+            "meters.held_tokens + excluded.held_tokens, "
+            "held_usd = meters.held_usd + excluded.held_usd",
+            *(root, budget.meter, tokens, usd),
+        )
+
+    def lock(self, budgets: Iterable[Budget]) -> None:
+        """A tree's lock covers its own meters. One more covers all that trees share, so that two
+        commits cannot take those in opposite orders."""
+        if self._tx.on_postgres and any(budget.period for budget in budgets):
+            self._tx.value(f"SELECT pg_advisory_xact_lock({_SHARED_LOCK})")
+
+    def of_users(self, app: str, prefix: str) -> list[tuple[str | None, int, float]]:
+        """Each user's tokens and dollars on the meters whose ids begin so, the most first."""
+        return self._tx.all(
+            "SELECT user_id, tokens, usd FROM meters WHERE root IS NULL AND app = ? AND "
+            "substr(id, 1, ?) = ? ORDER BY usd DESC, tokens DESC",
+            *(app, len(prefix), prefix),
+        )
+
+    def forget_user(self, app: str, user: str) -> None:
+        """The sums stay until their periods end, or a user could reset a budget. Their ids hold
+        only a digest of the name."""
+        self._tx.execute(
+            "UPDATE meters SET user_id = ? WHERE root IS NULL AND app = ? AND user_id = ?",
+            *(FORGOTTEN, app, user),
+        )
+        self.drop_ended(app)
+
+    def drop_ended(self, app: str) -> None:
+        sql = "DELETE FROM meters WHERE root IS NULL AND app = ? AND ends < ?"
+        self._tx.execute(sql, app, self._tx.now)
+
+    def _open_period(self, budget: Budget) -> None:
+        if period := budget.period:
+            self.lock([budget])
+            self._tx.execute(
+                "INSERT INTO meters (id, app, user_id, ends, tokens, usd) "
+                "VALUES (?, ?, ?, ?, 0, 0) ON CONFLICT (id) DO NOTHING",
+                *(budget.meter, period.app, period.user, period.ends),
+            )
 
     def sessions(self, meter: str) -> int:
         return self._tx.value("SELECT sessions FROM meters WHERE id = ?", meter) or 0

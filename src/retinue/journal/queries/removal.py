@@ -4,12 +4,16 @@ import json
 from typing import NamedTuple
 
 from retinue.core.records import SessionRow
+from retinue.journal.queries.batches import BatchQueries
 from retinue.journal.queries.blobs import BlobQueries
 from retinue.journal.queries.passages import CollectionId
 from retinue.journal.statements import RESYNC, Queries
 
 _BY_SESSION = ("inbox", "room_members", "job_groups")
-_BY_ROOT = ("events", "interactions", "meters", "taken", "turn_keys", "turns", "sessions")
+_BY_ROOT = (
+    *("events", "interactions", "meters", "reservations"),
+    *("taken", "turn_keys", "turns", "sessions"),
+)
 _IDLE = (
     "parent IS NULL AND app = ? AND busy = 0 AND updated <= ? AND NOT EXISTS (SELECT 1 FROM "
     "sessions AS below WHERE below.root = sessions.id AND (below.updated > ? OR NOT (below.state "
@@ -59,6 +63,7 @@ class RemovalQueries(Queries):
             tx.execute(f"DELETE FROM {table} WHERE session IN ({sessions})", root)
         for table in _BY_ROOT:
             tx.execute(f"DELETE FROM {table} WHERE root = ?", root)
+        BatchQueries(tx).remove_tree(root)
         BlobQueries(tx).release(root)
         tx.forget_rows()
         return left

@@ -99,6 +99,8 @@ class ChatRequest(Body):
     images: list[str] = []
     files: list[str] = []
     user: Label | None = None
+    batch: bool | None = None
+    keys: dict[str, str] | None = None
     stream: bool = True
 
 
@@ -207,6 +209,7 @@ async def team_chat(
 async def _say(caller: Caller, team: str, text: str, body: ChatRequest) -> TurnRef:
     fields: dict[str, Any] = {"target": team, "prompt": text, "id": body.client_message_id}
     fields |= {"user": body.user, "images": body.images, "files": body.files}
+    fields |= {"batch": body.batch, "keys": body.keys}
     if body.session_id:
         message = operations.SendMessage(session=body.session_id, **fields)
         return await dispatching.send_message(caller, message)

@@ -16,12 +16,15 @@ class RunRequest(Body):
     wait: bool = Field(True, description="Off: answer at once, with 202.")
     id: Label | None = Field(None, description="The same id again gives the same run.")
     user: Label | None = None
+    batch: bool | None = None
+    keys: dict[str, str] | None = None
 
 
 @router.post("/orchestrations/{name}/run", responses=answers(RunSummary) | answers(RunSummary, 202))
 async def run_orchestration(request: Request, name: str, body: RunRequest) -> Response:
     """Answer when the run ends, or when only a person can move it. A disconnect stops nothing."""
     given = operations.StartRun(name, body.input, body.wait, body.id, body.user)
+    given.batch, given.keys = body.batch, body.keys
     return as_json(await runs.start_run(caller_of(request), given), 200 if body.wait else 202)
 
 

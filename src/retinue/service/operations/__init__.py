@@ -5,6 +5,7 @@ The command line imports this to talk to another process, so it imports no more 
 
 from retinue.service.operations.base import *
 from retinue.service.operations.changes import *
+from retinue.service.operations.costs import *
 from retinue.service.operations.definitions import *
 from retinue.service.operations.jobs import *
 from retinue.service.operations.reruns import *

@@ -11,6 +11,7 @@ Kind = Literal[
     "http_tools",
     "environments",
     "vaults",
+    "budgets",
     "personas",
     "agents",
     "teams",

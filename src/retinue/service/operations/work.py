@@ -44,6 +44,10 @@ class Task(Operation[R], kw_only=True):
     allow: list[str] = []
     deny: list[str] = []
     """Rules, which are added to the target's own."""
+    batch: bool | None = None
+    """Send model requests through the provider's batch API. A session keeps its last choice."""
+    keys: dict[str, str] | None = None
+    """Provider keys by variable, such as OPENAI_API_KEY. The tree then uses no others."""
     worktree: bool = False
     base: Id | None = None
     """Work in a git worktree, which starts from this branch, tag or commit."""
@@ -150,6 +154,8 @@ class StartRun(Operation[views.RunSummary]):
     """Answer when the run ends, or when only a person can move it."""
     id: Id | None = None
     user: Id | None = None
+    batch: bool | None = None
+    keys: dict[str, str] | None = None
 
 
 class ListRuns(Operation[views.Page[views.RunSummary]]):

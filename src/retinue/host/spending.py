@@ -1,0 +1,200 @@
+"""One turn's use of its budgets: reserving room for a request, and counting what it then used.
+
+Room is always reserved in this process, which is enough for the limits of a tree that runs in one.
+It is also reserved in the store when other processes or trees share a budget, and for a request in
+a batch, which outlives the process.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from random import getrandbits
+from typing import Any
+
+from retinue.core.outcomes import Usage
+from retinue.core.records import Budget, Scope, TurnRow
+from retinue.host.lines import Lines
+from retinue.host.tree_state import TreeState
+from retinue.journal.queries.reservations import Reservation
+from retinue.journal.transaction import Transaction
+from retinue.tree import budgets, periods
+from retinue.tree.budgets import LimitReached, Need, Room
+from retinue.tree.scope import DEFAULT_TOKENS
+
+Write = Callable[[Callable[[Transaction], Any]], "asyncio.Future[Any]"]
+
+
+@dataclass(slots=True)
+class Hold:
+    """The room that one request has."""
+
+    room: Room
+    amount: tuple[int, float]
+    stored: str = ""
+    """Its id, if the store has it too."""
+    usage: Usage | None = None
+    batch_item: str = ""
+
+
+class Spending:
+    def __init__(self, tree: TreeState, row: TurnRow, app: str) -> None:
+        self._row, self._app = row, app
+        self._meters, self._shared, self._journal = tree.meters, tree.shared, tree.shared.journal
+        self._settled: list[Hold] = []
+        """Requests that are counted, and whose events are not yet recorded."""
+        self.follow(row.spec.scope)
+
+    def follow(self, scope: Scope) -> None:
+        """A handoff may add a budget. No request is in flight then."""
+        self._scope, self._own_meters = scope, list({budget.meter for budget in scope.budgets})
+
+    def budgets(self) -> tuple[Budget, ...]:
+        """Its tree's limits, and each recurring budget's present period."""
+        if not self._scope.recurring:
+            return self._scope.budgets
+        app, user, now = self._app, self._row.user_id, time.time()
+        present = (periods.current(each, app, user, now) for each in self._scope.recurring)
+        return (*self._scope.budgets, *present)
+
+    async def check(self) -> None:
+        """Raise `LimitReached` if nothing more may be spent."""
+        caps = self.budgets()
+        if self._journal.database.shared or self._scope.recurring:
+            self._meters.learn(await self._journal.read(lambda tx: tx.meters.totals(caps)))
+        budgets.check(caps, self._meters.spent)
+
+    async def reserve(self, need: Need, write: Write, *, has_begun: bool) -> Hold:
+        """Wait until a request fits beside those in flight, or raise `LimitReached` if it cannot.
+
+        Turns that have begun go first, so that a tight budget finishes some work.
+        """
+        room = self._room_here(need)
+        if room.is_taken:
+            room = await self._waited(room, partial(self._look_here, need), has_begun)
+        hold = self._held(need, room)
+        if self._needs_store():
+            try:
+                await self._reserve_in_store(hold, need, write, has_begun)
+            except BaseException:
+                self.release(hold)
+                raise
+        return hold
+
+    def reserve_again(self, need: Need, write: Write) -> Hold:
+        """For a request that an earlier process sent in a batch, whether or not it fits now."""
+        hold = self._held(need, Room(float("inf"), self._scope.budgets[0]))
+        caps, reservation = self.budgets(), self._reservation(hold)
+        write(lambda tx: tx.reservations.add(self._row, caps, reservation, *hold.amount))
+        return hold
+
+    def settle(self, hold: Hold, usage: Usage) -> None:
+        """Count what a request used at once, since others go on before its reply is recorded."""
+        hold.usage = usage
+        self._settled.append(hold)
+        self._meters.add(self._own_meters, usage)
+        self.release(hold)
+
+    def release(self, hold: Hold, *, in_store: bool = True) -> None:
+        self._meters.hold(self._own_meters, -hold.amount[0], -hold.amount[1])
+        self._wake(self._scope.budgets)
+        if hold.stored and in_store:
+            caps = self.budgets()
+
+            def release(tx: Transaction) -> None:
+                tx.reservations.release(self._row.id, hold.stored)
+                if hold.usage and tx.find_session(self._row.root):
+                    budgets.charge(tx, self._row.root, caps, hold.usage)
+                tx.on_commit.append(lambda: self._wake(caps))
+
+            # Not fenced, since a turn that was stopped must give its room back too.
+            self._journal.write(self._row.root, release).add_done_callback(asyncio.Future.exception)
+
+    def count(self, usages: Sequence[Usage]) -> Callable[[Transaction], None]:
+        """Count the usage of events. Call what it returns in the commit that stores them."""
+        unmetered, taken = [], []
+        for usage in usages:
+            hold = next((each for each in self._settled if each.usage == usage), None)
+            if hold:
+                self._settled.remove(hold)
+            else:
+                self._meters.add(self._own_meters, usage)
+            if not (hold and hold.stored):
+                unmetered.append(usage)
+            if hold and hold.batch_item:
+                taken.append(hold.batch_item)
+        caps = self.budgets()
+
+        def store(tx: Transaction) -> None:
+            for usage in usages:
+                tx.turns.add_usage(self._row.id, usage)
+            for usage in unmetered:
+                budgets.charge(tx, self._row.root, caps, usage)
+            for item in taken:
+                tx.batches.take(item)
+
+        return store
+
+    def _room_here(self, need: Need) -> Room:
+        return budgets.room_for(need, self._scope.budgets, self._meters.spent, self._meters.held)
+
+    async def _look_here(self, need: Need) -> Room:
+        return self._room_here(need)
+
+    def _held(self, need: Need, room: Room) -> Hold:
+        hold = Hold(room, need.amount(int(min(need.output_tokens, room.output_tokens))))
+        self._meters.hold(self._own_meters, *hold.amount)
+        return hold
+
+    def _needs_store(self) -> bool:
+        """The default limit is only there to end a runaway, and is not worth a commit."""
+        scope = self._scope
+        if scope.recurring or scope.batch:
+            return True
+        return self._journal.database.shared and any(
+            each.usd is not None or each.tokens != DEFAULT_TOKENS for each in scope.budgets
+        )
+
+    def _reservation(self, hold: Hold) -> Reservation:
+        hold.stored = f"{getrandbits(64):x}"
+        return Reservation(hold.stored, self._journal.owner, self._scope.batch)
+
+    async def _reserve_in_store(
+        self, hold: Hold, need: Need, write: Write, has_begun: bool
+    ) -> None:
+        reservation = self._reservation(hold)
+
+        async def attempt() -> Room:
+            caps = self.budgets()
+            found: Room | LimitReached = await write(
+                lambda tx: budgets.reserve(tx, self._row, caps, need, reservation)
+            )
+            if isinstance(found, LimitReached):
+                raise found
+            return found
+
+        room = await attempt()
+        hold.room = (
+            await self._waited(room, attempt, has_begun, "stored ") if room.is_taken else room
+        )
+
+    async def _waited(
+        self, room: Room, look: Callable[[], Awaitable[Room]], has_begun: bool, line: str = ""
+    ) -> Room:
+        """Those that wait for the store hold room here, so the two kinds share no line."""
+
+        async def attempt() -> Room | None:
+            found = await look()
+            return None if found.is_taken and found.budget == room.budget else found
+
+        lines = self._shared.single(Lines)
+        while room.is_taken:
+            room = await lines.wait(line + room.budget.meter, attempt, preferred=has_begun)
+        return room
+
+    def _wake(self, caps: Sequence[Budget]) -> None:
+        lines = self._shared.single(Lines)
+        for budget in caps if lines.any_waits else ():
+            lines.wake(budget.meter)
+            lines.wake(f"stored {budget.meter}")

@@ -1,0 +1,217 @@
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from support.programs import eventually, retinue, retinue_json, spawn
+from support.provider import Events, chunk, never
+from support.server import ok, team
+from support.trees import Gate, assert_sound, relay, said, steps
+from support.workers import Workers
+
+from retinue import Agent, BudgetDefinition, DefinitionError, Runtime, TurnFailed, workflow
+from retinue.core.records import Recurring
+from retinue.testing import ScriptedModel, call
+from retinue.tree import periods
+
+
+async def capped(awaitable):
+    with pytest.raises(TurnFailed) as failure:
+        await awaitable
+    assert failure.value.result.outcome == "limit-reached"
+    return failure.value.result
+
+
+def writes(tokens):
+    """A model that writes this much, or as much as it is allowed."""
+
+    async def reply(seen):
+        await asyncio.sleep(0.02)
+        written = min(tokens, seen.body.get("max_completion_tokens", tokens))
+        usage = {"prompt_tokens": len(str(seen.body)) // 4, "completion_tokens": written}
+        finish = "stop" if written == tokens else "length"
+        return Events([chunk({"content": "words"}), chunk(finish=finish, usage=usage)])
+
+    return reply
+
+
+def daily(per="user", **caps):
+    return BudgetDefinition(name="daily", per=per, period="day", **caps)
+
+
+@pytest.mark.parametrize(
+    ("children", "prompt", "output"), [(16, 3000, 10), (200, 3000, 10), (16, 10, 3000)]
+)
+async def test_a_wide_tree_stays_within_its_cap(runtime, provider, children, prompt, output):
+    provider.script["m"] = writes(output)
+    worker = Agent("worker", model="openai-chat:m", system_prompt="rule" * prompt)
+
+    @workflow
+    async def wide(ctx, task: str) -> str:
+        return str(len(await ctx.map(worker, map(str, range(children)))))
+
+    limits = {"tokens": 10_000, "fanout": children}
+    result = await capped(runtime.run(wide, "go", id="job", limits=limits))
+    assert 9000 < result.usage.tokens <= 10_100 and "tokens limit of 10,000" in result.error
+    if children == 16:
+        result = await runtime.run(wide, "go", id="job", retry=True, limits={"tokens": 10**6})
+        assert result.output == "16"
+        await assert_sound(runtime.session("job"))
+
+
+async def test_requests_that_fit_together_are_sent_together(runtime):
+    together = asyncio.Barrier(4)
+
+    async def work(request):
+        await together.wait()
+        return "ok"
+
+    worker = Agent("worker", model=ScriptedModel(work), model_settings={"max_tokens": 100})
+    calls = [call("spawn_worker", task=str(n)) for n in range(4)]
+    lead = Agent("lead", model=ScriptedModel(relay(calls)), delegates=[worker])
+    result = await runtime.run(lead, "go", limits={"tokens": 1000}, timeout=30)
+    assert result.output == "ok | ok | ok | ok"
+
+
+async def test_a_tight_budget_finishes_the_work_that_has_begun():
+    async def note() -> str:
+        return "noted"
+
+    async def work(request):
+        await asyncio.sleep(0.1)
+        return "done" if steps(request) else call("note")
+
+    model = ScriptedModel(work)
+    worker = Agent("worker", model=model, tools=[note], system_prompt="rule" * 1000)
+    calls = [call("spawn_worker", task=str(n)) for n in range(16)]
+    lead = Agent("lead", model=ScriptedModel(relay(calls)), delegates=[worker])
+    await asyncio.gather(lead.run("go", limits={"tokens": 7000}), return_exceptions=True)
+    assert sum(map(steps, model.requests)) >= 2 and len(model.requests) == 6
+
+
+async def test_a_reply_is_cut_at_the_budget_and_a_retry_asks_again(provider):
+    provider.script["m"] = writes(5000)
+    agent = Agent("solo", model="openai-chat:m")
+    result = await capped(agent.run("go", id="job", limits={"tokens": 1000}))
+    assert result.output == "words" and "no room for the rest of the reply" in result.error
+    assert result.usage.output_tokens < 1000
+    result = await agent.run("go", id="job", retry=True, limits={"tokens": 10**6})
+    assert result.output == "words" and "max_completion_tokens" not in provider.requests[-1].body
+
+
+async def test_a_limit_that_the_model_cannot_be_asked_for_is_dropped(provider):
+    error = {"error": {"message": "max_completion_tokens must be at most 4096"}}
+    provider.script["m"] = [web.json_response(error, status=400), "fine"]
+    result = await Agent("solo", model="openai-chat:m").run("go", limits={"tokens": 9000})
+    assert result.output == "fine"
+
+
+async def test_each_user_has_a_share_which_no_erasing_resets(runtime):
+    await runtime.save(daily(usd=2))
+    agent = Agent("solo", model=ScriptedModel(lambda _: asyncio.sleep(0.02, "ok"), usd=1))
+    runs = (runtime.run(agent, "go", user="ada") for _ in range(8))
+    ended = await asyncio.gather(*runs, return_exceptions=True)
+    refused = [each.result.error for each in ended if isinstance(each, TurnFailed)]
+    assert refused == ['the budget "daily" of $2 a day is spent ($2).'] * 6
+    await runtime.run(agent, "go", user="bob")
+    assert [(b.user, b.spent_usd) for b in await runtime.budgets()] == [("ada", 2), ("bob", 1)]
+    await runtime.forget(user="ada")
+    assert "ada" not in [b.user for b in await runtime.budgets()]
+    await capped(runtime.run(agent, "go", user="ada"))
+    await runtime.save(daily(usd=3))
+    assert (await runtime.run(agent, "go", user="ada")).output == "ok"
+
+
+async def test_an_apps_budget_covers_all_users_and_children_until_the_period_ends(
+    database, monkeypatch
+):
+    model = ScriptedModel(lambda request: said(request), usd=1)
+    worker = Agent("worker", model=model)
+
+    @workflow
+    async def job(ctx, task: str) -> str:
+        return await ctx.run(worker, task)
+
+    async with Runtime(definitions=[daily("app", usd=2)]) as runtime:
+        for user in ("ada", None):
+            await runtime.run(job, "go", user=user)
+        assert "daily" in (await capped(runtime.run(job, "go", user="bob"))).error
+        async with Runtime(app="other", definitions=[daily("app", usd=2)]) as other:
+            await other.run(job, "go")
+        span = periods.span
+        monkeypatch.setattr(periods, "span", lambda budget, now: span(budget, now + 86400))
+        assert (await runtime.run(job, "go")).output == "go"
+
+
+@pytest.mark.parametrize(
+    ("day", "end"),
+    [("2027-01-31", "2027-02-01"), ("2028-02-01", "2028-03-01"), ("2027-12-15", "2028-01-01")],
+)
+def test_a_month_ends_on_the_first_of_the_next(day, end):
+    now = datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp()
+    assert str(periods.span(Recurring("b", "app", "month"), now)[1].date()) == end
+
+
+async def test_a_stopped_request_gives_its_room_back(runtime):
+    await runtime.save(daily(tokens=1000))
+    gate = Gate()
+    stuck = await runtime.start(Agent("stuck", model=ScriptedModel(gate)), "go")
+    await gate.reached.wait()
+    waiting = await runtime.start(Agent("next", model=ScriptedModel(["ok"])), "go")
+    assert (await waiting.wait(0.2)).outcome == "pending"
+    await stuck.stop()
+    assert (await waiting.wait()).output == "ok"
+
+
+async def test_a_budget_needs_a_cap_and_a_price(runtime, provider):
+    with pytest.raises(DefinitionError, match='needs "usd" or "tokens"'):
+        BudgetDefinition.parse({"name": "b", "per": "app", "period": "day"})
+    await runtime.save(daily(usd=1))
+    with pytest.raises(DefinitionError, match="needs a price"):
+        await runtime.run(Agent("solo", model="openai:m"), "go")
+
+
+def test_processes_share_a_budget_and_a_killed_one_holds_none_of_it(database, provider):
+    Path("app.yaml").write_text(
+        "budgets: [{name: daily, per: app, period: day, tokens: 7000}]\n"
+        "agents: [{name: solo, model: 'openai-chat:m'}]"
+    )
+    retinue("apply", "app.yaml")
+    provider.script["m"] = never
+    with spawn("run", "app.yaml", "go") as killed:
+        eventually(lambda: provider.requests)
+        killed.kill()
+    provider.script["m"] = writes(3000)
+    processes = [spawn("run", "app.yaml", "go") for _ in range(4)]
+    for process in processes:
+        process.communicate()
+    assert sum(process.returncode == 0 for process in processes) == 2
+    (budget,) = retinue_json("budgets")
+    assert 6000 < budget["spent_tokens"] <= 7100 and budget["resets_at"] > time.time()
+    assert "of 7,000" in retinue("budgets").stdout
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_workers_share_a_trees_limit_and_a_users_budget(database, provider, server, tmp_path):
+    calls = [call("spawn_worker", task=str(n)) for n in range(16)]
+    provider.script["lead"] = lambda seen: "done" if seen.steps else calls
+    provider.script["worker"] = writes(3000)
+    team(server, "lead", lead=["worker"])
+    with Workers(tmp_path) as workers, ThreadPoolExecutor() as threads:
+        workers.start(count=2)
+        started = {"target": "team", "prompt": "go", "limits": {"tokens": 10_000}}
+        id = ok(server.api.post("/operations/start-session", json=started))["session_id"]
+        usage = ok(server.api.post("/operations/wait", json={"id": id}))["usage"]
+        assert 9000 < usage["input_tokens"] + usage["output_tokens"] <= 10_100
+
+        ok(server.api.post("/budgets", json=daily(tokens=10_000).to_data()))
+        ada, message = server.caller("chat", user="ada"), {"message": "go", "stream": False}
+        list(threads.map(lambda _: ok(ada.post("/teams/team/chat", json=message)), range(3)))
+    (budget,) = ok(ada.get("/usage/budgets"))
+    assert budget["user"] == "ada" and 9000 < budget["spent_tokens"] <= 10_100
+    (budget,) = ok(server.caller("chat", user="bob").get("/usage/budgets"))
+    assert (budget["user"], budget["spent_tokens"]) == ("bob", 0)
+    assert ok(server.caller("chat", user="bob").get("/usage/budgets?user=ada")) == []
