@@ -8,9 +8,9 @@ from contract import wires
 from contract.row import Loosely
 from contract.rows import ROWS
 from contract.world import CALLERS, World
+from support.batch_provider import BatchProvider
 from support.daemons import stop_daemons
 from support.homes import use_scratch_home
-from support.provider import Provider
 from support.server import Server
 
 from retinue.cli.output import as_data
@@ -24,7 +24,7 @@ STATUSES = {"FORBIDDEN": 403, "NOT_FOUND": 404}
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     user = tmp_path_factory.mktemp("h")
-    with pytest.MonkeyPatch.context() as patch, Provider() as provider:
+    with pytest.MonkeyPatch.context() as patch, BatchProvider() as provider:
         use_scratch_home(patch, user, tmp_path_factory.mktemp("work"))
         for name, value in provider.environ.items():
             patch.setenv(name, value)

@@ -115,8 +115,10 @@ class _Sum:
     def add(self, spent: Spent) -> None:
         assert spent.usage
         self._usage += spent.usage
+        if spent.usage.reused:  # its other fields tell of the run that paid for it
+            return
         self._row.cache_write_tokens += spent.cache_write_tokens
-        self._row.batched_requests += spent.batched and spent.usage.requests
+        self._row.batched_requests += spent.batched
         if spent.saved:
             self._row.saved_by_cache += spent.saved.cache
             self._row.saved_by_batch += spent.saved.batch
