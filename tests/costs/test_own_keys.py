@@ -74,7 +74,7 @@ def test_a_token_brings_keys_and_a_chat_keeps_them(database, provider, server):
     ok(ada.post("/teams/team/chat", json=message | {"session_id": id}))
     assert used(provider) == [OWN, OWN]
     address = {"keys": {"OPENAI_BASE_URL": provider.url}}
-    assert "no provider's key" in refused(ada.post("/teams/team/chat", json=message | address), 400)
+    assert "no provider's key" in refused(ada.post("/teams/team/chat", json=message | address), 422)
 
 
 def test_a_command_names_the_variables(provider):

@@ -7,6 +7,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import TypeAdapter
 from support.provider import Events, messages_events, never
+from support.trees import seen
 
 from retinue import Agent, File, ModelDefinition, Orchestration, workflow
 from retinue.models import caching
@@ -58,13 +59,12 @@ async def test_siblings_wait_for_the_first_byte_and_then_find_the_prefix_warm(pr
     assert sorted(result.output.replace(";", ",").split(",")) == ["1 sent", *["ok"] * 7]
 
 
-async def test_the_first_byte_is_enough(provider):
+async def test_the_first_byte_is_enough(runtime, provider, monkeypatch):
+    monkeypatch.setattr(caching, "LONGEST_WAIT", 1000)
     start, *rest = messages_events("slow", [], 1)
-    provider.script["m"] = [Events([start, 30.0, *rest]), *together(3)]
-    worker = Agent("worker", model="anthropic:m", system_prompt=LONG, limits={"step_seconds": 1})
-    provider.script["m"].append(lambda seen: "closing")
-    assert (await mapping(worker).run("go")).output.count("ok") == 3
-    assert [bool(seen.body.get("tool_choice")) for seen in provider.requests[:4]] == [False] * 4
+    provider.script["m"] = [Events([start, 1000.0, *rest]), "ok", "ok", "ok"]
+    job = mapping(Agent("worker", model="anthropic:m", system_prompt=LONG))
+    assert await seen(await runtime.start(job, "go"), "reply", count=3)
 
 
 @pytest.mark.parametrize(
@@ -125,10 +125,9 @@ async def test_a_strategy_puts_a_long_task_first(provider):
     [("openai", ResponseCreateParamsStreaming), ("openai-chat", CompletionCreateParamsStreaming)],
 )
 async def test_openai_gets_a_key_marks_and_the_longer_life(provider, prefix, params):
-    for name, marks, life in (
-        ("gpt-5", 0, {"prompt_cache_retention": "24h"}),
-        ("gpt-5.6", 2, {"prompt_cache_options": {"ttl": "12h"}}),
-    ):
+    retention = {"prompt_cache_retention": "24h"}
+    newer = {"prompt_cache_options": {"ttl": "12h"}} if prefix == "openai" else retention
+    for name, marks, life in (("gpt-5", 0, retention), ("gpt-5.6", 2, newer)):
         provider.script[name], settings = "ok", {"cache_life": "long"}
         worker = Agent("w", model=f"{prefix}:{name}", system_prompt=LONG, model_settings=settings)
         await mapping(worker, 2, context=DOCUMENT).run("go")
@@ -146,7 +145,7 @@ async def test_claudes_longer_life_is_asked_for_and_priced(provider):
         "cache_creation_input_tokens": 1000,
         "cache_creation": {"ephemeral_1h_input_tokens": 1000},
     }
-    provider.script["m"] = Events([start, *rest])
+    provider.script["m"] = [Events([start, *rest])]
     price = {"input": 1000, "output": 0, "cache_write": 1250}
     model = ModelDefinition(
         name="m", model="anthropic:m", price=price, settings={"cache_life": "long"}

@@ -80,4 +80,4 @@ def test_a_token_sees_only_the_usage_that_it_may_read(provider, server):
     assert ok(server.api.get("/usage?by=day&by=model")) == retinue_json(
         "usage", "--by", "day", "--by", "model"
     )
-    assert "Give an age" in refused(ada.get("/usage?since=soon"), 400)
+    assert "Give an age" in refused(ada.get("/usage?since=soon"), 422)

@@ -88,7 +88,7 @@ def read(format, body, request):
         replying = mine
         unanswered += calls
         if role == "system":
-            seen.system = content
+            seen.system = text_of(content)
         elif role == "user" and text_of(content):
             assert not unanswered, "a call has no result"
             seen.said += [b["text"] for b in blocks if "text" in b] or [content]

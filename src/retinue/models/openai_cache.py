@@ -14,7 +14,8 @@ def fields(prompt: Prompt, connection: Connection) -> dict[str, Any]:
     if not _applies(connection):
         return {}
     chosen: dict[str, Any] = present({"prompt_cache_key": prompt.cache.key})
-    if prompt.settings.cache_life == "long" and connection.family.cache_marks:
+    takes_ttl = connection.family.cache_marks and connection.provider.format == "responses"
+    if prompt.settings.cache_life == "long" and takes_ttl:
         chosen["prompt_cache_options"] = {"ttl": "12h"}
     elif prompt.settings.cache_life == "long":
         chosen["prompt_cache_retention"] = "24h"
