@@ -14,7 +14,7 @@ from support.programs import eventually, need, retinue, retinue_json
 from support.provider import never
 from support.server import Server, ok, refused, sent, team
 
-from retinue import Runtime, TurnFailed
+from retinue import Refused, Runtime, TurnFailed
 from retinue.testing import call
 
 RELEASE = "871659f"
@@ -145,6 +145,12 @@ async def test_a_programs_store_opens_whole_also_after_killed_migrations(old, pr
         await runtime.run(app.echo, "Again", session="picture", user="ada")
         sent = json.dumps(provider.requests[-1].messages)
         assert app.PICTURE in sent and "https://example.com/a.png" in sent
+
+        old, new = await runtime.session("picture", user="ada").requests()
+        assert "an older Retinue stored this turn" in old.inexact and "Look" in str(old.body)
+        assert (new.inexact, new.body) == (None, provider.requests[-1].body)
+        with pytest.raises(Refused, match="without its prompts"):
+            await runtime.run(app.auditor, "Audit", reuse="audit")
 
         first = provider.asked("auditor")[-1]
         assert "Count" in (await runtime.run(app.auditor, "More", session="audit")).output

@@ -32,6 +32,7 @@ async def test_one_session_goes_its_own_way_and_its_ancestors_go_on(runtime):
     assert result.usage.savings == "reused 4 of 8 requests, saved $0.04"
     assert await stored(runtime.session(first.session_id)) == before
     await assert_sound(fork)
+    assert (await fork.info()).reused_from == first.session_id
 
     comparison = await runtime.compare(first.session_id, fork.id)
     parting = comparison.parting
@@ -214,6 +215,8 @@ async def test_a_fork_goes_on_in_another_process_without_the_original(database, 
         old = runtime.session(first.session_id)
         fork = await old.fork(2, message="Stop.", model="openai:n", id="fork")
         assert (await old.fork(2, message="Stop.", model="openai:n", id="fork")).id == fork.id
+        with pytest.raises(Refused, match="used for another run"):
+            await old.fork(1, id="fork")
         await gate.wait()
         await old.delete()
     async with Runtime() as runtime:

@@ -1,9 +1,13 @@
 """Any request can be shown as the provider got it."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from aiohttp import web
 
-from retinue import Agent, File, Limits, TurnFailed
+from retinue import Agent, File, Limits, Middleware, Runtime, TurnFailed
+from retinue.core.events import Message
 from retinue.errors import Refused
 from retinue.testing import ScriptedModel, call
 
@@ -82,3 +86,25 @@ async def test_a_python_model_gets_a_plain_body_and_a_program_none(runtime):
     session = await runtime.start(Agent("sh", engine="command", command=["true"]), "Go.")
     with pytest.raises(Refused, match="runs a program"):
         await session.requests()
+
+
+class AddsNotes(Middleware):
+    async def around_model(self, ctx, request, proceed):
+        for item in request.items:
+            item.text = item.text.upper()
+        request.items = [Message("private " * 2000), *request.items[-20:]]
+        return await proceed(request)
+
+
+async def test_what_middleware_adds_is_stored_once_and_kept_from_event_streams(provider, home):
+    provider.script["m"] = lambda seen: (
+        call("lookup", topic="x") if len(provider.requests) < 10 else "Done."
+    )
+    agent = Agent("a", model="openai-chat:m", tools=[lookup], middleware=[AddsNotes()])
+    async with Runtime() as runtime:
+        id = (await runtime.run(agent, "Go.")).session_id
+        assert await bodies(runtime, id) == [seen.body for seen in provider.requests]
+        assert "private" not in str([e async for e in runtime.session(id).events(live=False)])
+    with closing(sqlite3.connect(home / "retinue.db")) as store:
+        stored = "".join(body for (body,) in store.execute("SELECT body FROM events"))
+    assert stored.count("private") == 2000 and stored.count("NOTES ON") <= 9 * 60

@@ -35,7 +35,7 @@ class RecordedProgram(Value):
     """What decides whether the turn of a command or a coding agent would be the same again."""
 
     input: str
-    """A digest of its task, attachments, model and permission mode."""
+    """A digest of what it was given: its task, attachments, model, permission mode and so on."""
     uses: dict[str, str]
     """By name, a digest of its own definition and of each that it could or did delegate to."""
     names: tuple[str, ...] = ()

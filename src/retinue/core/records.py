@@ -128,6 +128,10 @@ class Overrides(Value):
     account: str | None = None
     workspace: str | None = None
     reuse: str | None = None
+    reused_from: str | None = None
+    """The session that `reuse` is a recording of, if that is in the store."""
+    fork: str | None = None
+    """A digest of the request that made the fork."""
     recorded_models: tuple[ModelSpec, ...] | None = None
     """Set for a replay, which connects to no model. The first is the default."""
     allow: tuple[str, ...] = ()

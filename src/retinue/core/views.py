@@ -54,6 +54,8 @@ class SessionView(View):
     operations: tuple[Literal["stop"], ...]
     outage: str | None
     """Why it, or a session below it, is waiting for its provider."""
+    reused_from: str | None
+    """On a root: the session that it was forked from, or began by reusing."""
 
 
 class SessionStatus(SessionView):
@@ -144,6 +146,7 @@ class AssistantMessage(_Said, tag="assistant"):
     reasoning: str
     tool_calls: list[ToolCallView]
     model: str
+    reused: bool
     role: ClassVar[Literal["assistant"]] = "assistant"
 
     def to_chat(self) -> dict[str, Any]:
@@ -166,6 +169,7 @@ class ToolMessage(_Said, tag="tool"):
     tool: str
     error: bool
     data: Any
+    reused: bool
     role: ClassVar[Literal["tool"]] = "tool"
 
     def to_chat(self) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from retinue.core.attachments import content_hash
-from retinue.core.records import SessionRow, TurnRow
+from retinue.core.records import Overrides, SessionRow, TurnRow, turn_id
 from retinue.core.values import to_json
 from retinue.definitions.captures import require_same_captures
 from retinue.definitions.code import Code
+from retinue.errors import Conflict
 from retinue.host.caller_values import CallerValues, needed_variables
 from retinue.host.host import Host
 from retinue.host.plan import Plan
@@ -42,10 +43,11 @@ class Forking:
         return Plan(own.id, saved.id, definitions, code, environ, shared.pools.of(self.old.app))
 
     async def accept(
-        self, inputs: Sequence[forks.Input], rerun: bytes, by: Outsider, key: str | None
+        self, inputs: Sequence[forks.Input], rerun: bytes, asked: str, by: Outsider, key: str | None
     ) -> TurnRow:
-        """Returns the last of the new root's turns."""
+        """Returns the last of the new root's turns. `asked` is a digest of the request."""
         host, root, hash = self.host, repeats.root_id(by.app, key), content_hash(rerun)
+        marks = Overrides(reuse=hash, reused_from=self.old.id, fork=asked)
         captured = inputs[-1].turn.spec.captured
         require_same_captures(captured, self.code)
         by, needed = dataclasses.replace(by, captured=captured), self._needed_variables()
@@ -61,14 +63,21 @@ class Forking:
                 runner.state.supply(values)
 
         def add(tx: Transaction) -> TurnRow:
-            if made := tx.find_session(root):  # the same request, sent again
-                return tx.turn(f"{root}.{min(len(inputs), made.turns)}")
-            turns = forks.give_inputs(tx, root, self.old, inputs, hash, by, key)
+            if made := tx.find_session(root):
+                first = tx.find_turn(turn_id(root, 1))
+                if not first or first.spec.overrides.fork != asked:
+                    raise Conflict(
+                        "that id was used for another run. Use a new id.",
+                        code="IDEMPOTENCY_KEY_CONFLICT",
+                    )
+                return tx.turn(turn_id(root, min(len(inputs), made.turns)))
+            turns = forks.give_inputs(tx, root, self.old, inputs, marks, by, key)
             tx.blobs.keep(root, hash, rerun)
             for snapshot in {each.id: each for each in self.snapshots}.values():
                 snapshot.keep(tx, root)
-            for turn in turns if sealed else ():
-                tx.keys.keep(root, turn.id, sealed or "")
+            if sealed:
+                for turn in turns:
+                    tx.keys.keep(root, turn.id, sealed)
             tx.on_commit.append(lambda: supply(turns))
             host.claim(tx, runner)
             return turns[-1]

@@ -28,7 +28,9 @@ class ReusableTool(Protocol):
 
 
 class Reuse(Protocol):
-    async def reply(self, prompt: StoredPrompt, items: Sequence[Item]) -> Reply | Aside | None:
+    async def reply(
+        self, hash: str, prompt: StoredPrompt, items: Sequence[Item]
+    ) -> Reply | Aside | None:
         """What the earlier tree got for a request that means the same. An `Aside` is a failure."""
 
     async def result(

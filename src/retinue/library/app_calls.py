@@ -17,7 +17,7 @@ from retinue.definitions.bundle import Definitions
 from retinue.definitions.checks import check, check_imports
 from retinue.definitions.program import Program
 from retinue.host.host import Host
-from retinue.library.declaration import Declarable, objects_of, program_of
+from retinue.library.declaration import Declarable, as_list, objects_of, program_of
 from retinue.library.session import Session, SessionPage, answer_interaction
 from retinue.service import browsing, operations, people
 from retinue.service.callers import Caller, UserCaller

@@ -44,7 +44,7 @@ class Metrics:
             totals["tokens", "input"] += usage.input_tokens
             totals["tokens", "output"] += usage.output_tokens
             totals["usd",] += usage.usd or 0
-        elif isinstance(event, ToolResult):
+        elif isinstance(event, ToolResult) and not event.reused:
             totals["tool_calls", "error" if event.error else "ok"] += 1
         elif isinstance(event, TurnEnded) and event.outcome.kind != "pending":
             totals["turns", event.outcome.kind] += 1

@@ -161,7 +161,9 @@ def _message(tx: Transaction, entry: Entry) -> MessageView:
             ToolCallView(call.id, call.name, msgspec.json.decode(call.arguments))
             for call in event.calls
         ]
-        return AssistantMessage(*place, event.text, event.reasoning, calls, event.model)
+        return AssistantMessage(
+            *place, event.text, event.reasoning, calls, event.model, bool(event.reused)
+        )
     if isinstance(event, SetAside | Rewound):
         return UserMessage(*place, log_text(event), [], [], "runtime", None)
     assert isinstance(event, Message | ToolResult)
@@ -171,5 +173,13 @@ def _message(tx: Transaction, entry: Entry) -> MessageView:
     if isinstance(event, Message):
         return UserMessage(*place, event.text, images, files, event.source, event.sender)
     return ToolMessage(
-        *place, event.text, images, files, event.call_id, event.tool, event.error, event.data
+        *place,
+        event.text,
+        images,
+        files,
+        event.call_id,
+        event.tool,
+        event.error,
+        event.data,
+        event.reused,
     )

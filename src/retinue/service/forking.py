@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from retinue.core.events import Entry, Reply, TurnStarted
 from retinue.core.recordings import Cut, Recording, Rerun
 from retinue.core.records import Overrides, SessionRow, TurnRow, turn_id
-from retinue.core.values import storable
+from retinue.core.values import storable, to_json
 from retinue.core.views import TurnRef
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
@@ -27,7 +27,7 @@ from retinue.service.callers import Caller
 from retinue.service.dispatching import NOTHING, Local
 from retinue.service.model_requests import require_requests
 from retinue.service.reusing import require_reusable
-from retinue.tree import forks
+from retinue.tree import forks, repeats
 from retinue.tree.dispatch import MAX_TASK_CHARACTERS, session_target
 from retinue.tree.requests import Continue
 from retinue.tree.scope import scope_for
@@ -99,7 +99,8 @@ async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING)
     rerun = Rerun(place.recording, may_approve=caller.has("approve"), cut=cut)
     by = dispatching.outsider(caller, top.user_id)
     key = request.id and caller.run_keys(request.id, top.user_id)[-1]
-    last = await forking.accept(inputs, msgspec.json.encode(rerun), by, key)
+    asked = repeats.key_digest(to_json(replace(request, session=place.session.id, environ=None)))
+    last = await forking.accept(inputs, msgspec.json.encode(rerun), asked, by, key)
     return TurnRef(last.session, last.number)
 
 

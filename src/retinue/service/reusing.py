@@ -51,6 +51,8 @@ async def prepare(
     work.overrides.reuse = content_hash(work.rerun)
     if is_replay:
         work.overrides.recorded_models = _models_of(recording)
+    else:
+        work.overrides.reused_from = recording.sessions[0].id
 
 
 async def get_recording(caller: Caller, request: operations.GetRecording) -> RecordingFile:

@@ -78,6 +78,8 @@ async def served_tools(turn: Turn, selected: Collection[str], taken: Collection[
 
     tools = _instructed_once([tool for tool in tools if not tool.is_named(agent.disallowed_tools)])
     local = [*skill_tools(extensions), *plugin_agent_tools(turn, extensions.plugins)]
+    if plan.is_replay:  # a skill's result names its folder, which is elsewhere on another machine
+        local = [replace(tool, internal=False) for tool in local]
     counts = Counter([*taken, *(tool.name for tool in (*local, *tools))])
     served.tools = local + [
         replace(t, name=t.aliases[0]) if counts[t.name] > 1 else t for t in tools

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from retinue.core.recordings import Cut
-from retinue.core.records import SessionRow, Spec, TurnRow
+from retinue.core.records import Overrides, SessionRow, Spec, TurnRow
 from retinue.definitions.agents import Relation
 from retinue.definitions.bundle import Definitions, Target, key_of
 from retinue.journal.snapshots import Snapshot
@@ -32,11 +32,11 @@ def give_inputs(
     root: str,
     old: SessionRow,
     inputs: Sequence[Input],
-    reuse: str,
+    marks: Overrides,
     by: Outsider,
     key: str | None,
 ) -> list[TurnRow]:
-    """All are queued at once, so that a crash loses none."""
+    """All are queued at once, so that a crash loses none. `marks` says what the fork is of."""
     added: dict[int, TurnRow] = {}
     for each in inputs:
         spec = each.turn.spec
@@ -45,7 +45,7 @@ def give_inputs(
         if not added:
             work = Start(task=spec.task, target=old.target, title=old.title, key=key)
             work.chat = bool(old.chat)
-        _copy(spec, work, reuse)
+        _copy(spec, work, marks)
         turn = dispatch(tx, root, work, each.known, by)
         replaced, retried = added.get(spec.replaces), added.get(each.turn.chain)
         if retried:
@@ -57,9 +57,16 @@ def give_inputs(
     return list(added.values())
 
 
-def _copy(spec: Spec, work: Work, reuse: str) -> None:
+def _copy(spec: Spec, work: Work, marks: Overrides) -> None:
     workspace = spec.overrides.workspace or spec.scope.workspace
-    work.overrides = replace(spec.overrides, reuse=reuse, recorded_models=None, workspace=workspace)
+    work.overrides = replace(
+        spec.overrides,
+        reuse=marks.reuse,
+        reused_from=marks.reused_from,
+        fork=marks.fork,
+        recorded_models=None,
+        workspace=workspace,
+    )
     work.attachments, work.instructions = spec.attachments, spec.instructions
     work.screened, work.blocked = spec.screened, spec.blocked
 

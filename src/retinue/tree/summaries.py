@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from retinue.core.events import Delta, Entry, StoredEvent
+from retinue.core.events import Delta, Edited, Entry, StoredEvent
 from retinue.core.logs import log_text
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import SessionRow, TurnRow
@@ -89,6 +89,8 @@ def event_view(tx: Transaction, entry: Entry) -> EventView:
 
 def place_event(entry: Entry, session: SessionRow) -> EventView:
     event = cast(StoredEvent | Delta, entry.event)
+    if isinstance(event, Edited):  # what middleware adds is part of the prompt, and as private
+        event = Edited(event.reply_id, ())
     return EventView(
         entry.seq, entry.time, session.id, entry.turn, session.agent, session.depth, event
     )
@@ -128,6 +130,7 @@ def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
         summary=outcome.output[:SUMMARY_CHARACTERS] if outcome else "",
         usage=usage,
         total=usage,
+        reused_from=turns[0].spec.overrides.reused_from if turns else None,
         operations=("stop",) if lifecycle.can_stop(session, last) else (),
         outage=None,
     )

@@ -65,7 +65,7 @@ class RequestLog:
 
     async def reply(self, request: Request) -> Reply:
         items, (prompt, hash) = request.items, self._prompt_of(request)
-        earlier = await self._turn.reuse.reply(prompt, items) if self._turn.reuse else None
+        earlier = await self._turn.reuse.reply(hash, prompt, items) if self._turn.reuse else None
         if isinstance(earlier, Aside):
             earlier.reply.prompt = hash
             self._record_aside(items, earlier)

@@ -15,10 +15,10 @@ from retinue.core.events import (
     ToolResult,
 )
 from retinue.core.outcomes import Outcome
-from retinue.core.prompts import StoredPrompt
 from retinue.core.recordings import RecordedSession, RecordedTurn, Recording
 from retinue.engines.loop.sent_requests import SentRequest, models_tried, sent_requests
 from retinue.engines.reuse.meaning import Meaning, Scrub, models_of, without_ids
+from retinue.engines.reuse.secrets import scrubbed
 
 
 @dataclass(eq=False)
@@ -84,7 +84,7 @@ class Earlier:
         self.sessions: dict[str, OldSession] = {}
         self.work: dict[str, Work] = {}
         self.calls: dict[str, OldCall] = {}
-        self.prompt_digests: dict[int, tuple[StoredPrompt, str]] = {}
+        self.prompt_digests: dict[str, str] = {}
         self._by_key: dict[str, deque[Work]] = {}
         self._by_key_in: dict[tuple[str, OldSession], deque[Work]] = {}
         self._by_dispatch: dict[tuple[str, str], list[OldSession]] = {}
@@ -163,7 +163,9 @@ class Earlier:
                 and sent.is_exact
                 and (not has_failed or self._keeps_failures(work.turn))
             ):
-                work.key, work.ids = meaning.of(sent.prompt, sent.items, self.is_id)
+                work.key, work.ids = meaning.of(
+                    sent.reply.prompt, sent.prompt, sent.items, self.is_id
+                )
                 work.models = models_of(models_tried(sent.prompt, sent.reply), self.scrub)
             self._offer(work)
 
@@ -180,7 +182,7 @@ class Earlier:
                 self.calls[event.call_id].result = event
             elif isinstance(event, StepEnded):
                 is_usable = not event.error or self._keeps_failures(turn)
-                key = step_key(event) if is_usable else ""
+                key = step_key(event, self.scrub) if is_usable else ""
                 self._offer(Work(f"{id}/{place}", task, turn, place, key))
 
     def _keeps_failures(self, turn: RecordedTurn) -> bool:
@@ -195,11 +197,12 @@ class Earlier:
             self._by_key_in.setdefault((work.key, work.task.session), deque()).append(work)
 
 
-def step_key(step: StepEnded) -> str:
+def step_key(step: StepEnded, scrub: Scrub | None) -> str:
     """Empty for a step of format 1, which was stored without what it depends on."""
     if step.given:
         return f"step {step.name} {step.key.rpartition('.')[0]} {step.given}"
-    return f"step {step.name} {sorted(step.inputs.items())}" if step.inputs else ""
+    inputs = scrubbed(step.inputs, scrub) if scrub else step.inputs
+    return f"step {step.name} {sorted(inputs.items())}" if inputs else ""
 
 
 def program_key(target: str, input: str) -> str:

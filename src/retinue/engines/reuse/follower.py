@@ -7,7 +7,6 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from retinue import settings
 from retinue.core.events import (
     Aside,
     Call,
@@ -33,7 +32,8 @@ from retinue.engines.reuse.track import Track
 from retinue.host.reusing import ReusableTool
 from retinue.journal.secrets import unseal
 from retinue.tools.calls import UNKNOWN_OUTCOME
-from retinue.workspace.boundary import resolved, within
+from retinue.workspace.boundary import within
+from retinue.workspace.checkouts import workspaces_folder
 
 _TIMED_ACTIONS = ("list", "read", "stop", "message")
 """Those of `manage_children` whose result depends on how far the children have got."""
@@ -70,13 +70,15 @@ class Follower:
         offered = (tool for prompt in prompts for tool in prompt.tools if tool.server == server)
         return list({tool.name: tool for tool in offered}.values())
 
-    async def reply(self, prompt: StoredPrompt, items: Sequence[Item]) -> Reply | Aside | None:
+    async def reply(
+        self, hash: str, prompt: StoredPrompt, items: Sequence[Item]
+    ) -> Reply | Aside | None:
         turn, track, taking = self._turn, self.track, self._taking
         await track.end_as_before()
         if self.cutter and self.cutter.is_past():
             return None
-        await taking.learn_ids(turn, self._meaning.possible_ids(prompt, items))
-        key, ids = self._meaning.of(prompt, items, taking.is_id)
+        await taking.learn_ids(turn, self._meaning.possible_ids(hash, prompt, items))
+        key, ids = self._meaning.of(hash, prompt, items, taking.is_id)
         models = models_of(prompt.models, self._earlier.scrub)
 
         def has_same_model(work: Work) -> bool:
@@ -211,12 +213,13 @@ class Follower:
     @property
     def has_new_checkout(self) -> bool:
         """A worktree or clone of this tree's own lacks what the old tree's tools did in theirs."""
-        return within(self._turn.scope.workspace, resolved("workspaces", settings.home()))
+        return within(self._turn.scope.workspace, workspaces_folder())
 
     async def step(self, step: StepEnded) -> StepEnded | None:
         turn = self._turn
         if not self._names_any(step.name, step.name.rpartition(".")[2]):
-            if work := await self._taking.take(turn, step_key(step), self.track.session, _any):
+            key = step_key(step, self._earlier.scrub)
+            if work := await self._taking.take(turn, key, self.track.session, lambda _: True):
                 assert isinstance(work.event, StepEnded)
                 here = {"key": step.key, "position": step.position, "late": False}
                 return replace(work.event, reused=work.id, **here)
@@ -224,7 +227,3 @@ class Follower:
                 raise replays.other_work(turn, f'runs the step "{step.name}" with other inputs')
         self._taking.part(turn.session.id)
         return None
-
-
-def _any(work: Work) -> bool:
-    return True

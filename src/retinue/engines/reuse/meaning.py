@@ -21,6 +21,7 @@ _SHORTEST_PREFIX = 6
 """A model may name a child by the start of its id."""
 _HEX = re.compile(r"\b[0-9a-f]{6,16}\b")
 _WHOLE_ID = re.compile(r"\b[0-9a-f]{16}\b")
+_AS_DIGITS = bytes(ord("0" if chr(byte) in "0123456789abcdef" else " ") for byte in range(256))
 
 Scrub = Callable[[str], str]
 
@@ -42,10 +43,13 @@ class Words:
         self._places = {id[:_SHORTEST_PREFIX]: place for place, id in enumerate(ids)}
 
     def __call__(self, text: str) -> str:
-        return _HEX.sub(self._numbered, self._scrub(text) if self._scrub else text)
+        return self._numbering(self._scrub(text) if self._scrub else text)
 
     def _arguments(self, text: str) -> str:
-        return _HEX.sub(self._numbered, scrubbed_json(text, self._scrub) if self._scrub else text)
+        return self._numbering(scrubbed_json(text, self._scrub) if self._scrub else text)
+
+    def _numbering(self, text: str) -> str:
+        return _HEX.sub(self._numbered, text) if _has_hex(text) else text
 
     def _numbered(self, found: re.Match[str]) -> str:
         word = found[0]
@@ -83,15 +87,15 @@ class Words:
 class Meaning:
     """Follows one session's requests, so that each item of its history is read once."""
 
-    def __init__(self, scrub: Scrub | None, digests: dict[int, tuple[StoredPrompt, str]]) -> None:
-        """`digests` are those of prompts, which many sessions share."""
+    def __init__(self, scrub: Scrub | None, digests: dict[str, str]) -> None:
+        """`digests` are those of prompts, by the names that they are kept under."""
         self._scrub, self._digests = scrub, digests
         self._items: Sequence[Item] = []
         self._digest = blake2b(digest_size=16)
         self._ids: Sequence[str] = ()
 
     def of(
-        self, prompt: StoredPrompt, items: Sequence[Item], is_id: Callable[[str], bool]
+        self, name: str, prompt: StoredPrompt, items: Sequence[Item], is_id: Callable[[str], bool]
     ) -> Fingerprint:
         """The models are no part of it. See `models_of`."""
         done = self._follow(items)
@@ -105,16 +109,16 @@ class Meaning:
         digest = self._digest.copy()
         for part in words.of_items(items[settled:]):
             digest.update(_encode(part))
-        digest.update(self._prompt_digest(prompt, words).encode())
+        digest.update(self._prompt_digest(name, prompt, words).encode())
         return Fingerprint(digest.hexdigest(), tuple(words.ids))
 
-    def possible_ids(self, prompt: StoredPrompt, items: Sequence[Item]) -> set[str]:
+    def possible_ids(self, name: str, prompt: StoredPrompt, items: Sequence[Item]) -> set[str]:
         """The words that `of` may ask `is_id` about."""
-        texts = [] if id(prompt) in self._digests else [prompt.system]
+        texts = [] if name in self._digests else [prompt.system]
         for item in items[self._follow(items) :]:
             texts.append(item.text)
             texts += [call.arguments for call in item.calls] if isinstance(item, Reply) else []
-        return {word for text in texts for word in _WHOLE_ID.findall(text)}
+        return {word for text in filter(_has_hex, texts) for word in _WHOLE_ID.findall(text)}
 
     def _follow(self, items: Sequence[Item]) -> int:
         """How many of the items it has read."""
@@ -122,14 +126,14 @@ class Meaning:
             self._items, self._ids, self._digest = [], (), blake2b(digest_size=16)
         return len(self._items)
 
-    def _prompt_digest(self, prompt: StoredPrompt, words: Words) -> str:
-        if known := self._digests.get(id(prompt)):
-            return known[1]
+    def _prompt_digest(self, name: str, prompt: StoredPrompt, words: Words) -> str:
+        if known := self._digests.get(name):
+            return known
         setting = scrubbed(setting_of(prompt), self._scrub) if self._scrub else setting_of(prompt)
         text = f"{words(prompt.system)}\0{_encode(setting).decode()}"
         digest = blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
         if not _HEX.search(prompt.system):
-            self._digests[id(prompt)] = (prompt, digest)
+            self._digests[name] = digest
         return digest
 
 
@@ -167,7 +171,12 @@ def translated(text: str, ids: Mapping[str, str]) -> str:
 
 
 def without_ids(text: str) -> str:
-    return _WHOLE_ID.sub("", text)
+    return _WHOLE_ID.sub("", text) if _has_hex(text) else text
+
+
+def _has_hex(text: str) -> bool:
+    """Most texts have no word that could be an id, and this finds that out far sooner."""
+    return b"0" * _SHORTEST_PREFIX in text.encode(errors="replace").translate(_AS_DIGITS)
 
 
 _encode = msgspec.json.Encoder(order="sorted").encode

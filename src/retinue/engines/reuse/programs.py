@@ -78,7 +78,10 @@ async def reuse_whole(follower: Follower) -> Outcome | None:
 def input_of(spec: Spec) -> str:
     attached = [each.hash or each.url for each in spec.attachments]
     chosen = (spec.overrides.model, spec.scope.model, spec.scope.permission_mode)
-    return content_hash(msgspec.json.encode([spec.task, attached, chosen]))
+    place = (spec.overrides.worktree, spec.overrides.base)
+    return content_hash(
+        msgspec.json.encode([spec.task, spec.instructions, attached, chosen, place])
+    )
 
 
 def digests_of(definitions: Definitions, names: Iterable[str]) -> dict[str, str]:
