@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, cast
 
 from retinue.core.events import Delta, Entry, Reply
@@ -21,6 +21,7 @@ async def follow(
     after: int = 0,
     until: Callable[[Transaction], bool] | None = None,
     stop: "asyncio.Future[Any] | None" = None,
+    early: Callable[[], Iterable[Entry]] = tuple,
 ) -> AsyncGenerator[Entry, None]:
     """Yield each event past `after`, once and in order, until `until` holds or `stop` is done.
 

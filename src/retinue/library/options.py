@@ -85,6 +85,8 @@ def history_of(options: StartOptions) -> list[Any]:
     if isinstance(given, str | Mapping):
         raise TypeError('history= takes a list, as in [{"role": "user", "content": "Hi."}].')
     return [each.to_chat() if isinstance(each, MessageView) else each for each in given]
+
+
 def _keys(given: Any) -> dict[str, str] | None:
     if given is None:
         return None

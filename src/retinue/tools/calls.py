@@ -22,8 +22,7 @@ from retinue.host.middleware import ToolCall, wrapped
 from retinue.host.reusing import Reuse
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.secrets import seal
-from retinue.tools import nesting
-from retinue.tools import paging
+from retinue.tools import nesting, paging
 from retinue.tools.gate import Gate
 from retinue.tools.results import output_of
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError

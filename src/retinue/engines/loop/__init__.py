@@ -12,8 +12,8 @@ from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.host.turn import Turn
 from retinue.models.protocol import ModelError
-from retinue.models.stand_ins import models_of
 from retinue.models.providers import require_batches
+from retinue.models.stand_ins import models_of
 from retinue.tools.calls import Step
 from retinue.tools.handoffs import wanted_handoff
 from retinue.tools.selection import check_access, check_tools
