@@ -70,11 +70,16 @@ def _inside(pattern: str) -> str:
 class WorktreeSettings(Fields):
     spellings = {"copy": "copy_files"}
 
-    base: str | None = Field(None, description="A branch, tag or commit. Default: the last commit.")
-    copy_files: list[Annotated[str, AfterValidator(_inside)]] = Field(
-        [], description="Untracked files to copy in, such as .env. They are never committed."
+    base: str | None = Field(
+        default=None, description="A branch, tag or commit. Default: the last commit."
     )
-    setup: str | None = Field(None, description="A shell command that makes it ready to work in.")
+    copy_files: list[Annotated[str, AfterValidator(_inside)]] = Field(
+        default=[],
+        description="Untracked files to copy in, such as .env. They are never committed.",
+    )
+    setup: str | None = Field(
+        default=None, description="A shell command that makes it ready to work in."
+    )
 
 
 class DialogueLine(Fields):
@@ -104,26 +109,30 @@ class AgentDefinition(Definition):
 
     enabled: bool = True
     engine: EngineName = "loop"
-    model: str | None = Field(None, description="A model's name, or provider:model.")
-    fallback_models: list[str] = Field([], description="Tried in order when the model fails.")
+    model: str | None = Field(default=None, description="A model's name, or provider:model.")
+    fallback_models: list[str] = Field(
+        default=[], description="Tried in order when the model fails."
+    )
     model_settings: ModelSettings = Field(default_factory=ModelSettings)
     system_prompt: str = ""
     prompt_functions: list[str] = Field(
-        [], description="module:function of each that adds to the prompt, once a turn."
+        default=[], description="module:function of each that adds to the prompt, once a turn."
     )
     persona: Name | None = None
     lifecycle: Literal["spawn", "persistent"] = "spawn"
-    output_type: str | None = Field(None, description="module:Type that validates the result.")
+    output_type: str | None = Field(
+        default=None, description="module:Type that validates the result."
+    )
     output_validator: str | None = Field(
-        None, description="module:function that checks the result, and may raise Retry."
+        default=None, description="module:function that checks the result, and may raise Retry."
     )
     middleware: MiddlewarePaths = []
     limits: Limits | None = None
 
     tools: ToolSelection = []
-    disallowed_tools: list[str] = Field([], description="Taken away, whatever gives them.")
+    disallowed_tools: list[str] = Field(default=[], description="Taken away, whatever gives them.")
     shell_commands: list[Annotated[str, AfterValidator(_command_pattern)]] = Field(
-        [], description='If any, the shell runs only these, as in "git diff *".'
+        default=[], description='If any, the shell runs only these, as in "git diff *".'
     )
     tool_execution: Literal["sequential", "parallel"] = "sequential"
     mcp_servers: list[Name] = []
@@ -132,22 +141,32 @@ class AgentDefinition(Definition):
     capabilities: list[Capability] = []
 
     permission_mode: PermissionMode | None = None
-    allow: list[RuleText] = Field([], description='Run without asking, as in "shell(pytest *)".')
-    deny: list[RuleText] = Field([], description='Never run, as in "read_file(.env)".')
+    allow: list[RuleText] = Field(
+        default=[], description='Run without asking, as in "shell(pytest *)".'
+    )
+    deny: list[RuleText] = Field(default=[], description='Never run, as in "read_file(.env)".')
     confirm_before: list[str] = []
-    approval_timeout: Seconds | None = Field(None, description="Deny after this many seconds.")
+    approval_timeout: Seconds | None = Field(
+        default=None, description="Deny after this many seconds."
+    )
 
     repository: GitSource | None = None
     environment: Name | None = None
     vaults: list[Name] = []
     isolation: Literal["worktree"] | None = None
     worktree: WorktreeSettings | None = Field(
-        None, description="How one is prepared. It implies it."
+        default=None, description="How one is prepared. It implies it."
     )
-    command: list[str] = Field([], description="The program of a command or acp agent.")
-    env: dict[str, str] = Field({}, repr=False, description="Variables for the agent's process.")
-    options: dict[str, JsonValue] = Field({}, description="Settings of a coding-agent engine.")
-    queue: Name | None = Field(None, description="Only workers of this queue run its turns.")
+    command: list[str] = Field(default=[], description="The program of a command or acp agent.")
+    env: dict[str, str] = Field(
+        default={}, repr=False, description="Variables for the agent's process."
+    )
+    options: dict[str, JsonValue] = Field(
+        default={}, description="Settings of a coding-agent engine."
+    )
+    queue: Name | None = Field(
+        default=None, description="Only workers of this queue run its turns."
+    )
     folder: Folder = None
 
     @property
@@ -160,7 +179,7 @@ class Relation(Fields):
 
     source: Name
     target: Name
-    handoff: bool = Field(False, description="The session goes on as the target.")
+    handoff: bool = Field(default=False, description="The session goes on as the target.")
 
     @model_validator(mode="after")
     def _two_ends(self) -> "Relation":
@@ -173,10 +192,13 @@ class Team(Definition):
     entry_agent: Name
     relations: list[Relation] = []
     chat_enabled: bool = True
-    delegation: bool = Field(True, description="Off: no delegation tools are generated.")
+    delegation: bool = Field(default=True, description="Off: no delegation tools are generated.")
     background: bool = Field(
-        True, description="Off: no background calls and no manage_children tool, for small models."
+        default=True,
+        description="Off: no background calls and no manage_children tool, for small models.",
     )
     tool_prefix: Literal["spawn", "transfer_to"] = "spawn"
-    dedupe_tools: bool = Field(False, description="Hide a parent's tools that its children have.")
+    dedupe_tools: bool = Field(
+        default=False, description="Hide a parent's tools that its children have."
+    )
     limits: Limits | None = None

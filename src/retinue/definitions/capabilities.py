@@ -11,14 +11,18 @@ from retinue.errors import DefinitionError
 
 
 class MemoryConfig(Fields):
-    max_entries: Positive = Field(500, description="For each user. The oldest go first.")
+    max_entries: Positive = Field(default=500, description="For each user. The oldest go first.")
     retention_days: Annotated[float, Field(gt=0)] | None = None
 
 
 class KnowledgeConfig(Fields):
-    collection: Name | None = Field(None, description="By default, the agent's name.")
-    sources: list[str] = Field([], description="Files and folders that are kept in the collection.")
-    embedding_model: str | None = Field(None, description="By default, the default one, if any.")
+    collection: Name | None = Field(default=None, description="By default, the agent's name.")
+    sources: list[str] = Field(
+        default=[], description="Files and folders that are kept in the collection."
+    )
+    embedding_model: str | None = Field(
+        default=None, description="By default, the default one, if any."
+    )
     top_k: Annotated[int, Field(gt=0, le=50)] = 5
 
 

@@ -10,27 +10,30 @@ from retinue.definitions.models import Price
 
 
 class CodingOptions(Fields):
-    price: Price | None = Field(None, description="For a model whose price is not listed.")
+    price: Price | None = Field(default=None, description="For a model whose price is not listed.")
 
 
 class ClaudeOptions(CodingOptions):
-    disallowed_tools: list[str] = Field([], description="Claude Code tools to take away.")
+    disallowed_tools: list[str] = Field(default=[], description="Claude Code tools to take away.")
     setting_sources: list[Literal["user", "project", "local"]] = Field(
-        [], description="Settings files to load. Their rules and hooks act without approval."
+        default=[],
+        description="Settings files to load. Their rules and hooks act without approval.",
     )
-    settings: dict[str, JsonValue] = Field({}, description="As in a settings.json.")
-    agents: dict[str, dict[str, JsonValue]] = Field({}, description="Subagent types, by name.")
+    settings: dict[str, JsonValue] = Field(default={}, description="As in a settings.json.")
+    agents: dict[str, dict[str, JsonValue]] = Field(
+        default={}, description="Subagent types, by name."
+    )
 
 
 class CodexOptions(CodingOptions):
-    config: dict[str, JsonValue] = Field({}, description="As in a config.toml.")
+    config: dict[str, JsonValue] = Field(default={}, description="As in a config.toml.")
 
 
 class AcpOptions(CodingOptions):
     modes: dict[PermissionMode, str] = Field(
-        {}, description="The program's own mode for each permission mode."
+        default={}, description="The program's own mode for each permission mode."
     )
-    config: dict[str, str] = Field({}, description="The program's session options, by id.")
+    config: dict[str, str] = Field(default={}, description="The program's session options, by id.")
 
 
 ENGINE_OPTIONS: dict[str, type[CodingOptions]] = {

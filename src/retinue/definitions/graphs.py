@@ -19,8 +19,12 @@ Key = tuple[str, str]
 
 
 class GraphConfig(Fields):
-    graph: Name | None = Field(None, description="A stored graph. By default, the agent's name.")
-    entity_types: dict[Name, dict[str, JsonValue]] = Field({}, description="Or the graph itself.")
+    graph: Name | None = Field(
+        default=None, description="A stored graph. By default, the agent's name."
+    )
+    entity_types: dict[Name, dict[str, JsonValue]] = Field(
+        default={}, description="Or the graph itself."
+    )
     entities: dict[Name, list[dict[str, JsonValue]]] = {}
 
 

@@ -14,24 +14,28 @@ Seconds = Annotated[float, Field(gt=0, le=10**9)]
 class Limits(Fields):
     """Caps on a run. A root may raise them; below it they can only narrow."""
 
-    depth: Count | None = Field(None, description="Levels below the root. Default 5.")
-    fanout: Positive | None = Field(None, description="Live children of one parent. Default 16.")
+    depth: Count | None = Field(default=None, description="Levels below the root. Default 5.")
+    fanout: Positive | None = Field(
+        default=None, description="Live children of one parent. Default 16."
+    )
     sessions: Positive | None = Field(
-        None, description="Sessions that models and programs may start in a tree. Default 200."
+        default=None,
+        description="Sessions that models and programs may start in a tree. Default 200.",
     )
     tokens: Count | None = Field(
-        None, description="For one outside input and all that it causes. Default 20 million."
+        default=None,
+        description="For one outside input and all that it causes. Default 20 million.",
     )
     usd: Annotated[float, Field(ge=0)] | None = Field(
-        None, description="As tokens, in money. Setting it lifts the default on tokens."
+        default=None, description="As tokens, in money. Setting it lifts the default on tokens."
     )
-    steps: Positive | None = Field(None, description="Model calls in one turn. Default 50.")
-    turn_seconds: Seconds | None = Field(None, description="Working time of one turn.")
+    steps: Positive | None = Field(default=None, description="Model calls in one turn. Default 50.")
+    turn_seconds: Seconds | None = Field(default=None, description="Working time of one turn.")
     step_seconds: Seconds | None = Field(
-        None, description="One model call or tool call. Default 600."
+        default=None, description="One model call or tool call. Default 600."
     )
     context_tokens: Positive | None = Field(
-        None, description="Size of one request. Default: the model's, when known."
+        default=None, description="Size of one request. Default: the model's, when known."
     )
 
     def over(self, other: "Limits | None") -> "Limits":

@@ -72,15 +72,19 @@ class ModelSettings(Fields):
     max_tokens: Positive | None = None
     stop: list[str] | None = None
     seed: int | None = None
-    reasoning_effort: str | None = Field(None, description="Such as low, medium or high.")
-    thinking_tokens: Positive | None = Field(None, description="A budget for thinking.")
+    reasoning_effort: str | None = Field(default=None, description="Such as low, medium or high.")
+    thinking_tokens: Positive | None = Field(default=None, description="A budget for thinking.")
     tool_choice: str | None = Field(
-        None, description="auto, none, required or a tool's name. The last two bind the first step."
+        default=None,
+        description="auto, none, required or a tool's name. The last two bind the first step.",
     )
     cache_life: Literal["short", "long"] | None = Field(
-        None, description="With long, a cached prompt lasts an hour or more, and may cost more."
+        default=None,
+        description="With long, a cached prompt lasts an hour or more, and may cost more.",
     )
-    extra_body: dict[str, JsonValue] = Field({}, description="Added to each request as it is.")
+    extra_body: dict[str, JsonValue] = Field(
+        default={}, description="Added to each request as it is."
+    )
 
     def over(self, other: "ModelSettings") -> "ModelSettings":
         given: dict[str, Any] = {k: v for k, v in self.__dict__.items() if v not in (None, {})}
@@ -92,20 +96,24 @@ class ModelDefinition(Definition):
 
     model: Annotated[str, AfterValidator(model_id)] = Field(description="provider:model")
     kind: Literal["chat", "embedding"] = "chat"
-    default: bool = Field(False, description="Used by agents that have no other model.")
+    default: bool = Field(default=False, description="Used by agents that have no other model.")
     base_url: Address | None = None
-    api_key: str | None = Field(None, repr=False)
-    headers: dict[str, str] = Field({}, repr=False)
+    api_key: str | None = Field(default=None, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
     api_version: str | None = None
     price: Price | None = None
     context_tokens: Positive | None = None
     embedding_dim: Positive | None = None
-    cache_control: bool = Field(True, description="Ask the provider to cache prompts.")
+    cache_control: bool = Field(default=True, description="Ask the provider to cache prompts.")
     settings: ModelSettings = Field(default_factory=ModelSettings)
-    max_concurrency: Positive = Field(200, description="Requests in flight to this endpoint.")
+    max_concurrency: Positive = Field(
+        default=200, description="Requests in flight to this endpoint."
+    )
     retries: Count | None = None
-    idle_seconds: Seconds = Field(300, description="Give up a request that sends no bytes.")
-    stall_seconds: Seconds = Field(480, description="Give up one that sends only keep-alives.")
+    idle_seconds: Seconds = Field(default=300, description="Give up a request that sends no bytes.")
+    stall_seconds: Seconds = Field(
+        default=480, description="Give up one that sends only keep-alives."
+    )
 
     def request_fields(self) -> dict[str, Any]:
         """Those that shape a request, with no secret among them."""

@@ -38,7 +38,7 @@ class StrategySettings(Fields):
     router_agent: Name | None = None
     router_rules: dict[str, Name] = {}
     default: Name | None = None
-    model: str | None = Field(None, description="The model of the coordinating role.")
+    model: str | None = Field(default=None, description="The model of the coordinating role.")
 
 
 class OrchestrationDefinition(Definition):

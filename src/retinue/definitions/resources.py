@@ -35,12 +35,16 @@ class McpServer(Definition):
     enabled: bool = True
     command: str | None = None
     args: list[str] = []
-    env: dict[str, str] = Field({}, repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
     url: Address | None = None
-    sse: bool = Field(False, description="It speaks the older HTTP transport, with SSE.")
-    headers: Headers = Field({}, repr=False)
-    oauth_client_id: str | None = Field(None, description="If it does not register clients.")
-    oauth_port: int | None = Field(None, ge=1, le=65535, description="That client's callback port.")
+    sse: bool = Field(default=False, description="It speaks the older HTTP transport, with SSE.")
+    headers: Headers = Field(default={}, repr=False)
+    oauth_client_id: str | None = Field(
+        default=None, description="If it does not register clients."
+    )
+    oauth_port: int | None = Field(
+        default=None, ge=1, le=65535, description="That client's callback port."
+    )
     folder: Folder = None
 
     @model_validator(mode="after")
@@ -56,8 +60,10 @@ class HttpTool(Definition):
     enabled: bool = True
     url: Address
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "GET"
-    parameters: dict[str, JsonValue] = Field({}, description="JSON Schema of the arguments.")
-    headers: Headers = Field({}, repr=False)
+    parameters: dict[str, JsonValue] = Field(
+        default={}, description="JSON Schema of the arguments."
+    )
+    headers: Headers = Field(default={}, repr=False)
     vault: Name | None = None
 
     @model_validator(mode="after")
@@ -89,9 +95,10 @@ class Environment(Definition):
     workspace: str | None = None
     sandbox: bool = False
     network: Literal["none", "unrestricted"] | list[str] | None = Field(
-        None, description="Or the allowed hosts. Default: none in a sandbox, else unrestricted."
+        default=None,
+        description="Or the allowed hosts. Default: none in a sandbox, else unrestricted.",
     )
-    readable: list[str] = Field([], description="More folders that the sandbox may read.")
+    readable: list[str] = Field(default=[], description="More folders that the sandbox may read.")
     folder: Folder = None
 
     @field_validator("network", mode="before")
@@ -111,9 +118,12 @@ class Vault(Definition):
     secret_fields = ("secrets", "sign_ins")
 
     hosts: list[Annotated[str, AfterValidator(_host)]] = Field(
-        [], description="The only hosts that the secrets are sent to, each with a port or any."
+        default=[],
+        description="The only hosts that the secrets are sent to, each with a port or any.",
     )
-    secrets: Headers = Field({}, repr=False, description="Header names and their values.")
+    secrets: Headers = Field(default={}, repr=False, description="Header names and their values.")
     sign_ins: dict[str, str] = Field(
-        {}, repr=False, description='By MCP server address, what "retinue vault login" stored.'
+        default={},
+        repr=False,
+        description='By MCP server address, what "retinue vault login" stored.',
     )
