@@ -207,7 +207,7 @@ async def test_text_that_no_store_can_hold_is_replaced_or_refused(runtime):
                 await agent.run("Go", **{option: text})
     session = await runtime.start(agent, "Go", title="a\0\ud800")
     (asked,) = (await session.wait()).interactions
-    with pytest.raises(Refused, match='"arguments" would have no effect'):
+    with pytest.raises(Refused, match="pay cannot take that"):
         await session.respond(asked, {"decision": "approve", "arguments": {"amount": 1}})
     await session.respond(asked, {"decision": "reject", "comment": "no\0\ud800"}, by="\ud800")
     assert (await session.wait()).output.endswith("no\0?")

@@ -29,7 +29,7 @@ def give(request: operations.Task[R]) -> R:
     if request.files:
         import asyncio
 
-        from retinue.library.given_files import read_files
+        from retinue.workspace.given_files import read_files
 
         request.files = [each.as_named_url() for each in asyncio.run(read_files(request.files))]
     request.folder = _chosen_folder(request.folder) if request.folder else folder()

@@ -132,7 +132,7 @@ class Attachment(Value, dict=True):
         if isinstance(source, str) and source.startswith("data:"):
             return cls.from_data_url(source)
         if is_url(source):
-            raise Refused(f"{source} is an address. Download it in a step, and pass a File.")
+            raise Refused(f"{source} is an address. Here a file is a path or a File.")
         path = Path(source)
         try:
             with path.open("rb") as file:

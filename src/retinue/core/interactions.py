@@ -18,7 +18,7 @@ class Question(Value, omit_defaults=False):
     required: bool = True
 
 
-class Action(Value):
+class Action(Value, omit_defaults=False):
     """What a call does, in the terms of allow and deny rules, whichever engine makes it."""
 
     tool: str

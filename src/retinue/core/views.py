@@ -1,7 +1,7 @@
 """What operations answer with. These types also give the JSON and the OpenAPI document."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -9,6 +9,7 @@ from retinue.core.events import Delta, Level, StoredEvent
 from retinue.core.interactions import PendingInteraction
 from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import Scope, State
+from retinue.core.results import RunResult
 from retinue.core.values import Value, to_json
 
 T = TypeVar("T")
@@ -253,18 +254,18 @@ class Job(View):
     ended_at: float | None
 
 
-class JobReport(Job):
-    """Without a result, `output` is all that the job has printed or said so far."""
+if TYPE_CHECKING:
 
-    turn: int
-    outcome: OutcomeKind
-    output: str
-    error: str | None
-    usage: Usage
-    interactions: list[PendingInteraction]
-    branch: str | None
-    worktree: str | None
-    failed_calls: int
+    class JobReport(RunResult[str], Job): ...
+
+else:  # a struct can take fields from only one base
+    JobReport = msgspec.defstruct(
+        "JobReport",
+        [(each.name, each.type) for each in msgspec.structs.fields(RunResult[str])],
+        bases=(Job,),
+        module=__name__,
+        namespace={"__doc__": "Without a result, `output` is all that it has printed or said."},
+    )
 
 
 class JobsStopped(View):

@@ -29,14 +29,12 @@ from retinue.core.events import (
     TurnStarted,
     Waiting,
 )
-from retinue.core.interactions import Answer, Interaction
 from retinue.core.outcomes import Outcome
-from retinue.core.records import Overrides, Scope, SessionRow, TurnRow
+from retinue.core.records import Scope, SessionRow, TurnRow
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
-from retinue.definitions.captures import require_same_captures
 from retinue.definitions.program import Program
-from retinue.errors import Conflict, DefinitionError, StoreError
+from retinue.errors import Conflict, StoreError
 from retinue.host.activity import Activity
 from retinue.host.caller_values import CallerValues
 from retinue.host.lingering import C, Lingering
@@ -44,15 +42,13 @@ from retinue.host.middleware import Chain, RunContext, chain_of
 from retinue.host.pasts import Past
 from retinue.host.plan import Plan
 from retinue.host.reusing import Reuse
-from retinue.host.screening import screen
 from retinue.host.spending import Spending
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
 from retinue.journal.transaction import Transaction
-from retinue.tree import crashes, handoffs, inbox, interactions, lifecycle
-from retinue.tree.dispatch import dispatch, session_target
-from retinue.tree.requests import Dispatch, Mirror, Start
-from retinue.tree.scope import DEFAULT_STEP_SECONDS, scope_for
+from retinue.tree import crashes, handoffs, inbox, lifecycle
+from retinue.tree.dispatch import session_target
+from retinue.tree.scope import DEFAULT_STEP_SECONDS
 
 T = TypeVar("T")
 logger = logging.getLogger("retinue")
@@ -94,7 +90,7 @@ class Checkpoint(NamedTuple):
 
 
 class Turn:
-    """All that an engine or a tool needs. `tree` and `shared` are for this package alone."""
+    """What an engine or a tool works with. `tree`, `shared` and `caller` are this package's."""
 
     def __init__(
         self,
@@ -108,7 +104,7 @@ class Turn:
         session, row, history = checkpoint.session, checkpoint.row, list(checkpoint.past.events)
         self.tree, self.shared, self.journal = tree, tree.shared, tree.shared.journal
         self.session, self.row, self.plan = session, row, plan
-        self._caller, self._observers = caller, observers
+        self.caller, self._observers = caller, observers
         self.scope = row.spec.scope
         self.spending = Spending(tree, row, session.app)
         self.target = self._present_target()
@@ -159,11 +155,11 @@ class Turn:
 
     async def dependencies(self) -> Any:
         """Its caller's `deps`, or else what the runtime's factory makes for that caller."""
-        if given := self._caller.nested_deps:
+        if given := self.caller.nested_deps:
             for id in reversed(self.session.lineage):
                 if id in given:
                     return given[id]
-        return await self._caller.dependencies(self.shared.deps_factory, self.user)
+        return await self.caller.dependencies(self.shared.deps_factory, self.user)
 
     async def context(self) -> RunContext:
         session = self.session
@@ -214,8 +210,8 @@ class Turn:
         Any code that its caller brought under this name is the session's from here on.
         """
         row = await self.read(lambda tx: tx.turn(self.row.id))
-        if code := self._caller.code.get(brought):
-            self._caller.code[self.session.id] = self.tree.code[self.session.id] = code
+        if code := self.caller.code.get(brought):
+            self.caller.code[self.session.id] = self.tree.code[self.session.id] = code
         self.row.spec, self.scope = row.spec, row.spec.scope
         self.plan = await self.tree.plan_of(self.row, self.session)
         self.target, self.state = self._present_target(), None
@@ -237,10 +233,6 @@ class Turn:
         if key not in made:
             made[key] = self.shared.in_background(make())
         return asyncio.shield(made[key])
-
-    def preflight(self, target: Target, overrides: Overrides) -> None:
-        """Raise `DefinitionError` if a child could not run."""
-        self.shared.preflight(self.plan, target, scope_for(target, overrides, self.scope, ""))
 
     async def read(self, function: Callable[[Transaction], T]) -> T:
         return await self.journal.read(function)
@@ -367,103 +359,6 @@ class Turn:
         messages = await self.write(lambda tx: inbox.drain(tx, tx.session(self.row.session)))
         self.events += messages
         return messages
-
-    async def dispatch(self, request: Dispatch, deps: Any = None) -> TurnRow:
-        """Give work to a child. With a `key`, a resumed turn gets the same child back."""
-        plan, own = self.plan, None
-        program = None if isinstance(request, Mirror) else request.program
-        if program:
-            own = self.shared.snapshots.of_program(program)
-            saved = await self.shared.snapshots.get(plan.saved)
-            plan = self.tree.plan(self.session.app, self._caller, own, saved, program.code)
-            self._require_same_middleware(plan)
-            if isinstance(request, Start):
-                self._preflight_once(plan, request)
-        is_guarded = self.scope.middleware or plan.definitions.has_middleware
-        if is_guarded and not isinstance(request, Mirror):
-            await screen(
-                self.journal,
-                plan,
-                request,
-                root=self.row.root,
-                caller=self.row,
-                user=self.user,
-                dependencies=lambda _: self.dependencies(),
-            )
-
-        def add(tx: Transaction) -> TurnRow:
-            child = dispatch(tx, self.row.root, request, plan, tx.turn(self.row.id))
-            if own:
-                own.keep(tx, self.row.root)
-            tx.on_commit.append(lambda: self._dispatched(child, program, deps))
-            return child
-
-        return await self.write(add)
-
-    def _require_same_middleware(self, plan: Plan) -> None:
-        for path, _ in self.scope.middleware:
-            if plan.code.get(path) is not self.plan.code.get(path) and "<" in path:
-                raise DefinitionError(f'two different things would be "{path}". Rename an agent.')
-
-    def _preflight_once(self, plan: Plan, request: Start) -> None:
-        target = plan.definitions.target(request.target)
-        scope = scope_for(target, request.overrides, self.scope, "")
-        key = ("checked", target.name, scope.model, scope.caps_usd, scope.batch, scope.middleware)
-        plan.once(key, lambda: self.shared.preflight(plan, target, scope))
-
-    def _dispatched(self, child: TurnRow, program: Program | None, deps: Any) -> None:
-        if deps is not None:
-            self._caller.nested_deps[child.session] = deps
-        if program:
-            self._caller.code[child.session] = self.tree.code[child.session] = program.code
-        if replay := self.tree.unreplayed.get(child.session):
-            replay.set()
-
-    async def revive(self, child: TurnRow) -> bool:
-        """Let a run go on without the tool that began it, if this process has all that it needs."""
-        nested, session = child.spec.nested, await self.read(lambda tx: tx.session(child.session))
-        assert nested
-        if nested.has_own_deps:
-            return False
-        try:
-            plan = await self.tree.plan_of(child, session)
-            require_same_captures(nested.captured, plan.code)
-            self.shared.preflight(plan, session_target(plan.definitions, session), child.spec.scope)
-        except DefinitionError:
-            return False
-        self._dispatched(child, None, None)
-        return True
-
-    async def collect(self, child: TurnRow) -> Outcome:
-        """Wait for a child's turn. Name it in `consumes` when recording what it returned."""
-        if child.outcome:
-            return child.outcome
-        with self.activity.blocked:
-            return await self.shared.news.until(child.id, lambda tx: tx.turns.outcome(child.id))
-
-    async def ask(self, key: str, draft: Interaction) -> Answer:
-        """Wait for a person. A resumed turn gets the same interaction for the same `key`."""
-        timeout = self.target.agent.approval_timeout if self.target.agent else None
-        interaction = await self.write(
-            lambda tx: interactions.ask(tx, tx.session(self.row.session), key, draft, timeout)
-        )
-        left = interaction.deadline and max(0, interaction.deadline - time.time())
-        try:
-            with self.activity.blocked:
-                async with asyncio.timeout(left):
-                    return await self.until_news(lambda tx: tx.interactions.answer(interaction.id))
-        except TimeoutError:
-            reason = f"nobody answered within {timeout:g} s."
-            return await self.write(lambda tx: interactions.withdraw(tx, interaction, reason))
-
-    def withdraw(self, key: str, reason: str) -> None:
-        """Deny what `ask` opened under this key, if it still waits. It does not wait for that."""
-
-        def deny(tx: Transaction) -> None:
-            if asked := tx.interactions.with_key(self.row.session, key):
-                interactions.withdraw(tx, asked, reason)
-
-        self.journal.write(self.row.root, deny)
 
     async def end(self, outcome: Outcome) -> bool:
         """Record the outcome, unless it is premature."""

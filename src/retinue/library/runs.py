@@ -11,6 +11,7 @@ from retinue.core.results import NeedsInput, RunResult, TurnFailed
 from retinue.core.views import EventView
 from retinue.engines.workflow.values import adapter
 from retinue.errors import RetinueError
+from retinue.host import delegating
 from retinue.host.host import Host
 from retinue.host.waiter import OnInteraction
 from retinue.library.events import (
@@ -156,7 +157,7 @@ async def _wait_inside(session: Session, run: Run, call: RunningCall) -> RunResu
             if run.on_interaction or run.timeout is not None:
                 handler = run.on_interaction
                 return await session.wait(run.timeout, on_interaction=handler, attended=True)
-            await turn.collect(await turn.read(lambda tx: tx.turn(child)))
+            await delegating.collect(turn, await turn.read(lambda tx: tx.turn(child)))
     except asyncio.CancelledError:
         if not turn.goes_on_later:
             nesting.give_up(turn, child)

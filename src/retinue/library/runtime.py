@@ -26,7 +26,6 @@ from retinue.journal.transaction import Transaction
 from retinue.library.app_calls import AppCalls, user_of
 from retinue.library.declaration import Declarable, Target, as_list, objects_of, program_of
 from retinue.library.events import StreamEvent
-from retinue.library.given_files import read_files
 from retinue.library.loops import on_loop, relayed
 from retinue.library.options import RunOptions, StartOptions, check_options, choices_of, history_of
 from retinue.library.recording import Recording
@@ -35,6 +34,7 @@ from retinue.library.session import Session
 from retinue.service import dispatching, operations
 from retinue.service.dispatching import Local
 from retinue.tools.nesting import RunningCall, enclosing_call
+from retinue.workspace.given_files import read_files
 
 if TYPE_CHECKING:
     from retinue.library.blocking import BlockingRuntime

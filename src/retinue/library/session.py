@@ -26,7 +26,6 @@ from retinue.host.caller_values import CallerValues
 from retinue.host.waiter import OnInteraction
 from retinue.library.declaration import Declarable
 from retinue.library.events import EventReader, TreeEvent
-from retinue.library.given_files import read_files
 from retinue.library.options import OverrideOptions, check_options, choices_of
 from retinue.service import (
     browsing,
@@ -40,6 +39,7 @@ from retinue.service import (
 from retinue.service.callers import Caller
 from retinue.service.dispatching import Local
 from retinue.threads import in_thread
+from retinue.workspace.given_files import read_files
 
 KEPT_TURNS = 100
 """How many of its latest turns a handle can give their deps again."""

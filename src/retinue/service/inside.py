@@ -11,6 +11,7 @@ from retinue.definitions.bundle import SHELL_JOB
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
 from retinue.errors import Forbidden, Refused
+from retinue.host import delegating
 from retinue.host.access import Access
 from retinue.host.caller_values import CallerValues
 from retinue.host.intake import captured_by
@@ -33,8 +34,8 @@ async def dispatch(access: Access, work: Start | Continue, folder: str) -> TurnR
         _work_in(turn, work, folder)
         definitions = turn.plan.definitions
         team = definitions.find(Team, turn.session.team)
-        turn.preflight(definitions.target(work.target, team), work.overrides)
-    return await turn.dispatch(work)
+        delegating.preflight(turn, definitions.target(work.target, team), work.overrides)
+    return await delegating.dispatch(turn, work)
 
 
 async def dispatch_nested(
@@ -54,7 +55,7 @@ async def dispatch_nested(
     captured = captured_by(program, turn.shared.code) if program else {}
     work.nested = Nested(call.context.call_id, deps is not None, captured)
     work.key, work.blocking = call.key_for(work), True
-    return await turn.dispatch(work, deps)
+    return await delegating.dispatch(turn, work, deps)
 
 
 def _joined(turn: Turn, program: Program, own: Program) -> Program:

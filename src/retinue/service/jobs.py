@@ -159,5 +159,4 @@ def _report(tx: Transaction, job: TurnRow, why_pending: str) -> JobReport:
         events = [entry.event for entry in entries]
         said = "\n".join(event.text for event in events if isinstance(event, Reply) and event.text)
         result.output = printed(events) or result.output or said
-    fields = structs.asdict(_summary(tx, job)) | structs.asdict(result)
-    return JobReport(**{name: fields[name] for name in JobReport.__struct_fields__})
+    return JobReport(**structs.asdict(_summary(tx, job)) | structs.asdict(result))

@@ -14,6 +14,7 @@ from retinue.core.events import Message, ToolResult
 from retinue.core.interactions import Action, Interaction
 from retinue.core.values import to_json
 from retinue.errors import Refused
+from retinue.host import asking
 from retinue.threads import in_thread
 from retinue.tools import paging, permissions
 from retinue.tools.editing import encoding_of
@@ -83,7 +84,9 @@ async def _require(
         arguments = {"url" if effect == "web" else "path": action.subject}
         draft = Interaction("approval", doubt, action.tool, arguments, call_id=ctx.call_id)
         asked = permissions.approval(turn.scope, draft, [action])
-        answer = await turn.ask(f"{ctx.call_id} {content_hash(action.subject.encode())}", asked)
+        answer = await asking.ask(
+            turn, f"{ctx.call_id} {content_hash(action.subject.encode())}", asked
+        )
         if not answer.approved:
             raise ToolError(
                 f"Denied, so {action.subject} was not attached. {answer.comment}".strip()

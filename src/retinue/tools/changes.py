@@ -9,7 +9,7 @@ from retinue.core.changes import Changes
 from retinue.core.interactions import Action
 from retinue.core.records import SessionRow
 from retinue.errors import Refused
-from retinue.host import changes
+from retinue.host import changes, delegating
 from retinue.host.changes import Work
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
@@ -80,7 +80,7 @@ async def _merge(ctx: ToolContext, arguments: _Merge) -> Output:
         if arguments.send_back and (task := await changes.follow_up_for(work, report)):
             request = Continue(task=turn.plan.redact(task), session=id, key=f"{ctx.call_id} {id}")
             try:
-                report.follow_up = (await turn.dispatch(request)).number
+                report.follow_up = (await delegating.dispatch(turn, request)).number
             except Refused as error:
                 report.detail += f"\nIt could not be sent back: {error}"
     text = "\n\n".join(report.describe() for report in reports)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, TurnRow
+from retinue.host import delegating
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
 from retinue.tools.delegation import collected
@@ -60,7 +61,7 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
             return Output(f"Stopped {child.id}.", data={"stopped": child.id})
         case "read":
             return _read(turn, child, last, arguments)
-    outcome = await turn.collect(last)
+    outcome = await delegating.collect(turn, last)
     if outcome.kind != "result":
         raise ToolError(f"{child.id} has no result to forward ({outcome.kind}): {outcome.error}")
     text = f"The result of {child.id} is now your answer."
@@ -81,7 +82,7 @@ def _read(turn: Turn, child: SessionRow, chosen: TurnRow, arguments: _Arguments)
 async def _send(ctx: ToolContext, child: SessionRow, text: str, *, blocking: bool) -> Output:
     kind = Continue if blocking else Join
     request = kind(task=text, session=child.id, key=ctx.call_id, blocking=blocking)
-    started = await ctx.turn.dispatch(request)
+    started = await delegating.dispatch(ctx.turn, request)
     if blocking:
         return await collected(ctx.turn, started)
     return Output(f"Sent to {child.id}. Its report will follow.")

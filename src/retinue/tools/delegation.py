@@ -8,6 +8,7 @@ from pydantic import AliasChoices, Field
 
 from retinue.core.records import TurnRow
 from retinue.definitions.bundle import Definitions, Target
+from retinue.host import delegating
 from retinue.host.turn import Turn
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, parser_of
 from retinue.tree.inbox import describe
@@ -84,7 +85,7 @@ async def _delegate(
         from retinue.tools.attaching import attachments_for
 
         request.attachments = await attachments_for(ctx, arguments.attach, reads_files)
-    started = await ctx.turn.dispatch(request)
+    started = await delegating.dispatch(ctx.turn, request)
     if blocking:
         return await collected(ctx.turn, started)
     text = f"Started {child.name} in the background, id {started.session}. Its report will follow."
@@ -98,7 +99,7 @@ async def _was_dispatched(turn: Turn, request: Start) -> bool:
 
 
 async def collected(turn: Turn, child: TurnRow) -> Output:
-    outcome = await turn.collect(child)
+    outcome = await delegating.collect(turn, child)
     return Output(
         describe(outcome, child.session),
         error=outcome.kind != "result",

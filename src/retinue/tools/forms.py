@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from retinue.core.interactions import Interaction, Question
 from retinue.core.values import to_json
+from retinue.host import asking
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, built_in
 
 
@@ -58,7 +59,7 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
     )
     prompt = "\n".join(filter(None, (arguments.title, arguments.text)))
     form = Interaction("form", prompt, questions=questions, call_id=ctx.call_id)
-    answer = await ctx.turn.ask(f"{ctx.call_id} form", form)
+    answer = await asking.ask(ctx.turn, f"{ctx.call_id} form", form)
     if not answer.approved:
         return Output(f"The form was not answered. {answer.comment}".strip(), error=True)
     return Output(to_json(answer.values))

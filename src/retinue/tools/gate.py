@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from retinue.core.events import Call
 from retinue.core.interactions import Action, Interaction
 from retinue.core.values import storable, to_json
+from retinue.host import asking
 from retinue.host.turn import Turn
 from retinue.threads import call_any
 from retinue.tools import permissions
@@ -40,7 +41,7 @@ class Gate:
             asked = await self._question(tool, call, parsed, doubt)
         self._questions += 1
         earlier = turn.reuse.answer(call) if turn.reuse and tool.acts_on_tree else None
-        answer = earlier or await turn.ask(key, asked)
+        answer = earlier or await asking.ask(turn, key, asked)
         if not answer.approved:
             raise ToolError(f"Denied, so the tool did not run. {answer.comment}".strip())
 

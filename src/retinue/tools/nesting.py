@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
+from retinue.host import delegating
 from retinue.host.caller_values import NOT_INHERITED
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
@@ -55,9 +56,11 @@ async def conclude(turn: Turn, call_id: str, output: Output, *, was_lost: bool) 
 
     turn.nesting.pop(call_id, None)
     if was_lost:
-        going_on = [c for c in await turn.read(begun) if c.outcome or await turn.revive(c)]
+        going_on = [
+            c for c in await turn.read(begun) if c.outcome or await delegating.revive(turn, c)
+        ]
         for child in going_on:
-            report = inbox.describe(await turn.collect(child), child.session)
+            report = inbox.describe(await delegating.collect(turn, child), child.session)
             output.text += f"\n\n[It had begun a run, id {child.session}, which gave:]\n{report}"
     output.consumes += tuple(await turn.write(end_all))
 

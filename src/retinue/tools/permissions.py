@@ -10,6 +10,7 @@ from retinue.core.interactions import Action, Interaction
 from retinue.core.records import PermissionMode, Scope
 from retinue.definitions.rules import read_rule
 from retinue.errors import Refused
+from retinue.host import asking
 from retinue.host.turn import Turn
 
 Effect = Literal["edit", "shell", "web", "other"] | None
@@ -91,7 +92,7 @@ async def require(
     doubt = doubt_about(scope, actions)
     if engine not in _UNGATED_ENGINES and (doubt or not is_free(scope, actions, "shell")):
         draft = approval(scope, Interaction("approval", doubt, tool, arguments), actions)
-        answer = await turn.ask(key, draft)
+        answer = await asking.ask(turn, key, draft)
         if not answer.approved:
             raise Refused(f"denied, so it did not run. {answer.comment}".strip())
 

@@ -11,6 +11,7 @@ from retinue.definitions.bundle import Definitions
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
 from retinue.errors import DefinitionError, suggestion
+from retinue.host import delegating
 from retinue.host.turn import Turn
 from retinue.threads import in_thread
 from retinue.tools.delegation import collected
@@ -132,4 +133,4 @@ async def _delegate(
         blocking=True,
         approved=True,
     )
-    return await collected(ctx.turn, await ctx.turn.dispatch(request))
+    return await collected(ctx.turn, await delegating.dispatch(ctx.turn, request))

@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from retinue.core.interactions import Action, Answer, Interaction
 from retinue.errors import RetinueError
+from retinue.host import asking
 from retinue.host.middleware import ToolOutput
 from retinue.host.turn import Turn
 
@@ -69,9 +70,9 @@ class ToolContext(Generic[Deps]):
 
         try:
             with self.off_the_clock():
-                return await turn.ask(key, draft)
+                return await asking.ask(turn, key, draft)
         except asyncio.CancelledError:
-            turn.withdraw(key, "the call that asked has ended.")
+            asking.withdraw(turn, key, "the call that asked has ended.")
             raise
 
     @contextmanager

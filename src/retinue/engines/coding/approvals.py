@@ -17,6 +17,7 @@ from retinue.core.values import storable
 from retinue.engines.coding.mirrors import Mirror, new_id
 from retinue.engines.coding.wire import Data
 from retinue.errors import Refused
+from retinue.host import asking
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
 from retinue.tools import permissions
@@ -81,7 +82,7 @@ class Approvals:
         used = {event.key for event in turn.events if isinstance(event, AnswerUsed)}
         for key, asked, answer in await turn.read(self._asked_earlier):
             if not answer and asked.session_id == turn.session.id:
-                answer = await turn.ask(key, asked)
+                answer = await asking.ask(turn, key, asked)
             if answer and answer.by != "runtime" and key not in used:
                 self._unused[_gist(asked)] = key, answer
         return any(answer.approved for _, answer in self._unused.values())
@@ -135,12 +136,12 @@ class Approvals:
         key, answer = self._unused.pop(_gist(draft), (new_id(), None))
         try:
             with mirror.paused():
-                answer = answer or await turn.ask(key, draft)
+                answer = answer or await asking.ask(turn, key, draft)
         except Refused:
             return _GONE
         except asyncio.CancelledError:
             if not turn.goes_on_later:  # else it waits for the next owner
-                turn.withdraw(key, "the program no longer asks.")
+                asking.withdraw(turn, key, "the program no longer asks.")
             raise
         await self._turn.record(AnswerUsed(key))
         return answer

@@ -11,6 +11,7 @@ from retinue.core.events import Call, Charged, Delta, Event, Log, Reply, ToolRes
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.values import storable
 from retinue.errors import Refused
+from retinue.host import delegating
 from retinue.host.turn import Turn
 from retinue.tree.budgets import LimitReached
 from retinue.tree.requests import Mirror as MirrorRequest
@@ -133,7 +134,7 @@ class Mirror:
         try:
             await self.parent._settled.wait()
             if above := self.parent.turn:
-                outcome = await above.collect(await above.dispatch(request))
+                outcome = await delegating.collect(above, await delegating.dispatch(above, request))
         except Refused as error:
             if error.code == "CAP_REACHED":
                 outcome = Outcome("limit-reached", error=str(error))

@@ -8,7 +8,8 @@ from retinue.core.events import CallEnded, Event, Handoff
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Overrides
 from retinue.definitions.orchestrations import COORDINATING_ROLES, OrchestrationDefinition
-from retinue.engines.workflow.replay import Replay, outcome_of
+from retinue.engines.workflow.calling import Calls, outcome_of
+from retinue.engines.workflow.replay import Replay
 from retinue.errors import Refused, RetinueError
 from retinue.models.caching import SHARED_TOKENS
 from retinue.tree.requests import Start
@@ -62,7 +63,7 @@ class Contribution:
 
 class Blackboard:
     def __init__(self, replay: Replay, definition: OrchestrationDefinition) -> None:
-        self._replay, self._turn = replay, replay.turn
+        self._replay, self._turn, self._calls = replay, replay.turn, Calls(replay)
         self._handed = {e.key for e in replay.history if isinstance(e, Handoff)}
         self._built_upon = _built_upon(replay.history)
         self.task, self.settings = replay.turn.task, definition.settings
@@ -127,9 +128,9 @@ class Blackboard:
             replayed="keep" if key in self._built_upon else "continue",
         )
         events = [Handoff(source, member.name, payload, key) for source, payload in handoffs]
-        self._replay.expect(dispatch)
+        self._calls.expect(dispatch)
         try:
-            child = await self._replay.call(dispatch, () if key in self._handed else events)
+            child = await self._calls.call(dispatch, () if key in self._handed else events)
         except Refused as error:
             return Contribution(member, Outcome("failed", error=str(error)), subject)
         contribution = Contribution(member, outcome_of(child), subject)

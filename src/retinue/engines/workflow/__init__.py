@@ -11,6 +11,7 @@ from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.engines.workflow import values
 from retinue.engines.workflow.context import WorkflowContext
 from retinue.engines.workflow.replay import Replay
+from retinue.engines.workflow.stepping import Steps
 from retinue.errors import DefinitionError, RetinueError
 from retinue.host.plan import Plan
 from retinue.host.turn import Turn
@@ -28,7 +29,8 @@ async def run(turn: Turn) -> Outcome:
         await turn.dependencies(),
         inspect.unwrap(function),
     )
-    context = WorkflowContext(replay, own, deps, getattr(written, "__globals__", {}))
+    steps = Steps(replay)
+    context = WorkflowContext(replay, steps, own, deps, getattr(written, "__globals__", {}))
     declared = values.returned_by(written)
 
     async def main() -> str:
@@ -47,6 +49,8 @@ async def run(turn: Turn) -> Outcome:
         return values.adapter(Any).dump_json(value).decode()
 
     outcome = await replay.drive(main)
+    if outcome.kind == "result":
+        steps.report_unused()
     is_typed = outcome.kind == "result" and declared not in (None, str)
     type = values.adapter(declared) if is_typed else None
     outcome.output = await turn.checked(outcome.output, type)

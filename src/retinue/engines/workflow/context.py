@@ -3,13 +3,13 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, overload
 
 from typing_extensions import TypeVar
 
-from retinue.core.attachments import Attachment, File, FileSource
+from retinue.core.attachments import Attachment, File, FileSource, is_url
 from retinue.core.events import StepEnded
 from retinue.core.interactions import Answer, Interaction, Question
 from retinue.core.outcomes import Outcome, Usage
@@ -20,15 +20,19 @@ from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
 from retinue.engines.workflow import values
+from retinue.engines.workflow.calling import UNREAD, Calls, outcome_of
 from retinue.engines.workflow.inputs import Inputs
 from retinue.engines.workflow.output_types import output_type, typed
-from retinue.engines.workflow.replay import Replay, outcome_of
+from retinue.engines.workflow.replay import Replay
+from retinue.engines.workflow.stepping import Steps
 from retinue.engines.workflow.steps import AskedStep
 from retinue.errors import Refused, RetinueError
+from retinue.host import delegating
 from retinue.journal.transaction import Transaction
 from retinue.threads import in_thread
 from retinue.tree.requests import Start
 from retinue.tree.summaries import ended_result
+from retinue.workspace.given_files import listed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,7 +49,7 @@ class Declared(Protocol[Output]):
     @property
     def name(self) -> str: ...
 
-    @property
+    @cached_property
     def program(self) -> Program: ...
 
     async def run(self, task: str) -> RunResult[Output]: ...
@@ -53,10 +57,11 @@ class Declared(Protocol[Output]):
 
 class WorkflowContext(Generic[Deps]):
     def __init__(
-        self, replay: Replay, own: Program, deps: Deps, globals: Mapping[str, Any]
+        self, replay: Replay, steps: Steps, own: Program, deps: Deps, globals: Mapping[str, Any]
     ) -> None:
         turn = replay.turn
         self._replay, self._plan, self._own = replay, turn.plan, own
+        self._calls, self._steps = Calls(replay), steps
         self.session_id, self.user, self.deps = turn.session.id, turn.user, deps
         given = turn.row.spec.attachments
         self.images = tuple(each.as_url() for each in given if each.is_image)
@@ -84,13 +89,13 @@ class WorkflowContext(Generic[Deps]):
         its target, task, images and files. Calls that name one `conversation` go to one child,
         which remembers the earlier ones.
         """
-        attachments = (*map(Attachment.read, images), *map(Attachment.from_file, files))
+        attachments = (*map(Attachment.read, images), *map(_read_or_named, listed(files)))
         request = self._request(target, task, key, attachments, conversation)
         request.title = title
         return self._run(request)
 
     async def _run(self, request: Start) -> Any:
-        child = await self._replay.call(request)
+        child = await self._calls.call(request)
         if (outcome := outcome_of(child)).kind != "result":
             raise TurnFailed(self._result(request, child, child.usage), request.target)
         return self._typed(request, outcome)
@@ -120,12 +125,14 @@ class WorkflowContext(Generic[Deps]):
         for request in requests if batch else ():
             request.overrides = Overrides(batch=True)
         if batch and requests and not requests[0].program:  # one with a program is checked anyway
-            turn.preflight(self._plan.definitions.target(requests[0].target), requests[0].overrides)
+            delegating.preflight(
+                turn, self._plan.definitions.target(requests[0].target), requests[0].overrides
+            )
         width = concurrency or turn.scope.fanout_for(batched=batch or turn.scope.batch)
 
         async def attempt(request: Start) -> TurnRow | RunResult:
             try:
-                return await self._replay.call(request)
+                return await self._calls.call(request)
             except Refused as error:
                 if request.task.strip() and error.code != Refused.code:
                     raise  # the target's fault, and so every item's
@@ -196,7 +203,7 @@ class WorkflowContext(Generic[Deps]):
 
     def _answer(self, draft: Interaction, key: str | None) -> Awaitable[Answer]:
         draft.prompt = self._plan.redact(storable(draft.prompt))
-        return self._replay.ask(
+        return self._steps.ask(
             self._replay.key("ask", to_json(draft) if key is None else str(key)), draft
         )
 
@@ -245,7 +252,7 @@ class WorkflowContext(Generic[Deps]):
                 asked = AskedStep(
                     inputs.name, call, {}, replay.key("step", str(key)), str(key), inputs, is_async
                 )
-            return value_of(replay.step(asked, perform))
+            return value_of(self._steps.step(asked, perform))
         except RetinueError as error:  # which must not pass for a failure of the step
             replay.end(error)
             raise
@@ -280,7 +287,7 @@ class WorkflowContext(Generic[Deps]):
             request.conversation = f"{name} {single_line(conversation)}"
         elif agent and agent.lifecycle == "persistent":
             request.conversation = name
-        self._replay.expect(request)
+        self._calls.expect(request)
         return request
 
     def _require_same_target(self, call: tuple[str, ...], program: Program) -> None:
@@ -328,6 +335,15 @@ def _context_files(context: Context | Sequence[Context]) -> tuple[Attachment, ..
         Attachment.of_text(part, "context") if isinstance(part, str) else Attachment.from_file(part)
         for part in parts
         if part
+    )
+
+
+def _read_or_named(source: FileSource) -> Attachment:
+    """An address is downloaded only if the call turns out to be new."""
+    return (
+        Attachment(UNREAD, url=storable(str(source)))
+        if is_url(source)
+        else Attachment.from_file(source)
     )
 
 

@@ -4,14 +4,14 @@ from typing import Annotated, Any, Self
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
-from msgspec import structs
+from msgspec import field, structs
 from pydantic import BaseModel, Field, model_validator
 
 from retinue.core.events import TurnEnded
 from retinue.core.interactions import PendingInteraction
-from retinue.core.outcomes import OutcomeKind, Usage
 from retinue.core.records import SessionRow, turn_id
-from retinue.core.views import SessionRef, TurnRef, View
+from retinue.core.results import RunResult
+from retinue.core.views import SessionRef, TurnRef
 from retinue.errors import Refused
 from retinue.journal.transaction import Transaction
 from retinue.server.dialects import TeamChat, UiMessages
@@ -104,15 +104,8 @@ class ChatRequest(Body):
     stream: bool = True
 
 
-class ChatAnswer(View):
-    session_id: str
-    turn: int
-    outcome: OutcomeKind
-    output: str
-    error: str | None
-    usage: Usage
-    pending_interactions: list[PendingInteraction]
-    failed_calls: int
+class ChatAnswer(RunResult[str], omit_defaults=False):
+    interactions: list[PendingInteraction] = field(default=[], name="pending_interactions")
 
 
 @router.post("/agents/{name}/conversations", status_code=201, responses=answers(SessionRef, 201))
@@ -202,8 +195,7 @@ async def team_chat(
     result = await collecting.wait(
         caller, operations.Wait(session.id, number, quiet=number < at.last)
     )
-    fields: dict[str, Any] = structs.asdict(result) | {"pending_interactions": result.interactions}
-    return as_json(ChatAnswer(*(fields[name] for name in ChatAnswer.__struct_fields__)))
+    return as_json(ChatAnswer(*structs.astuple(result)))
 
 
 async def _say(caller: Caller, team: str, text: str, body: ChatRequest) -> TurnRef:

@@ -33,6 +33,7 @@ class Decision(Body):
     decision: Literal["approve", "reject"]
     comment: str = Field("", max_length=10_000)
     arguments: dict[str, Any] | None = Field(None, description="In place of the model's.")
+    always: bool | list[str] = Field(False, description="Also allow its like, or these rules.")
 
 
 class FormValue(Body):

@@ -6,13 +6,15 @@ from retinue.core.attachments import Attachment, FileSource, is_url
 
 
 async def read_files(sources: FileSource | Sequence[FileSource]) -> tuple[Attachment, ...]:
-    """For this process's own user, who may name any path or address."""
-    if isinstance(sources, str) or not isinstance(sources, Sequence):
-        sources = [sources]
-    return tuple([await _read(source) for source in sources])
+    return tuple([await read_file(source) for source in listed(sources)])
 
 
-async def _read(source: FileSource) -> Attachment:
+def listed(sources: FileSource | Sequence[FileSource]) -> Sequence[FileSource]:
+    return [sources] if isinstance(sources, str) or not isinstance(sources, Sequence) else sources
+
+
+async def read_file(source: FileSource) -> Attachment:
+    """For this process's own code, which may name any path or address."""
     if not is_url(source):
         return Attachment.from_file(source)
     from retinue.workspace.web import download
