@@ -48,6 +48,16 @@ class Waiting(Event, tag="waiting"):
     waiting: bool
 
 
+class Resumed(Event, tag="resumed"):
+    """A process took up work that none had run from `since` on.
+
+    On a root it is of the whole tree, unless a worker's loss held up this session `alone`.
+    """
+
+    since: float
+    alone: bool = False
+
+
 class Closed(Event, tag="closed"):
     pass
 
@@ -449,6 +459,7 @@ StoredEvent = (
     | TurnStarted
     | TurnEnded
     | Waiting
+    | Resumed
     | Closed
     | Message
     | Reply

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from retinue.core.attachments import Attachment
-from retinue.core.outcomes import Outcome, Usage
+from retinue.core.outcomes import Outcome, OutcomeKind, Usage
 from retinue.core.prompts import ModelSpec
 from retinue.core.values import Value
 
@@ -246,6 +246,10 @@ class SessionRow(Struct):
     """On a root: the MODULE:OBJECT that a command ran, and the folder that it was started in."""
     holders: str | None = None
     """Once it has had a handoff: the agents that lead from its target to `agent`, with spaces."""
+    outcome: OutcomeKind | None = None
+    """Of its latest turn, once that has ended."""
+    search: str | None = None
+    """On a root that was given a title: that, in the form that a search compares."""
 
     @property
     def has_work(self) -> bool:

@@ -1,5 +1,6 @@
 """The base of every stored value, and turning values into JSON."""
 
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -75,4 +76,4 @@ def single_line(text: str) -> str:
 
 
 def searchable(text: str) -> str:
-    return storable(text).replace("\0", "").casefold()
+    return unicodedata.normalize("NFC", storable(text).replace("\0", "").casefold())

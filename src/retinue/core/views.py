@@ -301,8 +301,10 @@ class RunSummary(View):
     started_at: float
     ended_at: float | None
     duration_ms: int
+    """Of all its attempts, without the time in which no process ran it."""
     usage: Usage
     failed_calls: int
+    suspended: bool
 
 
 class HandoffView(View):
@@ -311,6 +313,8 @@ class HandoffView(View):
     to: str
     payload: str
     time: float
+    seconds: float
+    """How much of the run's duration had passed."""
 
 
 class ContributionView(View):
@@ -387,6 +391,20 @@ class Verdict(View):
     duration_ms: int
     error: str | None
     embedding_dim: int | None
+
+
+class ListedTool(View):
+    name: str
+    description: str
+    read_only: bool
+
+
+class McpVerdict(View):
+    ok: bool
+    name: str
+    duration_ms: int
+    error: str | None
+    tools: list[ListedTool]
 
 
 class Token(View):

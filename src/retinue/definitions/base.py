@@ -121,6 +121,12 @@ def _problem(detail: ErrorDetails) -> Problem:
             return Problem(
                 path, f'{field}: expected a list, as in [a, b] or lines that start "- ".'
             )
+        case "int_parsing" | "int_from_float" | "int_type":
+            return Problem(path, f"{field}: expected a whole number.")
+        case "float_parsing" | "float_type":
+            return Problem(path, f"{field}: expected a number, as in 1.5.")
+        case "too_short":
+            return Problem(path, f"{field}: expected at least {detail['ctx']['min_length']}.")
         case "string_type":
             return Problem(path, f"{field}: expected text. Put the value in quotes.")
     return Problem(path, f"{field}: {detail['msg'].replace('Input should', 'should')}.")

@@ -45,6 +45,22 @@ def check(own: Definitions, saved: Definitions | None = None) -> None:
         raise DefinitionError(problems)
 
 
+def check_routes(definitions: Definitions) -> None:
+    """Refuse a router that can choose nobody.
+
+    It is no part of `check`, which a store that already holds one must still pass.
+    """
+    message = "this router can never choose. Give it a rule, a router agent or a default."
+    problems = [
+        Problem(("orchestrations", position, "strategy"), message)
+        for position, each in enumerate(definitions.orchestrations)
+        if each.strategy == "router"
+        and not (each.settings.router_rules or each.coordinator() or each.default_route())
+    ]
+    if problems:
+        raise DefinitionError(problems)
+
+
 def check_imports(definitions: Definitions) -> None:
     """Import all the code that definitions name. That runs it, so it is for trusted files only."""
     problems = []

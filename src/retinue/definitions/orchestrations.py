@@ -66,6 +66,11 @@ class OrchestrationDefinition(Definition):
             p for p in self.participants if p.role.lower() != role and p.agent_name not in named
         ]
 
+    def default_route(self) -> str | None:
+        """Who takes what a router has no rule for: from the settings, else by role or name."""
+        marked = (p.agent_name for p in self.workers() if "default" in (p.role, p.agent_name))
+        return self.settings.default or next(marked, None)
+
     def roles(self) -> dict[str, str]:
         roles = {each.agent_name: each.role for each in self.participants}
         if coordinator := self.coordinator():

@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import Reader
 
 from retinue.errors import DefinitionError, Problem
 
@@ -86,9 +87,20 @@ def read_yaml(
         mark = error.problem_mark or error.context_mark
         raise refusal(_explain(error), mark.line if mark else None) from None
     except (YAMLError, ValueError, TypeError) as error:
-        cause = str(error).splitlines()[0]
-        raise refusal(f"not readable as YAML: {cause}. Save it as UTF-8 text.") from None
+        raise refusal(_unreadable(error)) from None
     return Document(source, data, node, first_line)
+
+
+def decoded(content: bytes, source: str) -> str:
+    """A file's text as `read_yaml` takes it, whether or not that is valid YAML."""
+    try:
+        return content.decode(Reader(content).encoding or "utf-8").removeprefix("\ufeff")
+    except YAMLError as error:
+        raise DefinitionError([Problem((), _unreadable(error), source)]) from None
+
+
+def _unreadable(error: Exception) -> str:
+    return f"not readable as YAML: {str(error).splitlines()[0]}. Save it as UTF-8 text."
 
 
 def _explain(error: MarkedYAMLError) -> str:

@@ -43,10 +43,19 @@ class Forking:
         return Plan(own.id, saved.id, definitions, code, environ, shared.pools.of(self.old.app))
 
     async def accept(
-        self, inputs: Sequence[forks.Input], rerun: bytes, asked: str, by: Outsider, key: str | None
+        self,
+        inputs: Sequence[forks.Input],
+        rerun: bytes | None,
+        asked: str,
+        by: Outsider,
+        key: str | None,
     ) -> TurnRow:
-        """Returns the last of the new root's turns. `asked` is a digest of the request."""
-        host, root, hash = self.host, repeats.root_id(by.app, key), content_hash(rerun)
+        """Returns the last of the new root's turns. `asked` is a digest of the request.
+
+        Without `rerun`, the new tree reuses nothing.
+        """
+        host, root = self.host, repeats.root_id(by.app, key)
+        hash = content_hash(rerun) if rerun else None
         marks = Overrides(reuse=hash, reused_from=self.old.id, fork=asked)
         captured = inputs[-1].turn.spec.captured
         require_same_captures(captured, self.code)
@@ -72,7 +81,8 @@ class Forking:
                     )
                 return tx.turn(turn_id(root, min(len(inputs), made.turns)))
             turns = forks.give_inputs(tx, root, self.old, inputs, marks, by, key)
-            tx.blobs.keep(root, hash, rerun)
+            if hash and rerun:
+                tx.blobs.keep(root, hash, rerun)
             for snapshot in {each.id: each for each in self.snapshots}.values():
                 snapshot.keep(tx, root)
             if sealed:

@@ -27,6 +27,7 @@ from retinue.journal.transaction import Transaction
 from retinue.tree.crashes import take_over
 from retinue.tree.dispatch import session_target
 from retinue.tree.summaries import is_suspended
+from retinue.tree.working_time import note_resumption
 
 logger = logging.getLogger("retinue")
 
@@ -174,9 +175,11 @@ class Host:
             runner.await_replays(tx, running)
             crashed = root.owner is not None  # a process that suspends a tree gives it up
             tx.update(root, owner=self.journal.owner, served=int(self.served))
-            for turn in running:
-                if turn.started != tx.now:
-                    take_over(tx, turn, crashed=crashed)
+            interrupted = [turn for turn in running if turn.started != tx.now]
+            for turn in interrupted:
+                take_over(tx, turn, crashed=crashed)
+            if interrupted:
+                note_resumption(tx, root)
         barriers = tx.sessions.timed_barriers(root.id) if root.children else []
 
         def start() -> None:

@@ -58,6 +58,8 @@ class Journal:
         self._queue: list[Change] = []
         self._writing: asyncio.Task[None] | None = None
         self._watchers: dict[str, list[Watcher]] = {}
+        self.hears_deltas: Callable[[Entry], None] | None = None
+        """It gets those of every tree that runs here or is watched, before the watchers do."""
         self._closed = True
 
     def _database(self, url: str) -> Database:
@@ -163,6 +165,8 @@ class Journal:
             self.write(self.owner, lambda tx: None).add_done_callback(asyncio.Future.exception)
 
     def _deliver(self, root: str, delta: Entry) -> None:
+        if self.hears_deltas:
+            self.hears_deltas(delta)
         for watcher in self._watchers.get(root, ()):
             watcher(delta)
 

@@ -35,18 +35,25 @@ from retinue.journal.transaction import Transaction
 from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
-from retinue.tree import placement, summaries
+from retinue.tree import lifecycle, placement, summaries
+from retinue.tree.repeats import root_id
 
 
 async def list_sessions(caller: Caller, request: operations.ListSessions) -> Page[SessionView]:
     caller.require(*READ)
+    search = (request.search or "").strip()
+    run_keys = caller.run_keys(search, request.user) if search else []
     wanted = SessionFilter(
         parent=caller.access.turn.session.id if caller.access else None,
         state=request.state,
         target=request.target,
         user=request.user,
         agent=request.agent,
-        search=request.search,
+        search=search,
+        named=tuple(root_id(caller.app, key) for key in run_keys),
+        outcomes=request.outcomes,
+        since=request.since,
+        until=request.until,
         folder=None if caller.access else request.folder,
         start=page_start(request.cursor),
     )
@@ -118,6 +125,16 @@ def _model_of(tx: Transaction, session: SessionRow, events: list[EventView]) -> 
         return tx.last_turn(session).spec.scope.model
     replies = (each.event for each in reversed(events) if isinstance(each.event, Reply))
     return next((reply.model for reply in replies if reply.model), None)
+
+
+def unread_messages(tx: Transaction, session: SessionRow) -> list[Message]:
+    """What was sent to a session and is not yet in its history, in the order that it will be."""
+    joined = tx.inbox.messages(session.id)
+    return [each for each in joined if each.source in ("user", "parent")] + [
+        Message(turn.spec.task, turn.spec.attachments, lifecycle.source_of(turn))
+        for turn in tx.turns.queued(session)
+        if not turn.spec.retry_of
+    ]
 
 
 def event_at(tx: Transaction, session: SessionRow, seq: int) -> Event:

@@ -7,7 +7,7 @@ from retinue.core.values import to_json
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KIND_OF, Definitions, key_of, noun
-from retinue.definitions.checks import check, unknown_tools
+from retinue.definitions.checks import check, check_routes, unknown_tools
 from retinue.definitions.models import ModelDefinition
 from retinue.errors import Conflict, DefinitionError
 from retinue.journal.transaction import Transaction
@@ -36,6 +36,7 @@ def changes(tx: Transaction, app: str, new: Definitions) -> list[tuple[Definitio
             raise name_taken(before.definition)
     others = [each.definition for key, each in old.items() if key not in new.index]
     check(new, Definitions.of(others))
+    check_routes(new)
     _check_dependants(others, new.each(), "this change")
 
     defaults = {model.kind for model in new.models if model.default}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from retinue.definitions.bundle import Definitions
-from retinue.definitions.checks import check, check_imports, unknown_tool_warnings
+from retinue.definitions.checks import check, check_imports, check_routes, unknown_tool_warnings
 from retinue.definitions.files import read_path
 from retinue.definitions.narrowing import narrowing_warnings
 from retinue.host.plan import Plan
@@ -44,6 +44,7 @@ async def check_path(caller: Caller, path: Path) -> Checked:
         own, known = loaded.definitions, loaded.definitions.over(saved)
         with loaded.located():
             check(own, known)
+            check_routes(own)
             check_imports(own)
         plan = outline_plan(caller, known)
         inventories = [inventory(plan, agent) for agent in own.agents]

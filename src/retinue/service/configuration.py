@@ -1,11 +1,13 @@
 """Reading and changing saved definitions, one at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from retinue.core.values import searchable
 from retinue.core.views import CatalogEntry, Page, SavedDefinition, page_of
 from retinue.definitions.agents import Relation
+from retinue.definitions.base import Definition
 from retinue.definitions.bundle import KINDS, Definitions, key_of, noun
 from retinue.definitions.capabilities import Capability
 from retinue.definitions.checks import unknown_tool_warnings, unknown_tools
@@ -16,6 +18,7 @@ from retinue.journal.transaction import Transaction
 from retinue.service import catalog, operations
 from retinue.service.callers import Caller
 from retinue.service.masking import masked
+from retinue.service.privileges import require_ordinary
 from retinue.service.scopes import scope_of_kind
 
 Data = dict[str, Any]
@@ -30,9 +33,12 @@ async def list_definitions(
     caller.require(scope_of_kind(request.kind, "read"))
 
     def read(tx: Transaction) -> Page[SavedDefinition]:
-        rows = tx.definitions.saved(
-            caller.app, request.kind, request.cursor or "", request.limit + 1
-        )
+        start, words = request.cursor or "", searchable(request.search).split()
+        if words:
+            every = tx.definitions.saved(caller.app, request.kind, start, 2**31)
+            rows = [row for row in every if _mentions(row.definition, words)][: request.limit + 1]
+        else:
+            rows = tx.definitions.saved(caller.app, request.kind, start, request.limit + 1)
         page = page_of(rows, request.limit, lambda first_left: first_left.definition.name)
         return Page(_shown(tx, caller.app, request.kind, page.items), page.next_cursor)
 
@@ -79,6 +85,43 @@ async def create_definition(
     caller: Caller, request: operations.CreateDefinition
 ) -> SavedDefinition:
     return await _save(caller, request.kind, None, lambda _: request.fields)
+
+
+async def duplicate_definition(
+    caller: Caller, request: operations.DuplicateDefinition
+) -> SavedDefinition:
+    caller.require(scope_of_kind(request.kind, "write"))
+    app, kind = caller.app, request.kind
+
+    def change(tx: Transaction) -> SavedDefinition:
+        original = _find(tx, app, kind, request.name).definition
+        name = Definition.parse({"name": request.new_name}).name
+        unique = {"default": False} if kind == "models" else {}
+        copy, saved = (
+            original.model_copy(update={"name": name, **unique}),
+            tx.definitions.current(app),
+        )
+        if key_of(copy) in saved.index:
+            raise catalog.name_taken(saved.index[key_of(copy)])
+        if not caller.has("admin"):
+            require_ordinary(copy, None, saved)
+        catalog.save(tx, app, Definitions.of([copy]))
+        return _read_one(tx, app, kind, name)
+
+    return await caller.host.journal.write(definitions_lock(app), change)
+
+
+async def users_of(caller: Caller, name: str) -> list[tuple[str, str]]:
+    """The kind and name of each team and orchestration that has this target as a member."""
+    if not caller.has("teams:read"):
+        return []
+    saved = await caller.saved_definitions()
+    teams = [
+        ("teams", team.name)
+        for team in saved.teams
+        if name == team.entry_agent or any(name in (r.source, r.target) for r in team.relations)
+    ]
+    return teams + [("orchestrations", o.name) for o in saved.orchestrations if name in o.members()]
 
 
 async def replace_definition(
@@ -212,6 +255,18 @@ async def _save(
         return shown
 
     return await caller.host.journal.write(definitions_lock(app), change)
+
+
+def _mentions(definition: Definition, words: list[str]) -> bool:
+    def texts(value: Any) -> Iterator[str]:
+        if isinstance(value, dict | list):
+            for each in value.values() if isinstance(value, dict) else value:
+                yield from texts(each)
+        elif isinstance(value, str):
+            yield value
+
+    text = searchable("\n".join(texts(masked(definition).to_data())))
+    return all(word in text for word in words)
 
 
 def _find(tx: Transaction, app: str, kind: str, name: str) -> Saved:

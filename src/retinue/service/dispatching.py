@@ -129,9 +129,11 @@ async def resume(
         await caller.host.journal.write(
             root.id, lambda tx: tx.update(tx.session(root.id), restored=0)
         )
-    if not caller.is_local:
-        return await caller.host.take_up(root.id)
-    return await take_over(caller, root.id, callers)
+    if caller.is_local:
+        return await take_over(caller, root.id, callers)
+    if caller.has("admin"):  # who may also move a command's tree to this server, and its keys
+        return await caller.host.resume(root.id)
+    return await caller.host.take_up(root.id)
 
 
 async def take_over(caller: Caller, id: str, callers: Sequence[CallerValues]) -> bool:

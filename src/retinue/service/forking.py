@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from retinue.core.recordings import Cut, Recording, Rerun
 from retinue.core.records import Overrides, SessionRow, TurnRow, turn_id
 from retinue.core.values import storable, to_json
 from retinue.core.views import TurnRef
+from retinue.definitions.bundle import Definitions, Target
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
 from retinue.engines.loop.sent_requests import reply_of_request
@@ -21,12 +23,13 @@ from retinue.host.caller_values import CallerValues
 from retinue.host.forking import Forking
 from retinue.host.middleware import RunContext, chain_of
 from retinue.host.plan import Plan
+from retinue.journal.snapshots import Snapshot
 from retinue.journal.transaction import Transaction
 from retinue.service import dispatching, operations, projects, token_rules
 from retinue.service.callers import Caller
 from retinue.service.dispatching import NOTHING, Local
 from retinue.service.model_requests import require_requests
-from retinue.service.reusing import require_reusable
+from retinue.service.reusing import require_reusable, require_turns
 from retinue.tree import forks, repeats
 from retinue.tree.dispatch import MAX_TASK_CHARACTERS, session_target
 from retinue.tree.requests import Continue
@@ -82,12 +85,10 @@ async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING)
     code = local.program.code | code if local.program else code
     forking = Forking(host, top, values, request.environ, code)
 
-    inputs = []
-    for turn in place.inputs:
-        plan = await _plan_of(caller, forking, turn)
-        target = plan.definitions.target(top.target)
-        host.preflight(plan, target, scope_for(target, turn.spec.overrides, None, ""))
-        inputs.append(forks.Input(turn, plan))
+    inputs = [
+        _checked_input(caller, top, turn, await _plan_of(caller, forking, turn))
+        for turn in place.inputs
+    ]
     cut = Cut(place.session.id, place.step, model=request.model)
     plan = await _redefine(caller, request, local, forking, place, cut)
     if request.message is not None:
@@ -104,23 +105,90 @@ async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING)
     return TurnRef(last.session, last.number)
 
 
+async def run_again(caller: Caller, request: operations.RunAgain) -> TurnRef:
+    """A fork with no cut. It too is the same user's."""
+    caller.require_person("run a tree again")
+
+    def read(tx: Transaction) -> tuple[SessionRow, list[TurnRow], Recording | None]:
+        top = require_turns(caller.find(tx, request.session, write=True))
+        if top.parent:
+            raise Refused("only a whole tree runs again. Fork a child from one of its requests.")
+        turns = [t for t in tx.turns.of_session(top) if has_task(t.spec) and not t.spec.retry_of]
+        if request.afresh:
+            return top, turns, None
+        return top, turns, require_reusable(record(tx, StoredTree.read(tx, top)))
+
+    top, turns, recording = await caller.read(read)
+    host, snapshots = caller.host, caller.host.shared.snapshots
+    if caller.is_local:
+        projects.import_source(host, top)
+    else:
+        given = operations.SendMessage(session=top.id, prompt="")
+        work = Continue(task="", session=top.id)
+        await token_rules.check_continuing(caller, given, work, top, top)
+    values = CallerValues(contextvars.copy_context())
+    forking = Forking(host, top, values, None, host.code_of(top.root))
+    inputs, saved = [], await snapshots.saved(caller.app)
+    for turn in turns:
+        plan = forking.plan(await snapshots.get(turn.spec.own), saved, forking.code)
+        inputs.append(_checked_input(caller, top, turn, plan))
+    rerun = None
+    if recording:
+        rerun = msgspec.json.encode(Rerun(recording, may_approve=caller.has("approve")))
+    key = request.id and caller.run_keys(request.id, top.user_id)[-1]
+    asked = repeats.key_digest(to_json(replace(request, session=top.id)))
+    by = dispatching.outsider(caller, top.user_id)
+    last = await forking.accept(inputs, rerun, asked, by, key)
+    return TurnRef(last.session, last.number)
+
+
+@dataclass
+class ForkPoint:
+    """What a fork from one request has, unless it is given something else."""
+
+    system_prompt: str
+    task: str | None
+    """What a message would replace. None where a message would be added."""
+
+
+async def fork_point(caller: Caller, id: str, step: int) -> ForkPoint:
+    caller.require("sessions:write")
+    at = operations.Fork(id, step)
+    place = await caller.read(lambda tx: _Place(tx, caller.find(tx, id, write=True), at))
+    known = caller.host.shared.snapshots.merged(*await _snapshots_of(caller, place.turn))
+    agent = session_target(known, place.session).agent
+    assert agent
+    return ForkPoint(agent.system_prompt, place.turn.spec.task if place.is_opening else None)
+
+
+def _checked_input(caller: Caller, top: SessionRow, turn: TurnRow, plan: Plan) -> forks.Input:
+    target = plan.definitions.target(top.target)
+    caller.host.preflight(plan, target, scope_for(target, turn.spec.overrides, None, ""))
+    return forks.Input(turn, plan)
+
+
 async def _require_rights(caller: Caller, request: operations.Fork, place: _Place) -> None:
     if caller.is_local:
         return
     given = operations.SendMessage(session=place.top.id, prompt="", environ=request.environ)
     work = Continue(task="", session=place.top.id, overrides=Overrides(model=request.model))
     await token_rules.check_continuing(caller, given, work, place.top, place.top)
-    if request.target:
+    if request.target or request.system_prompt is not None:
         caller.require("sessions:write")
+    if request.target:
         saved = await caller.saved_definitions()
         token_rules.usable_target(caller, saved, request.target, None, chat=False)
 
 
 async def _plan_of(caller: Caller, forking: Forking, turn: TurnRow) -> Plan:
+    return forking.plan(*await _snapshots_of(caller, turn), forking.code)
+
+
+async def _snapshots_of(caller: Caller, turn: TurnRow) -> tuple[Snapshot, Snapshot]:
     """Only an admin gets back definitions that were since changed, which may have allowed more."""
     snapshots = caller.host.shared.snapshots
     saved = snapshots.get(turn.spec.saved) if caller.has("admin") else snapshots.saved(caller.app)
-    return forking.plan(await snapshots.get(turn.spec.own), await saved, forking.code)
+    return await snapshots.get(turn.spec.own), await saved
 
 
 async def _redefine(
@@ -152,11 +220,28 @@ async def _redefine(
             (snapshot.id, saved.id),
             session_target(plan.definitions, place.session),
         )
+    if request.system_prompt is not None:
+        plan = await _with_prompt(caller, forking, plan, present, storable(request.system_prompt))
+        cut.snapshots = (plan.own, plan.saved)
+        present = session_target(plan.definitions, place.session)
+        if not request.target:  # a new prompt alone leaves the model as it was
+            cut.model = cut.model or scope.model
     if request.target or request.model:
         caller.host.preflight(
             plan, present, scope_for(present, Overrides(model=request.model), scope, "")
         )
     return plan
+
+
+async def _with_prompt(
+    caller: Caller, forking: Forking, plan: Plan, present: Target, prompt: str
+) -> Plan:
+    assert present.agent
+    snapshots = caller.host.shared.snapshots
+    known = {each.id: each for each in forking.snapshots}
+    agent = Definitions.of([present.agent.model_copy(update={"system_prompt": prompt})])
+    own = snapshots.of_program(Program(agent.over(known[plan.own].definitions)))
+    return forking.plan(own, known[plan.saved], forking.cut_code or forking.code)
 
 
 async def _screened(forking: Forking, plan: Plan, place: _Place, message: str) -> str:

@@ -12,12 +12,23 @@ from retinue.journal.secrets import MASK, SEALED, protect, seal, unseal
 D = TypeVar("D", bound=Definition)
 
 _REFERENCE = re.compile(r"((Bearer|Basic) )?\$\{\w+\}")
+_KEPT = re.compile(re.escape(MASK) + r"\(.*\)")
 _EXPANDED = ("base_url", "url", "command", "args")
 
 
 def masked(definition: D) -> D:
     """A variable's name is no secret, so a plain `${VAR}` stays."""
-    return definition.with_secrets(lambda text: text if _REFERENCE.fullmatch(text) else MASK)
+    return definition.with_secrets(lambda text: text if is_reference(text) else MASK)
+
+
+def is_reference(text: str) -> bool:
+    """Whether it only names a variable, and so is no secret."""
+    return bool(_REFERENCE.fullmatch(text))
+
+
+def kept_from(key: str) -> str:
+    """Stands for the secret that a mapping holds under `key`, so that its row can be renamed."""
+    return f"{MASK}({key})"
 
 
 def received(new: D, old: Definition | None, warnings: list[str], *, trusted: bool) -> D:
@@ -28,7 +39,7 @@ def received(new: D, old: Definition | None, warnings: list[str], *, trusted: bo
     """
 
     def stored(text: str, before: str | None, where: str) -> str:
-        if text == MASK:
+        if text == MASK or _KEPT.fullmatch(text):
             if before in (None, MASK):
                 warnings.append(f'"{new.name}" has no stored {where}. Set it before you use it.')
             return before or MASK
@@ -45,8 +56,10 @@ def received(new: D, old: Definition | None, warnings: list[str], *, trusted: bo
     for field in new.secret_fields:
         value, before = getattr(new, field), getattr(old, field, None)
         if isinstance(value, dict):
+            held = before or {}
+            moved = {kept_from(key): text for key, text in held.items()}
             changes[field] = {
-                key: stored(text, (before or {}).get(key), f"{field}.{key}")
+                key: moved.get(text) or stored(text, held.get(key), f"{field}.{key}")
                 for key, text in value.items()
             }
         elif value is None:  # left out, as a write-only field usually is; "" removes it

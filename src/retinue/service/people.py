@@ -1,8 +1,9 @@
 """What waits for a person, and answering it."""
 
 import dataclasses
+from collections.abc import Sequence
 
-from retinue.core.interactions import PendingInteraction
+from retinue.core.interactions import Answer, PendingInteraction
 from retinue.core.records import SessionRow
 from retinue.core.values import storable
 from retinue.core.views import Responded
@@ -19,6 +20,17 @@ from retinue.tree.summaries import how_to_resume, is_suspended
 async def list_pending(caller: Caller, request: operations.ListPending) -> list[PendingInteraction]:
     caller.require(*READ, "approve")
     return await caller.read(lambda tx: tx.interactions.pending(_reviewed(tx, caller, request.id)))
+
+
+async def answered(caller: Caller, ids: Sequence[str]) -> list[tuple[PendingInteraction, Answer]]:
+    """Those of these interactions that no longer wait, each with what became of it."""
+    caller.require(*READ, "approve")
+
+    def read(tx: Transaction) -> list[tuple[PendingInteraction, Answer]]:
+        found = (each for id in ids for each in tx.interactions.with_prefix(id, caller.reviewed()))
+        return [(each, answer) for each in found if (answer := tx.interactions.answer(each.id))]
+
+    return await caller.read(read) if ids else []
 
 
 async def respond(caller: Caller, request: operations.Respond) -> Responded:

@@ -63,7 +63,7 @@ async def get_recording(caller: Caller, request: operations.GetRecording) -> Rec
     def read(tx: Transaction, top: SessionRow) -> tuple[Recording, set[tuple[str, str]]]:
         if top.has_work:
             raise Conflict(f"session {top.id} is still at work. Wait for it, or stop it.")
-        tree = StoredTree.read(tx, _require_turns(top))
+        tree = StoredTree.read(tx, require_turns(top))
         specs = (turn.spec for turns in tree.turns.values() for turn in turns)
         return require_reusable(record(tx, tree)), {(spec.own, spec.saved) for spec in specs}
 
@@ -82,7 +82,7 @@ async def compare(caller: Caller, request: operations.Compare) -> Comparison:
     caller.require("sessions:read")
 
     def read(tx: Transaction) -> tuple[list[Side], list[comparing.Tree]]:
-        tops = [_require_turns(caller.find(tx, id)) for id in (request.a, request.b)]
+        tops = [require_turns(caller.find(tx, id)) for id in (request.a, request.b)]
         trees = [StoredTree.read(tx, top) for top in tops]
         sides = [_side(tx, tree) for tree in trees]
         return sides, [comparing.Tree(tree, record(tx, tree)) for tree in trees]
@@ -108,10 +108,10 @@ def _recording_for(tx: Transaction, top: SessionRow, user: str | None) -> Record
         raise Forbidden(
             "that run is not this user's, and its tools' results may be for its own user alone."
         )
-    return require_reusable(record(tx, StoredTree.read(tx, _require_turns(top))))
+    return require_reusable(record(tx, StoredTree.read(tx, require_turns(top))))
 
 
-def _require_turns(top: SessionRow) -> SessionRow:
+def require_turns(top: SessionRow) -> SessionRow:
     if top.is_group:
         raise Refused(f"{top.id} is a job group. Choose one of its jobs.")
     if not top.turns:

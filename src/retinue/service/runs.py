@@ -18,6 +18,8 @@ from retinue.service import dispatching, operations
 from retinue.service.browsing import cursor_at, page_start
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ, WRITE
+from retinue.tree.summaries import is_suspended
+from retinue.tree.working_time import Clock, downtime
 
 
 async def start_run(caller: Caller, request: operations.StartRun) -> RunSummary:
@@ -82,6 +84,7 @@ class _Runs:
     def summary(self, session: SessionRow) -> RunSummary:
         turn = self._tx.last_turn(session)
         outcome, definition = turn.outcome, self._definition(session, turn)
+        attempts = self._attempts(session)
         status: Literal["running", "needs_input", "completed", "failed"]
         if outcome:
             status = "completed" if outcome.kind == "result" else "failed"
@@ -96,19 +99,21 @@ class _Runs:
             input=turn.spec.task,
             output=outcome.output if outcome else "",
             error=outcome.error if outcome else None,
-            started_at=turn.created,
+            started_at=attempts[0].created,
             ended_at=turn.ended,
-            duration_ms=max(0, round(((turn.ended or self._tx.now) - turn.created) * 1000)),
+            duration_ms=round(self._clock(session, attempts).seconds * 1000),
             usage=self._tx.turns.usage_caused_by(turn),
             failed_calls=outcome.failed_calls if outcome else 0,
+            suspended=self._is_suspended(session),
         )
 
     def details(self, session: SessionRow) -> RunDetails:
         tx, turn = self._tx, self._tx.last_turn(session)
+        at = self._clock(session, self._attempts(session)).at
         handoffs = [
-            HandoffView(entry.event.source, entry.event.target, entry.event.payload, entry.time)
+            HandoffView(event.source, event.target, event.payload, entry.time, at(entry.time))
             for entry in tx.history.of_session(session.id, Handoff, turns=(turn.chain, turn.number))
-            if isinstance(entry.event, Handoff)
+            if isinstance(event := entry.event, Handoff)
         ]
         definition = self._definition(session, turn)
         roles = definition.roles() if definition else {}
@@ -118,6 +123,19 @@ class _Runs:
             handoffs=handoffs,
             contributions=[self._contribution(call, roles) for call in calls],
         )
+
+    def _attempts(self, session: SessionRow) -> list[TurnRow]:
+        """The turn of the latest input, and its retries."""
+        turns = self._tx.turns.of_session(session)
+        return [turn for turn in turns if turn.chain == turns[-1].chain]
+
+    def _is_suspended(self, session: SessionRow) -> bool:
+        return session.has_work and is_suspended(self._tx, self._tx.session(session.root))
+
+    def _clock(self, session: SessionRow, attempts: list[TurnRow]) -> Clock:
+        tx = self._tx
+        down = downtime(tx, tx.session(session.root), suspended=self._is_suspended(session))
+        return Clock(((turn.created, turn.ended or tx.now) for turn in attempts), down)
 
     def _contribution(self, call: TurnRow, roles: dict[str, str]) -> ContributionView:
         name, outcome = self._tx.session(call.session).target, call.outcome

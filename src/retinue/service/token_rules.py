@@ -9,9 +9,12 @@
 
 from typing import Any
 
+import msgspec
+
 from retinue.core.records import PERMISSION_MODES, Overrides, Scope, SessionRow, TurnRow
 from retinue.definitions.agents import AgentDefinition, Team
 from retinue.definitions.bundle import KIND_OF, TARGET_KINDS, Definitions, Target, noun
+from retinue.definitions.limits import Limits
 from retinue.definitions.models import OBJECT_PREFIX
 from retinue.errors import Conflict, Forbidden, NotFound, Refused, suggestion
 from retinue.journal.transaction import Transaction
@@ -110,20 +113,27 @@ async def require_narrower(caller: Caller, work: Start) -> None:
     _only_lower(work.overrides.limits, unchanged, "a person")
 
 
+def limits_of(scope: Scope) -> dict[str, float | None]:
+    """Each limit's value in a scope, with the defaults filled in."""
+    budget, data = scope.budgets[-1], msgspec.structs.asdict(scope)
+    return {name: data.get(name) for name in Limits.model_fields} | {
+        "tokens": budget.tokens,
+        "usd": budget.usd,
+        "steps": scope.steps or DEFAULT_STEPS,
+        "step_seconds": scope.step_seconds or DEFAULT_STEP_SECONDS,
+    }
+
+
 def _only_lower(
     limits: dict[str, Any], unchanged: Scope, needs: str = "the scope sessions:write"
 ) -> None:
-    budget = unchanged.budgets[-1]
-    ceilings = unchanged.to_data() | {"tokens": budget.tokens, "usd": budget.usd}
-    ceilings["steps"] = unchanged.steps or DEFAULT_STEPS
-    ceilings["step_seconds"] = unchanged.step_seconds or DEFAULT_STEP_SECONDS
+    ceilings = limits_of(unchanged)
     for name, value in limits.items():
-        if ceilings[name] is not None and value > ceilings[name]:
-            raise Forbidden(
-                f"the {name} limit is {ceilings[name]:,}, and raising it needs {needs}."
-            )
-    if "usd" in limits and budget.tokens is not None:  # or else it would lift the default
-        limits.setdefault("tokens", budget.tokens)
+        ceiling = ceilings[name]
+        if ceiling is not None and value > ceiling:
+            raise Forbidden(f"the {name} limit is {ceiling:,}, and raising it needs {needs}.")
+    if "usd" in limits and ceilings["tokens"] is not None:  # or else it would lift the default
+        limits.setdefault("tokens", ceilings["tokens"])
 
 
 async def _definitions_of(caller: Caller, turn: TurnRow | None) -> Definitions:

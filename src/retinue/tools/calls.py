@@ -24,6 +24,7 @@ from retinue.host.turn import Superseded, Turn
 from retinue.journal.secrets import seal
 from retinue.tools import nesting, paging
 from retinue.tools.gate import Gate
+from retinue.tools.permissions import Denied
 from retinue.tools.results import output_of
 from retinue.tools.tool import Output, Tool, ToolContext, ToolError
 from retinue.tree.crashes import Hangup
@@ -129,7 +130,8 @@ class Step:
         except Blocked as error:
             return Output(f"Blocked: {error}", error=True)
         except (ToolError, Refused, Retry) as error:
-            return Output(str(error), error=True)
+            data = {"denied": True} if error.code == Denied.code else None
+            return Output(str(error), error=True, data=data)
         except (Exception, SystemExit) as error:
             self._turn.log(Log("error", f"{call.name} raised.\n{traceback_of(error)}"))
             return Output(summary_of(error), error=True)
@@ -213,7 +215,8 @@ class Step:
             raise ToolError(f"The tool did not run. {call.fault}")
         arguments = tool.parse(call.arguments)
         if mode == "read-only" and not tool.read_only:
-            raise ToolError(f"Denied: this session is read-only, and {call.name} is not.")
+            denial = f"Denied: this session is read-only, and {call.name} is not."
+            raise ToolError(denial, code=Denied.code)
         return tool, arguments
 
     async def _invoke(self, tool: Tool, call: Call, arguments: Any) -> Output:

@@ -43,7 +43,8 @@ class Gate:
         earlier = turn.reuse.answer(call) if turn.reuse and tool.acts_on_tree else None
         answer = earlier or await asking.ask(turn, key, asked)
         if not answer.approved:
-            raise ToolError(f"Denied, so the tool did not run. {answer.comment}".strip())
+            denial = f"Denied, so the tool did not run. {answer.comment}".strip()
+            raise ToolError(denial, code=permissions.Denied.code)
 
         approved = asked.arguments if answer.arguments is None else answer.arguments
         self._approved = (call.name, approved)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from retinue.core.events import Item, Message
 from retinue.core.records import Overrides, SessionRow, Spec, TurnRow, turn_id
-from retinue.core.values import single_line, storable
+from retinue.core.values import searchable, single_line, storable
 from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
 from retinue.errors import Blocked, Forbidden, Refused, suggestion
 from retinue.journal.transaction import Transaction
@@ -378,6 +378,7 @@ def _new_session(
         session.app, session.user_id, session.principal = by.app, by.user, by.token
         session.chat = int(request.chat)
         session.folder = storable(request.folder or request.overrides.workspace or "") or None
+        session.search = searchable(title) if request.title else None
         if request.program and request.program.source:
             session.source, session.folder = request.program.source
     return session

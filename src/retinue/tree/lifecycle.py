@@ -1,7 +1,7 @@
 """How turns start and end, and what that means for the sessions above and below them."""
 
 import time
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -95,6 +95,8 @@ def add_turn(
         spec=spec,
     )
     session.turns = number
+    if session.outcome:
+        tx.update(session, outcome=None)
     if (
         not session.running
         and not session.queued
@@ -128,9 +130,14 @@ def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
         text = f"The last attempt ended early: {spec.retry_of} Go on from where it stopped."
         tx.append(turn.root, session.id, turn.number, Message(text, source="runtime"))
     elif spec.task or spec.attachments:
-        message = Message(spec.task, spec.attachments, "parent" if session.parent else "user")
+        message = Message(spec.task, spec.attachments, source_of(turn))
         message.shared = spec.shared
         tx.append(turn.root, session.id, turn.number, message)
+
+
+def source_of(turn: TurnRow) -> Literal["user", "parent"]:
+    """Who gave a turn its task. A person can also write straight to a child."""
+    return "parent" if turn.parent and turn.origin != turn.id else "user"
 
 
 def _start_queued(tx: Transaction, session: SessionRow) -> bool:
@@ -196,6 +203,8 @@ def end_turn(tx: Transaction, turn: TurnRow, outcome: Outcome, *, tell: bool = T
     if session.holders is not None:
         outcome = replace(outcome, agent=session.agent)
     tx.update(turn, state="done", ended=tx.now, outcome=outcome)
+    if turn.number == session.turns:
+        tx.update(session, outcome=outcome.kind)
     tx.append(turn.root, session.id, turn.number, TurnEnded(outcome))
     if parent := _listening_parent(tx, session):
         _report(tx, parent, turn, tell)

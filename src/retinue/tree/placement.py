@@ -11,7 +11,7 @@ import random
 from retinue.core.records import SessionRow, TurnRow
 from retinue.journal.queries.placements import Placement
 from retinue.journal.transaction import Transaction
-from retinue.tree import crashes
+from retinue.tree import crashes, working_time
 
 DEFAULT_QUEUE = "default"
 PATIENCE_GROWTH = 6
@@ -54,6 +54,8 @@ def release(
     turn = tx.turn(placement.turn)
     if ran:
         crashes.take_over(tx, turn, crashed=crashed)
+    if ran and crashed:
+        working_time.note_resumption(tx, tx.session(turn.session), alone=True)
     if not declined:
         offer(tx, turn)
         return

@@ -84,15 +84,21 @@ def replaced_turn(
     return tx.turns.with_key(key) if key else None
 
 
+def is_unfinished(turn: TurnRow) -> bool:
+    """Whether it has ended in a way that a retry goes on from."""
+    if not turn.outcome or turn.spec.blocked is not None:
+        return False
+    return turn.outcome.kind in RETRYABLE or bool(turn.outcome.failed_calls)
+
+
 def is_retried(tx: Transaction, turn: TurnRow, request: Work, caller: TurnRow | None) -> bool:
     if turn.spec.blocked is not None:
         return False
     kind = turn.outcome.kind if turn.outcome else None
-    is_unfinished = kind in RETRYABLE or bool(turn.outcome and turn.outcome.failed_calls)
     continues = isinstance(request, Start) and request.replayed == "continue"
     if continues and caller and turn.parent_turn != caller.id:
-        return (is_unfinished or kind == "abandoned") and not tx.session(turn.session).closed
-    return request.retry and is_unfinished
+        return (is_unfinished(turn) or kind == "abandoned") and not tx.session(turn.session).closed
+    return request.retry and is_unfinished(turn)
 
 
 def children_to_continue(tx: Transaction, session: SessionRow, turn: TurnRow) -> list[TurnRow]:

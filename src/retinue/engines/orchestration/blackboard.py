@@ -72,6 +72,7 @@ class Blackboard:
             Member(each.agent_name, each.role, str(position))
             for position, each in enumerate(definition.workers())
         ]
+        self.default_route = definition.default_route()
         self.coordinator = None
         if name := definition.coordinator():
             role = COORDINATING_ROLES[definition.strategy]
@@ -123,7 +124,7 @@ class Blackboard:
             key=key,
             conversation=f"{member.name}/{member.id}" if remembers else None,
             attachments=self._turn.row.spec.attachments if first else (),
-            title=self.task[:80],
+            title=(request or _follows(new) or self.task)[:80],
             overrides=Overrides(model=member.model),
             replayed="keep" if key in self._built_upon else "continue",
         )
@@ -183,6 +184,10 @@ class Blackboard:
         if first or not request:
             parts.append(self._stated)
         return list(filter(None, (*parts, request)))
+
+
+def _follows(work: Sequence[Contribution]) -> str:
+    return f"Go on from the work of {work[-1].member.name}." if work else ""
 
 
 def handed_over(work: Iterable[Contribution]) -> list[tuple[str | None, str]]:

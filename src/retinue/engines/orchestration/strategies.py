@@ -36,8 +36,7 @@ async def router(board: Blackboard) -> str:
         request = f"Who should handle the task?\n{board.choices()}\n\nReply with one name only."
         name = await board.consult(member, request, partial(read_choice, names=names), "choice")
         source = member.name
-    by_role = (each.name for each in board.participants if "default" in (each.role, each.name))
-    if not (name := name or board.settings.default or next(by_role, None)):
+    if not (name := name or board.default_route):
         raise RetinueError("no router rule matches the input. Set router_agent or default.")
     return (await board.ask(board.member(name), handoffs=[(source, board.task)])).require()
 

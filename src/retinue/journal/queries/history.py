@@ -47,6 +47,8 @@ class Timing(Struct):
 
     seconds: float = 0
     waiting: bool = False
+    since: float = 0
+    alone: bool = False
 
 
 _decode_timing = msgspec.json.Decoder(Timing).decode
@@ -150,6 +152,15 @@ class HistoryQueries(Queries):
     def last_seq(self, root: str) -> int:
         return self._tx.value("SELECT max(seq) FROM events WHERE root = ?", root) or 0
 
+    def last_activity(self, session: SessionRow, *, alone: bool = False) -> float:
+        """When a session's tree, or the session `alone`, last did something before now."""
+        column, id = ("session", session.id) if alone else ("root", session.root)
+        sql = (
+            f"SELECT time FROM events WHERE {column} = ? AND time < ? AND "
+            "type NOT IN ('mail', 'turn_queued') ORDER BY seq DESC LIMIT 1"
+        )
+        return float(self._tx.value(sql, id, self._tx.now) or self._tx.now)
+
     def last_progress(self, session: str) -> int:
         """The `seq` at which a session last began a turn or finished some part of one."""
         return int(
@@ -183,7 +194,7 @@ class HistoryQueries(Queries):
         rows = self._tx.all(
             "SELECT session, time, type, CASE WHEN type = 'turn_ended' THEN '{}' ELSE body END "
             "FROM events WHERE root = ? AND type IN ('reply', 'compacted', 'tool_result', "
-            "'waiting', 'asked', 'answered', 'turn_ended') ORDER BY seq",
+            "'waiting', 'asked', 'answered', 'turn_ended', 'resumed') ORDER BY seq",
             root,
         )
         return ((session, time, type, _decode_timing(body)) for session, time, type, body in rows)

@@ -31,6 +31,10 @@ class InboxQueries(Queries):
     def has_any(self, session: str) -> bool:
         return bool(self._tx.one("SELECT 1 FROM inbox WHERE session = ? LIMIT 1", session))
 
+    def messages(self, session: str) -> list[Message]:
+        sql = "SELECT message FROM inbox WHERE session = ? AND turn IS NULL ORDER BY seq"
+        return list(map(_decode_message, self._tx.column(sql, session)))
+
     def take(self, session: str, *, outcomes: bool) -> list[str | Message]:
         """Remove and return the messages and, with `outcomes`, the ids of turns, oldest first."""
         where = "session = ?" if outcomes else "session = ? AND turn IS NULL"

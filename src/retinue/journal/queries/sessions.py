@@ -6,7 +6,7 @@ from typing import Any
 
 from retinue.core.records import SessionRow
 from retinue.core.values import searchable
-from retinue.journal.statements import Queries
+from retinue.journal.statements import Queries, marks
 
 _HAS_AGENT = (
     "EXISTS (SELECT 1 FROM sessions AS member "
@@ -14,8 +14,9 @@ _HAS_AGENT = (
 )
 _MENTIONS = (
     "(id LIKE ? ESCAPE '!' OR lower(title || ' ' || target) LIKE ? ESCAPE '!' "
+    "OR sessions.search LIKE ? ESCAPE '!' "
     "OR EXISTS (SELECT 1 FROM turns WHERE turns.root = sessions.id "
-    "AND turns.session = sessions.id AND search LIKE ? ESCAPE '!'))"
+    "AND turns.session = sessions.id AND turns.search LIKE ? ESCAPE '!'))"
 )
 OWN_USER = "token:"
 """Begins the name of the user that a token is when it was made for no other."""
@@ -68,7 +69,12 @@ class SessionFilter:
     agent: str | None = None
     """Anywhere in the tree."""
     search: str | None = None
-    """In the id, the title or any task."""
+    """Words, each of which is in the id, the title or some task."""
+    named: tuple[str, ...] = ()
+    """Sessions that the search finds whatever they hold."""
+    outcomes: tuple[str, ...] = ()
+    since: float | None = None
+    until: float | None = None
     folder: str | None = None
     """Where the tree was started, or a folder above that."""
     start: tuple[float, str] | None = None
@@ -116,10 +122,18 @@ class SessionQueries(Queries):
         if wanted.agent:
             where.append(_HAS_AGENT)
             values.append(wanted.agent)
-        if wanted.search:
-            words = re.sub(r"[!%_]", r"!\g<0>", searchable(wanted.search))
-            where.append(_MENTIONS)
-            values += [f"{words}%", f"%{words}%", f"%{words}%"]
+        if words := re.sub(r"[!%_]", r"!\g<0>", searchable(wanted.search or "")).split():
+            named = f" OR id IN ({marks(len(wanted.named))})" if wanted.named else ""
+            where.append(f"({' AND '.join([_MENTIONS] * len(words))}{named})")
+            values += [each for word in words for each in (f"{word}%", *[f"%{word}%"] * 3)]
+            values += wanted.named
+        if wanted.outcomes:
+            where.append(f"outcome IN ({marks(len(wanted.outcomes))})")
+            values += wanted.outcomes
+        for comparison, moment in ((">=", wanted.since), ("<", wanted.until)):
+            if moment is not None:
+                where.append(f"created {comparison} ?")
+                values.append(moment)
         if wanted.start:
             where.append("(created, id) <= (?, ?)")
             values += wanted.start

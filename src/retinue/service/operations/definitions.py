@@ -24,6 +24,8 @@ class ListDefinitions(Operation[views.Page[views.SavedDefinition]]):
     kind: Kind
     limit: Count = 100
     cursor: Label | None = None
+    search: Label = ""
+    """Words, each of which is in the name or in another field that is no secret."""
 
 
 class ListCatalog(Operation[list[views.CatalogEntry]]):
@@ -38,6 +40,14 @@ class GetDefinition(Operation[views.SavedDefinition]):
 class CreateDefinition(Operation[views.SavedDefinition]):
     kind: Kind
     fields: dict[str, Any]
+
+
+class DuplicateDefinition(Operation[views.SavedDefinition]):
+    """Save a copy, with its secrets, under another name."""
+
+    kind: Kind
+    name: Id
+    new_name: Label
 
 
 class ReplaceDefinition(Operation[views.SavedDefinition]):
@@ -115,6 +125,16 @@ class ExportDefinitions(Operation[dict[str, Any]]):
 
 
 class VerifyModel(Operation[views.Verdict]):
-    """Send a saved model one small request."""
+    """Send a model one small request."""
 
     name: Id
+    fields: dict[str, Any] | None = None
+    """Try the model as saving these would leave it. Nothing is saved."""
+
+
+class VerifyMcpServer(Operation[views.McpVerdict]):
+    """Connect to an MCP server, and list its tools."""
+
+    name: Id
+    fields: dict[str, Any] | None = None
+    """Try the server as saving these would leave it. Nothing is saved."""

@@ -39,6 +39,18 @@ class Fork(Operation[views.TurnRef]):
     id: Id | None = None
     """The same id again gives the same fork."""
     environ: dict[str, str] | None = None
+    system_prompt: str | None = None
+    """In place of the agent's own, for this session. No saved definition changes."""
+
+
+class RunAgain(Operation[views.TurnRef]):
+    """Give a root's inputs to a new tree, which has the definitions that are saved now."""
+
+    session: Id
+    afresh: bool = False
+    """Reuse nothing: send every request, and run every tool."""
+    id: Id | None = None
+    """The same id again gives the same tree."""
 
 
 class GetRecording(Operation[rerun_views.RecordingFile]):

@@ -7,6 +7,7 @@ from msgspec import Meta
 from retinue.core import views
 from retinue.core.events import Level
 from retinue.core.interactions import PendingInteraction
+from retinue.core.outcomes import OutcomeKind
 from retinue.core.records import State
 from retinue.service.operations.base import (
     Count,
@@ -33,7 +34,12 @@ class ListSessions(Operation[views.Page[views.SessionView]]):
     agent: Label | None = None
     """Anywhere in the tree."""
     search: Label | None = None
-    """In the id, the title or any task."""
+    """A run's id, or words that are each in the id, the title or some task."""
+    outcomes: Annotated[tuple[OutcomeKind, ...], Meta(max_length=20)] = ()
+    """The latest turn ended as one of these."""
+    since: float | None = None
+    until: float | None = None
+    """Unix times. It began at or after `since`, and before `until`."""
     folder: Folder | None = None
     """Started in this folder, or below it."""
 

@@ -39,6 +39,7 @@ ROWS |= {
         python=fork_and_wait,
         cli="fork $id --step 1 --message 'again $word'",
     ),
+    "run-again": Row({"session": "$id"}, make.root, WRITERS, "bob outsider", shows="session_id"),
     "get-recording": Row(ID, make.root, "person admin reader operator", f"{ELSEWHERE} parent"),
     "compare": Row(
         {"a": "$id", "b": "$id"},

@@ -58,6 +58,13 @@ async def save(runtime, made):
     return await runtime.save(await runtime.load(made["path"] + ".yaml"))
 
 
+def command_server(world):
+    made = make.nothing(world)
+    fields = {"name": made["word"], "command": "no-such-program"}
+    world.do("create-definition", kind="mcp_servers", fields=fields)
+    return made
+
+
 DEFINITIONS = {
     "list-definitions": Row(
         {"kind": "agents", "limit": 1000},
@@ -78,6 +85,11 @@ DEFINITIONS = {
         effect=lambda world, made: bool(world.saved("personas", made["word"])),
         rest=("POST /personas", {"name": "$word"}),
         console=("POST /personas/+", {"name": "$word"}),
+    ),
+    "duplicate-definition": editing(
+        AGENT | {"new_name": "c$word"},
+        make.agent,
+        lambda world, made: "As it was" in world.saved("agents", "c" + made["word"]),
     ),
     "replace-definition": editing(
         AGENT | {"fields": NEW_AGENT},
@@ -159,6 +171,9 @@ DEFINITIONS = {
         shows="openai-chat:echo",
         rest=Loosely("POST /models/small/verify"),
         console="POST /models/small/verify",
+    ),
+    "verify-mcp-server": Row(
+        {"name": "$word"}, command_server, "person admin", "outsider", shows="no-such-program"
     ),
 }
 

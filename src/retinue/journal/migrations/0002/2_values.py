@@ -3,6 +3,7 @@
 import binascii
 import hashlib
 import json
+import unicodedata
 from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
@@ -25,6 +26,7 @@ def migrate(connection: Any) -> None:
     store.rewrite_turns()
     store.move_keys()
     store.convert_groups()
+    store.index_sessions()
     store.rewrite_events()
     store.rewrite_inbox()
     store.name_memories_users()
@@ -32,6 +34,10 @@ def migrate(connection: Any) -> None:
 
 def _text(data: Any) -> str:
     return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+
+
+def _searchable(text: str) -> str:
+    return unicodedata.normalize("NFC", text.replace("\0", "").casefold())
 
 
 class _Store:
@@ -96,9 +102,16 @@ class _Store:
             if root in groups and parent and origin == f"{root}.1":
                 (path,) = self.run("SELECT path FROM sessions WHERE id = ?", session).fetchone()
                 origin = f"{path.split('/')[1]}.1"
-            search = None if parent else spec["task"].replace("\0", "").casefold()
+            search = None if parent else _searchable(spec["task"])
             sql = "UPDATE turns SET spec = ?, origin = ?, search = ? WHERE id = ?"
             self.run(sql, _text(spec), origin, search, id)
+
+    def index_sessions(self) -> None:
+        last = "(SELECT outcome FROM turns WHERE turns.id = sessions.id || '.' || sessions.turns)"
+        for id, parent, title, outcome in self.rows("sessions", "id", f"parent, title, {last}"):
+            kind = json.loads(outcome)["kind"] if outcome else None
+            sql = "UPDATE sessions SET outcome = ?, search = ? WHERE id = ?"
+            self.run(sql, kind, None if parent else _searchable(title), id)
 
     def move_keys(self) -> None:
         """They were kept under the root and, in a group, also under each job."""
