@@ -12,8 +12,17 @@ from support.other_formats import candidate
 from support.programs import retinue
 from support.provider import Events, messages_events, responses_events
 
-from retinue import Agent, Environment, File, Refused, TurnFailed, workflow
-from retinue.testing import call
+from retinue import (
+    Agent,
+    DefinitionError,
+    Environment,
+    File,
+    ModelDefinition,
+    Refused,
+    TurnFailed,
+    workflow,
+)
+from retinue.testing import ScriptedModel, call, override
 
 READERS = [
     "openai:gpt-5",
@@ -192,9 +201,73 @@ def test_web_search_keeps_its_sources_and_counts_its_cost(provider, model, event
     assert result.usage.requests == 3 and 0.01 < result.usage.usd < 0.016
 
 
-def test_without_a_hosted_search_the_error_says_what_to_do(provider):
-    agent = solo(provider, "groq:m", call("web_search", query="q"), result_of, tools=["web_search"])
-    assert "Add an MCP server" in agent.run_sync("go").output
+def paused_search():
+    use = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+    query = {"type": "input_json_delta", "partial_json": '{"query": "q"}'}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    blocks = [(use, [query]), (found, []), (use | {"id": "srvtoolu_2"}, [query])]
+    *events, ending, stop = messages_events("", [], 1, blocks)
+    return Events([*events, ending | {"delta": {"stop_reason": "pause_turn"}}, stop])
+
+
+def test_a_search_that_claude_pauses_is_sent_back_and_goes_on(provider):
+    script = [call("web_search", query="q"), paused_search(), Events(claude_search()), result_of]
+    result = solo(provider, "anthropic:claude-opus-5", *script, tools=["web_search"]).run_sync("go")
+    assert result.output.startswith("Found.") and result.usage.requests == 4
+    first, found, last = provider.requests[2].body["messages"][-1]["content"]
+    assert first["input"] == last["input"] == {"query": "q"} and found["content"] == []
+
+    script = [call("web_search", query="q"), *[paused_search()] * 5, result_of]
+    result = solo(provider, "anthropic:m", *script, tools=["web_search"]).run_sync("go")
+    assert "broken off" in result.output
+
+
+def test_a_paused_reply_is_not_the_answer(provider):
+    assert solo(provider, "anthropic:m", paused_search(), "Done.").run_sync("go").output == "Done."
+    assert provider.requests[1].body["messages"][-1]["role"] == "assistant"
+
+
+def test_without_a_hosted_search_the_run_is_refused_at_the_start(provider):
+    searcher = solo(provider, "groq:m", "ok", tools=["web_search"])
+    with pytest.raises(DefinitionError, match='"solo" has web_search.* Add an MCP server'):
+        Agent("lead", model="openai:m", delegates=[searcher]).run_sync("go")
+    assert not provider.requests
+    with override(model=ScriptedModel(["scripted"])):
+        assert searcher.run_sync("go").output == "scripted"
+    backed = solo(provider, "groq:m", "ok", tools=["web_search"], fallback_models=["openai:m"])
+    assert backed.run_sync("go").output == "ok"
+
+
+def test_a_markdown_agent_runs_without_a_hosted_search(provider):
+    Path("helper.md").write_text("---\nname: helper\ndescription: Helps.\n---\nHelp.")
+    provider.script["m"] = [call("web_search", query="q"), result_of]
+    assert "Add an MCP server" in retinue("run", "helper.md", "go", "--model", "groq:m").stdout
+
+
+def test_text_files_in_a_result_keep_their_places_and_any_names(provider):
+    def files() -> list[File]:
+        """Get the files."""
+        return [File("one"), File(b"two", name="b.txt")]
+
+    result = solo(provider, "openai:m", call("files"), result_of, tools=[files]).run_sync("go")
+    unnamed, named = json.loads(result.output)
+    assert unnamed == "one" and 'file "b.txt"]\ntwo\n' in named
+
+
+def test_a_file_too_large_for_the_model_is_named_and_the_chat_goes_on_whole(provider):
+    error = {"error": {"message": "This model's maximum context length is 8000 tokens."}}
+    provider.script["m"] = ["Hello.", web.json_response(error, status=400), "Still here."]
+    agent = Agent("solo", model=ModelDefinition(name="m", model="openai:m", context_tokens=8000))
+    session = agent.run_sync("Hi. " * 2000).session_id
+    with pytest.raises(TurnFailed, match='About 25,000 tokens of the request are the file "log"'):
+        agent.run_sync("Read it.", session=session, files=[File("line " * 20_000, name="log")])
+    assert agent.run_sync("And now?", session=session).output == "Still here."
+    last = str(provider.requests[2].body)
+    assert "Hello." in last and "line line" not in last
+    with pytest.raises(TurnFailed, match='limit of 900. About 1,250 tokens .* the file "log"'):
+        agent.run_sync(
+            "go", files=[File("line " * 1000, name="log")], limits={"context_tokens": 900}
+        )
 
 
 def test_doctor_checks_a_model_only_when_asked(provider, monkeypatch):

@@ -96,6 +96,8 @@ class Reply(Event, tag="reply"):
     usage: Usage | None = None
     seconds: float = 0
     truncated: bool = False
+    paused: bool = False
+    """The provider broke off a long run of its hosted tools, and goes on if this is sent back."""
     prompt: str = ""
     """The hash under which all of the request but its history is kept. Empty if none was sent."""
     history: str = ""

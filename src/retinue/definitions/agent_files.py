@@ -202,6 +202,8 @@ class _Translation:
             allowed = [name for name in allowed if name != "Skill"]
         selection = claude_tools.select([*allowed, *self._named_servers], disallowed)
         fields |= {"tools": selection.tools, "disallowed_tools": selection.disallowed}
+        if "web_search" in selection.tools:  # such a file is written for Claude, which has one
+            fields.setdefault("optional_tools", ["web_search"])
         if selection.shell_commands:
             fields["shell_commands"] = selection.shell_commands
         if names := ", ".join(selection.left_out):

@@ -131,6 +131,9 @@ class AgentDefinition(Definition):
 
     tools: ToolSelection = []
     disallowed_tools: list[str] = Field(default=[], description="Taken away, whatever gives them.")
+    optional_tools: list[Literal["web_search"]] = Field(
+        [], description="It runs even on a model that cannot carry these out."
+    )
     shell_commands: list[Annotated[str, AfterValidator(_command_pattern)]] = Field(
         default=[], description='If any, the shell runs only these, as in "git diff *".'
     )

@@ -25,6 +25,7 @@ class AgentFields(TypedDict, total=False):
     lifecycle: Literal["spawn", "persistent"]
     limits: Limits | Mapping[str, Any] | None
 
+    optional_tools: Sequence[Literal["web_search"]]
     disallowed_tools: Sequence[str]
     shell_commands: Sequence[str]
     tool_execution: Literal["sequential", "parallel"]

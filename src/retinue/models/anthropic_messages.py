@@ -168,6 +168,8 @@ class Reader:
             self._draft.reasoning.append(text)
         elif signature := delta.get("signature"):
             block["signature"] = (block.get("signature") or "") + signature
+        elif citation := delta.get("citation"):
+            block["citations"] = [*(block.get("citations") or ()), citation]
         for citation in delta.get("citations") or [delta.get("citation") or {}]:
             self._draft.cite(citation)
         parts.append(text or delta.get("partial_json") or "")
@@ -192,8 +194,11 @@ class Reader:
             elif block["type"] == "redacted_thinking":
                 kept.append(block)
             elif block["type"] == "text" and text.strip():
-                kept.append({"type": "text", "text": text})
-        if any("thinking" in block["type"] for block in kept):
+                citations = (draft.paused and block.get("citations")) or None
+                kept.append(present({"type": "text", "text": text, "citations": citations}))
+            elif draft.paused and block["type"] not in ("text", "thinking"):  # a hosted tool's
+                kept.append(block | {"input": msgspec.json.decode(text)} if text else block)
+        if draft.paused or any("thinking" in block["type"] for block in kept):
             draft.opaque = kept
         usage, total = self._usage, draft.usage
         total.cached_tokens = usage.get("cache_read_input_tokens", 0)

@@ -243,7 +243,7 @@ class Draft:
         self.fault: ModelError | None = None
         """Why it is no answer. The stream is still read to its end, for the usage."""
         self.unwrapping: Unwrapping | None = None
-        self.truncated = self.batched = False
+        self.truncated = self.paused = self.batched = False
         self.finished = False
         self._emit = emit
         self._sent = {"text": (0, 0), "reasoning": (0, 0)}
@@ -271,6 +271,8 @@ class Draft:
         cause = f"the reply ended with {reason}" + (f": {explanation}" if explanation else ".")
         if word in _CUT_OFF:
             self.truncated = True
+        elif word == "pause_turn":
+            self.paused = True
         elif word in _BROKEN or word.startswith("malformed"):
             self.fault = Malformed(cause, transient=True)
         elif word in _INTERRUPTED:
@@ -313,6 +315,7 @@ class Draft:
             self.usage,
             round(seconds, 4),
             self.truncated,
+            paused=self.paused,
             cache_write_tokens=self.cache_write_tokens,
             reasoning_tokens=self.reasoning_tokens,
             saved=self.saved,

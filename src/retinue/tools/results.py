@@ -15,6 +15,7 @@ import msgspec
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from retinue.core.attachments import MAX_ATTACHMENT_BYTES, TEXT, Attachment, File
+from retinue.models.files import as_text
 from retinue.tools.tool import Output, ToolError
 
 MAX_ITEMS = 1_000_000
@@ -77,7 +78,7 @@ class _Converter:
         if isinstance(value, File):
             value = Attachment.from_file(value)
             if value.media_type == TEXT:
-                return value.content.decode("utf-8-sig")
+                return as_text(value) if value.name else value.content.decode("utf-8-sig")
         if isinstance(value, Attachment):
             self.attachments.append(value)
             return f"[Attachment {len(self.attachments)}{value.name and f': {value.name}'}]"

@@ -172,7 +172,12 @@ def check_tools(plan: Plan, target: Target) -> None:
 
 
 def check_access(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
-    """Refuse tools that lack a folder, a variable or a vault."""
+    """Refuse tools that lack a folder, a variable, a vault or a provider."""
+    searches = any(name == "web_search" for name, _ in _selected(plan, agent))
+    if searches and "web_search" not in (*agent.disallowed_tools, *agent.optional_tools):
+        from retinue.tools.web import check_search
+
+        check_search(plan, agent, scope)
     if agent.skills or agent.plugins or agent.mcp_servers:
         from retinue.tools.extensions import check_extensions
 

@@ -7,21 +7,30 @@ from urllib.parse import urljoin
 from pydantic import Field
 
 from retinue.core.attachments import TEXT
-from retinue.core.events import Charged, Message
+from retinue.core.events import Charged, Message, Reply
 from retinue.core.interactions import Action
 from retinue.core.records import Scope
 from retinue.definitions.agents import AgentDefinition
+from retinue.definitions.models import OBJECT_PREFIX
+from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.host.sending import send
 from retinue.models.files import as_text
 from retinue.models.protocol import Model, ModelError, Request
 from retinue.models.providers import PROVIDERS
+from retinue.models.stand_ins import models_of
 from retinue.threads import in_thread
 from retinue.tools.permissions import doubt_about
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
 from retinue.workspace.web import Page, download
 
 _SEARCHER = "Search the web for this. Report what you find, with dates and figures, and cite it."
+_NO_SEARCH = (
+    "web_search, and no model whose provider hosts a search. Add an MCP server that searches in "
+    "its place, or a model of one of "
+) + ", ".join(f"{prefix}:" for prefix, each in PROVIDERS.items() if each.search)
+SEARCH_REQUESTS = 5
+"""The most for one search, which Anthropic may pause."""
 _MARKUP = ("text/html", "application/xhtml+xml")
 
 
@@ -53,31 +62,43 @@ def web_tools() -> dict[str, Tool]:
     }
 
 
-def _searcher(plan: Plan, agent: AgentDefinition, scope: Scope) -> Model:
-    models = [plan.model(name, scope.vaults) for name in (scope.model, *agent.fallback_models)]
-    for model in models:
+def check_search(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
+    """A scripted model passes, so that a test can run an agent that has the tool."""
+    names = models_of(agent, scope.model)
+    is_scripted = any((name or "").startswith(OBJECT_PREFIX) for name in names)
+    if not is_scripted and not _searcher(plan, agent, scope):
+        raise DefinitionError(f'"{agent.name}" has {_NO_SEARCH}')
+
+
+def _searcher(plan: Plan, agent: AgentDefinition, scope: Scope) -> Model | None:
+    for name in models_of(agent, scope.model):
+        model = plan.model(name, scope.vaults)
         provider = PROVIDERS.get(model.name.partition(":")[0])
         if provider and provider.search:
             return model
-    raise ToolError(
-        f"web_search needs a provider that hosts a search, and that of {models[0].name} does not. "
-        "Add an MCP server that searches."
-    )
+    return None
 
 
 async def _search(ctx: ToolContext, arguments: _Search) -> Output:
     """A request of its own, since some models cannot search beside tools or a typed answer."""
-    turn = ctx.turn
+    turn, replies = ctx.turn, list[Reply]()
     assert turn.target.agent
-    model = _searcher(turn.plan, turn.target.agent, turn.scope)
-    request = Request(_SEARCHER, [Message(arguments.query)], search=True, admit=turn.check_budget)
-    request.charge = turn.record
-    try:
-        reply = await send(turn, model, request, may_batch=False)
-    except ModelError as error:
-        raise ToolError(f"The search failed. {error}") from None
-    turn.record(Charged.for_reply(reply))
-    return Output(reply.text or "Nothing found.")
+    if not (model := _searcher(turn.plan, turn.target.agent, turn.scope)):
+        raise ToolError(f"This agent has {_NO_SEARCH}")
+    for _ in range(SEARCH_REQUESTS):
+        request = Request(_SEARCHER, [Message(arguments.query), *replies], search=True)
+        request.admit, request.charge = turn.check_budget, turn.record
+        try:
+            replies.append(await send(turn, model, request, may_batch=False))
+        except ModelError as error:
+            raise ToolError(f"The search failed. {error}") from None
+        turn.record(Charged.for_reply(replies[-1]))
+        if not replies[-1].paused:
+            break
+    found = [reply.text for reply in replies if reply.text]
+    if replies[-1].paused or replies[-1].truncated:
+        found.append("[The search was broken off before it had finished.]")
+    return Output("\n\n".join(found) or "Nothing found.")
 
 
 async def _fetch(ctx: ToolContext, arguments: _Fetch) -> Output:

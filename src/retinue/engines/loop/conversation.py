@@ -83,11 +83,13 @@ class Conversation:
             try:
                 reply = await self._accepted_reply(seconds, may_call)
                 break
-            except ContextOverflow:
+            except ContextOverflow as error:
                 size, overflows = self.history.tokens(self._overhead), overflows + 1
                 self._window = int(min(self._window or size, size) * 0.7)
-                if overflows > OVERFLOW_ATTEMPTS or not await self._fit(must=True):
-                    raise
+                given, window = self._instructions(), self.turn.window
+                is_hopeless = window and sum(map(tokens_of, given)) > window
+                if is_hopeless or overflows > OVERFLOW_ATTEMPTS or not await self._fit(must=True):
+                    raise ContextOverflow(f"{error}{set_aside.blame(given, size)}") from None
         if self.turn.checks_output and not (reply.calls and may_call):
             try:
                 reply = await self.answers.judged(self.turn, reply)
@@ -208,6 +210,7 @@ class Conversation:
         if limit and size > limit:
             raise LimitReached(
                 f"a request of about {size:,} tokens passes the context_tokens limit of {limit:,}."
+                + set_aside.blame(self._instructions(), size)
             )
         return is_worth_it
 

@@ -114,7 +114,7 @@ class History:
                     self._digested, self._undigested = event.history, []
                 self._show(event)
                 self._calls, self._results, self.begun = event.calls, {}, set()
-                self._answer = None if event.calls else answer_in(event)
+                self._answer = None if event.calls or event.paused else answer_in(event)
                 self._reported = event.context_tokens or (event.usage.tokens if event.usage else 0)
                 self.steps += 1
             case ToolStarted():

@@ -39,6 +39,20 @@ def too_long(items: Sequence[Item], spared: Sequence[Item], window: int) -> SetA
     return SetAside("it is too long for the model.", whole=backs) if backs else None
 
 
+def blame(spared: Sequence[Item], size: int) -> str:
+    """For the end of an error: the task's files, if they are most of a request that is too long."""
+    files = [each for item in spared for each in attachments_of(item)]
+    tokens = sum(each.tokens for each in files)
+    if tokens < size / 2:
+        return ""
+    largest = max(files, key=lambda each: each.tokens)
+    others = f" and {len(files) - 1} more" if len(files) > 1 else ""
+    return (
+        f" About {tokens:,} tokens of the request are {largest.label}{others}. Attach less, give "
+        "the agent read_file or knowledge to read it in parts, or choose a model that takes more."
+    )
+
+
 def suspects(items: Sequence[Item], spared: Sequence[Item], cause: str) -> Iterator[SetAside]:
     """What to try a rejected request without, the least first.
 

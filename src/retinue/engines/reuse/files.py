@@ -121,6 +121,7 @@ class Writer:
             model=reply.model if reply.prompt else "",
             usage=reply.usage,
             truncated=reply.truncated,
+            paused=reply.paused,
             prompt=self._names.get(reply.prompt, ""),
             context_tokens=reply.context_tokens,
         )
