@@ -55,6 +55,12 @@ def test_each_format_makes_parallel_calls_and_counts_usage(provider, model):
         assert "SIGNED" in str(provider.requests[1].body)
 
 
+def test_bedrock_gets_its_thinking_back_from_an_agent_with_no_tools(provider):
+    agent = solo(provider, "bedrock:claude-sonnet-4-5", "one", "two", tools=())
+    agent.run_sync("more", session=agent.run_sync("go").session_id)
+    assert "SIGNED" in str(provider.requests[1].body)
+
+
 @pytest.mark.parametrize("spare", ["google:gemini-3-pro", "mistral:spare", "bedrock:spare"])
 def test_another_provider_takes_over_mid_turn(provider, spare):
     provider.script[spare.partition(":")[2]] = [lambda seen: seen.results[0]]

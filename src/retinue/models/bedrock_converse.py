@@ -155,7 +155,7 @@ def _assistant(
     reply: Reply, same_origin: bool, has_tools: bool, ids: dict[str, str]
 ) -> list[Block]:
     blocks: list[Block] = [{"text": reply.text}] if reply.text.strip() else []
-    if not has_tools:
+    if reply.calls and not has_tools:
         return blocks + [{"text": f"[Called {c.name}({c.arguments})]"} for c in reply.calls]
     calls = []
     for call in reply.calls:
