@@ -114,6 +114,16 @@ async def test_a_file_that_may_not_be_read_reaches_the_model_through_no_tool(tmp
     assert searched == "open:1:KEY=public"
 
 
+async def test_a_search_that_would_come_upon_a_denied_file_asks(tmp_path):
+    write(tmp_path, {"app/.env": "KEY=hunter2", "src/open": "KEY=public", "keys/a": "KEY=hunter2"})
+    doubtful = ["grep -rn KEY .", "grep -R KEY", "ls && grep --recursive KEY app", "rg KEY"]
+    doubtful += ["rg --hidden KEY app"]
+    free = ["grep -rn KEY src", "grep KEY src/open", "rg KEY app src"]
+    agent = worker(*map(shell, doubtful + free), deny=["read_file(.env)", "read_file(./keys/)"])
+    asked, results = await denying_all(agent, permission_mode="unrestricted")
+    assert subjects(asked) == doubtful and "hunter2" not in "".join(results)
+
+
 async def test_edits_are_allowed_by_path_and_the_others_are_shown_as_diffs(tmp_path):
     write(tmp_path, {"notes": "one\ntwo\n", "src/locked": ""})
     os.symlink("../notes", "src/link")

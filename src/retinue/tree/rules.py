@@ -16,6 +16,7 @@ from retinue.workspace.boundary import resolved
 from retinue.workspace.command_lines import CommandLine, Word, parse
 from retinue.workspace.command_patterns import Fit, all_commands, runs, unlisted
 from retinue.workspace.hosts import covers
+from retinue.workspace.search_commands import searched_files
 
 _FILE_TOOLS = ("read_file", "edit_file")
 _MAX_EXPANSIONS = 1000
@@ -144,7 +145,14 @@ def _line_breaks(line: CommandLine, text: str, tool: str, pattern: str, workspac
     if names_it([*line.outputs, *([*words, *line.inputs] if tool == "read_file" else ())]):
         return "yes"
     is_unknown = any(word.text is None for word in (*words, *line.inputs, *line.outputs))
-    return "perhaps" if is_unknown or names_it(words) else "no"
+    if is_unknown or names_it(words):
+        return "perhaps"
+    searched = (path for each in all_commands(line) for path in searched_files(each, workspace))
+    root = resolved(workspace)
+    finds_it = tool == "read_file" and any(
+        _covers_path(pattern, path, root, globs.IGNORECASE) for path in searched
+    )
+    return "perhaps" if finds_it else "no"
 
 
 def _paths(word: Word, workspace: str) -> Iterator[str]:

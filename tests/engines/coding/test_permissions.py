@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 from support import scripts
-from support.coding import coder, shell, subagent, write
+from support.coding import coder, mcp, shell, subagent, write
 from support.opencode import opencode
 from support.programs import retinue_json
 from support.programs_provider import answer
@@ -160,3 +161,28 @@ def test_an_unattended_run_exits_124_when_a_subagent_waits_for_a_person(engine, 
         waiting["error"] == "it waits for a person."
         and len(waiting["interactions"][0]["path"]) == 2
     )
+
+
+async def test_a_read_only_reviewer_reads_a_siblings_changes_and_cannot_merge(
+    engine, models, tmp_path
+):
+    repository(tmp_path, {"file": "before\n"})
+    edit = call("write_file", path="file", content="after\n")
+    builder = scripts.scripted("builder", edit, tools=["write_file"], isolation="worktree")
+    reviewer = coder(engine, permission_mode="read-only", tools=["show_changes", "merge_changes"])
+
+    def by_command(name):
+        return lambda asked: shell(engine, f"retinue {name} {branch_in(asked.results[0])}")
+
+    def branch_in(text):
+        return re.search(r"retinue/builder-\w+", text)[0]
+
+    show = mcp(engine, "retinue", "show_changes", id="builder")
+    merge = mcp(engine, "retinue", "merge_changes", ids=["builder"])
+    models.script = {"go": [show, by_command("diff"), by_command("merge"), merge, answer]}
+    calls = [call("spawn_builder", task="Go."), call("spawn_coder", task="@@go")]
+    run = {"permission_mode": "accept-edits"}
+    (_, review), _ = await scripts.attempt(*calls, delegates=[builder, reviewer], run=run)
+    by_tool, by_diff, *_ = review.split(" | ")
+    assert "+after" in by_tool and "+after" in by_diff, review
+    assert Path("file").read_text() == "before\n"

@@ -12,6 +12,7 @@ from retinue.definitions.engine_options import ClaudeOptions
 from retinue.definitions.rules import CLAUDE_NAMES, EXACTLY, FAMILIES, read_rule
 from retinue.engines.coding.approvals import Wanted, edits, is_return
 from retinue.engines.coding.claude.settings import inherited
+from retinue.engines.coding.reading import only_shows_sessions
 from retinue.engines.coding.setup import Setup
 from retinue.engines.coding.wire import Data
 from retinue.tools.editing import edited
@@ -34,6 +35,8 @@ def wanted_by(setup: Setup, request: Data) -> Wanted:
     if tool == "Bash" and not wanted.confirm:  # it does not say which part of a line made it ask
         line = parse(given["command"])
         wanted.confirm = any(runs(line, each) == "yes" for each in _commands_to_ask_about(setup))
+        if only_shows_sessions(given["command"]):
+            wanted.effect = None
     return wanted
 
 

@@ -5,7 +5,7 @@ import os
 from retinue.core.interactions import Action
 from retinue.engines.coding.approvals import Wanted, edit_effect, edits
 from retinue.engines.coding.codex import items
-from retinue.engines.coding.codex.reading import only_reads
+from retinue.engines.coding.reading import only_reads
 from retinue.engines.coding.wire import Data
 from retinue.host.turn import Turn
 from retinue.tools.previews import unified

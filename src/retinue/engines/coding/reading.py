@@ -46,6 +46,13 @@ def only_reads(command: str, folder: str | None) -> bool:
     return not folder or all(within(resolved(path, folder), resolved(folder)) for path in paths)
 
 
+def only_shows_sessions(command: str) -> bool:
+    """Whether it is nothing but `retinue diff` and the like, which no program knows as harmless."""
+    line = parse(command)
+    ours = (words[0].text == "retinue" and _reads(words) for words in line.commands)
+    return line.is_plain and bool(line.commands) and all(ours)
+
+
 def _reads(words: list[Word]) -> bool:
     program, *arguments = [word.text or "" for word in words]
     if program in _WITH_ANY_OPTION:
