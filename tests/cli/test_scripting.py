@@ -9,6 +9,7 @@ from pathlib import Path
 from mcp import Client, StdioServerParameters
 from support.dispatching import job, save
 from support.programs import RETINUE, retinue, retinue_json
+from support.provider import Events, responses_events
 from support.scripts import git, repository
 
 ECHO = "retinue session return --finish -"
@@ -36,9 +37,9 @@ def test_piped_input_is_attached_but_a_loops_own_input_is_left():
 
 
 def test_a_job_after_a_wait_for_the_whole_group_starts_it_afresh(provider, database):
-    provider.script["m"] = lambda _: "Fine."
+    provider.script["m"] = lambda _: Events(responses_events("Fine.", [], 1000))
     failing = job("false", "--group", "ci")
-    job("--agent", "openai:m", "Go.", "--group", "ci", "--limit", "tokens=5")
+    job("--agent", "openai:m", "Go.", "--group", "ci", "--limit", "tokens=1000")
     for _ in range(2):
         assert "1 failed, 1 done" in retinue("job", "wait", "--group", "ci", code=1).stderr
     job("--agent", "openai:m", "Go.", "--group", "ci")

@@ -5,8 +5,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.dispatching import appears, ask, begin, has_ended, job
+from support.dispatching import appears, ask, begin, has_ended, job, until
 from support.programs import eventually, retinue, retinue_json
+from support.provider import Events, responses_events
 from support.scripts import write
 
 from retinue.testing import call
@@ -20,7 +21,7 @@ def where() -> str:
     "Say where this runs."
     import helper
     pathlib.Path("pid").write_text(str(os.getpid()))
-    while os.path.exists("hold"):
+    while os.path.exists("hold") and os.environ.get("STAGE") != "free":
         time.sleep(0.05)
     return f"{helper.NAME} {os.path.basename(os.getcwd())} {os.environ.get('STAGE')}"
 
@@ -65,6 +66,42 @@ def test_a_killed_projects_tree_goes_on_in_its_own_environment(projects):
     eventually(lambda: has_ended(pid))
     (a / "hold").unlink()
     assert retinue("wait", id).stdout == "a a test\n"
+
+
+def test_each_job_of_a_busy_group_has_its_own_code_and_variables(projects, database):
+    a, b = projects
+    (a / "hold").touch()
+    for folder in projects:
+        job(until("done"), "--group", "g", "--limit", "fanout=3", cwd=folder)
+    given = ("Go.", "--group", "g")
+    held = job("--agent", "tools:lead", *given, **inside(a, STAGE="held"))
+    pid = int(appears(a / "pid"))
+    write(a, {"helper.py": "NAME = 'edited'"})
+    for folder, expected in ((a, "edited a free\n"), (b, "b b free\n")):
+        id = job("--agent", "team.yaml", *given, **inside(folder, STAGE="free"))
+        assert retinue("job", "wait", id).stdout == expected
+    job(until("done"), "--group", "g", cwd=a)
+    queued = job("--agent", "team.yaml", *given, **inside(a, STAGE="free"))
+    assert retinue_json("job", "list", cwd=a)[-1]["state"] == "queued"
+    os.kill(pid, signal.SIGKILL)
+    (a / "hold").unlink()
+    assert retinue("job", "wait", held).stdout == "edited a held\n"
+    assert retinue("job", "wait", queued).stdout == "edited a free\n"
+    (a / "done").touch()
+    assert "g: 5 done." in retinue("job", "wait", "--group", "g", cwd=a).stderr
+
+
+def test_jobs_in_several_processes_share_their_groups_budget(projects, provider):
+    a, _ = projects
+    (a / "hold").touch()
+    provider.script["costly"] = [Events(responses_events("Spent.", [], 5000))]
+    held = job("--agent", "team.yaml", "Go.", "--limit", "tokens=5000", cwd=a)
+    appears(a / "pid")
+    given = ("--agent", "team.yaml", "Go.", "--model", "openai:costly")
+    costly = job(*given, **inside(a, STAGE="other"))
+    retinue("job", "wait", costly)
+    (a / "hold").unlink()
+    assert "tokens limit" in retinue("job", "wait", held, code=8).stderr
 
 
 def test_names_and_ids_of_another_folder_are_not_taken_over_unasked(projects):

@@ -4,6 +4,7 @@ import fcntl
 import os
 import pty
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -30,6 +31,8 @@ class OnTerminal:
             stdout=theirs,
             stderr=theirs,
             env=env | {"TERM": "xterm"},
+            # A shell has its background jobs ignore Ctrl-C, and the tests may be one.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         os.close(theirs)
 

@@ -230,7 +230,9 @@ class SessionRow(Struct):
     asks: int = 0
     """Pending interactions in the subtree."""
     owner: str | None = None
-    """On a root: the process that runs the tree."""
+    """On a root, or a job apart: the process that runs it."""
+    apart: int = 0
+    """On a job of a group: whether it has an owner of its own. See `tree/owners.py`."""
     served: int = 0
     """On a root: whether a server started it, and so may resume it."""
     placed: int = 0
@@ -243,7 +245,7 @@ class SessionRow(Struct):
     """The `seq` before which a compaction has replaced all that the model would be shown."""
     source: str | None = None
     folder: str | None = None
-    """On a root: the MODULE:OBJECT that a command ran, and the folder that it was started in."""
+    """On a root or a job: the MODULE:OBJECT that a command ran, and the folder that it ran in."""
     holders: str | None = None
     """Once it has had a handoff: the agents that lead from its target to `agent`, with spaces."""
     outcome: OutcomeKind | None = None

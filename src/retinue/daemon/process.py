@@ -111,8 +111,7 @@ class Daemon:
         self._requests += 1
         try:
             if name == "daemon-take-up":
-                root = data["root"]
-                return await self._host.take_up(root) or root in self._host.trees
+                return await self._host.take_up(data["id"]) or data["root"] in self._host.trees
             return await self._perform(name, data, headers)
         finally:
             self._requests -= 1

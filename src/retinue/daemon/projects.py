@@ -87,26 +87,27 @@ class DaemonHost(Host):
     def __init__(self, key: str) -> None:
         """`key` is its project's, or empty for the daemon itself."""
         super().__init__(settings.database_url(), engine, serve_sessions, served=True)
-        self._key = key
+        self._key, self.sets_jobs_apart = key, bool(key)
 
-    async def take_up(self, root: str) -> bool:
-        def find(tx: Transaction) -> tuple[SessionRow, list[str]] | None:
-            session = tx.find_session(root)
-            is_wanted = session and self.is_to_take_up(tx, session)
-            return (session, tx.keys.of_tree(root)) if session and is_wanted else None
-
-        if self.closing or not (found := await self.journal.read(find)):
-            return False
-        session, project = found[0], _project_in(found[1])
+    async def resume_unasked(self, top: SessionRow) -> bool:
+        project = _project_in(await self.journal.read(lambda tx: _sealed_for(tx, top)))
         if (project.key if project else "") == self._key:
-            import_source(self, session)
-            return await self.resume(root)
+            import_source(self, top)
+            return await self.resume(top.id)
         if self._key or not project:
             return False
         try:
-            return bool(await forward(project, "daemon-take-up", {"root": root}, {}))
+            ids = {"id": top.id, "root": top.root}
+            return bool(await forward(project, "daemon-take-up", ids, {}))
         except RetinueError as error:
             raise DefinitionError(str(error), code=error.code) from None
+
+
+def _sealed_for(tx: Transaction, top: SessionRow) -> list[str]:
+    """What its callers brought. The jobs that a group's own owner runs need no project."""
+    if top.apart:
+        return list(filter(None, [tx.keys.sealed(top.root, tx.last_turn(top).origin)]))
+    return [] if top.is_group else tx.keys.of_tree(top.root)
 
 
 def _project_in(sealed: Sequence[str]) -> Project | None:

@@ -24,6 +24,7 @@ from retinue.host.tree_state import TreeState
 from retinue.host.turn import Engine, Observer, Turn
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
+from retinue.tree import owners
 from retinue.tree.crashes import take_over
 from retinue.tree.dispatch import session_target
 from retinue.tree.summaries import is_suspended
@@ -47,6 +48,8 @@ class Host:
     """
 
     owns_trees = True
+    sets_jobs_apart = False
+    """Whether the jobs that it accepts must run here, whoever runs the rest of their group."""
 
     def __init__(
         self,
@@ -94,20 +97,25 @@ class Host:
         self.journal.database.stop_waiting()
         await asyncio.gather(*map(self.suspend, list(self.trees)))
 
-    async def resume(self, root: str, callers: Sequence[CallerValues] = ()) -> bool:
-        """Take over a tree that nobody runs. Returns whether this process now runs it.
+    async def resume(self, id: str, callers: Sequence[CallerValues] = ()) -> bool:
+        """Take over a tree, or a job apart, that nobody runs. Returns whether it now runs here.
 
         `callers` are those who are here. It raises `DefinitionError`, and leaves the
         tree as it was, if a key or function is missing.
         """
 
         def look(tx: Transaction) -> tuple[SessionRow, list[tuple[TurnRow, SessionRow]]] | None:
-            session = tx.session(root)
-            if not session.busy or session.restored or self.owned_elsewhere(tx, session):
+            top = tx.session(id)
+            if not top.busy or tx.session(root).restored or self.owned_elsewhere(tx, top):
                 return None
             turns = map(tx.turn, tx.turns.live_origins(root))
-            return session, [(turn, tx.session(turn.session)) for turn in turns]
+            inputs = ((turn, tx.session(turn.session)) for turn in turns)
+            return top, [each for each in inputs if owners.top_of(tx, each[1]).id == id]
 
+        def claim(tx: Transaction) -> bool:
+            return self.claim(tx, runner) if id == root else self._claim(tx, runner, tx.session(id))
+
+        root = await self.journal.read(lambda tx: tx.session(id).root)
         async with self.holding(root) as runner:
             if not (found := await self.journal.read(look)):
                 return False
@@ -121,19 +129,25 @@ class Host:
                     runner.state.supply(present[turn.id])
                 plan = await runner.state.plan_of(turn, addressed)
                 self.preflight(plan, session_target(plan.definitions, addressed), turn.spec.scope)
-            return await self.journal.write(root, lambda tx: self.claim(tx, runner))
+            return await self.journal.write(root, claim)
 
-    async def take_up(self, root: str) -> bool:
-        """Resume a tree if it is of the kind that this process resumes unasked."""
+    async def take_up(self, id: str) -> bool:
+        """Resume a session's tree if it is of the kind that this process resumes unasked."""
 
-        def is_wanted(tx: Transaction) -> bool:
-            session = tx.find_session(root)
-            return session is not None and self.is_to_take_up(tx, session)
+        def wanted(tx: Transaction) -> SessionRow | None:
+            session = tx.find_session(id)
+            is_wanted = session and self.is_to_take_up(tx, session)
+            return owners.top_of(tx, session) if session and is_wanted else None
 
-        return not self.closing and await self.journal.read(is_wanted) and await self.resume(root)
+        top = None if self.closing else await self.journal.read(wanted)
+        return top is not None and await self.resume_unasked(top)
 
-    def is_to_take_up(self, tx: Transaction, root: SessionRow) -> bool:
-        return not root.restored and is_suspended(tx, root) and self.takes_up(tx, root)
+    async def resume_unasked(self, top: SessionRow) -> bool:
+        return await self.resume(top.id)
+
+    def is_to_take_up(self, tx: Transaction, session: SessionRow) -> bool:
+        root = tx.session(session.root)
+        return not root.restored and is_suspended(tx, session) and self.takes_up(tx, root)
 
     def known_code(self, session: SessionRow) -> list[Code]:
         """All that this process has for a session, the nearest first."""
@@ -153,9 +167,7 @@ class Host:
         return root.owner != self.journal.owner and tx.is_alive(root.owner)
 
     def may_run(self, tx: Transaction, turn: TurnRow) -> bool:
-        if turn.session == turn.root:  # whose row is about to be read anyway
-            return tx.session(turn.root).owner == self.journal.owner
-        return tx.sessions.owner(turn.root) == self.journal.owner
+        return owners.top_of(tx, tx.session(turn.session)).owner == self.journal.owner
 
     def started(self, runner: TreeRunner, turn_id: str) -> None:
         runner.launch(turn_id)
@@ -166,20 +178,31 @@ class Host:
 
     def claim(self, tx: Transaction, runner: TreeRunner) -> bool:
         """See that a tree's work is run. Returns whether this process now owns it."""
+        return self._claim(tx, runner, tx.session(runner.root))
+
+    def claim_job(self, tx: Transaction, runner: TreeRunner, turn: TurnRow) -> None:
+        """For a turn that has just been dispatched in a job group, before the group is claimed."""
+        if self.sets_jobs_apart and turn.state != "done":
+            owners.set_apart(tx, turn)
+        if (top := owners.top_of(tx, tx.session(turn.session))).apart:
+            self._claim(tx, runner, top)
+
+    def _claim(self, tx: Transaction, runner: TreeRunner, top: SessionRow) -> bool:
         root = tx.session(runner.root)
-        if not root.busy or root.restored or self.owned_elsewhere(tx, root):
+        has_work = top.has_work if top.apart else top.busy
+        if not has_work or root.restored or self.owned_elsewhere(tx, top):
             return False
-        is_alone = root.running and not root.children
-        running = [tx.running_turn(root)] if is_alone else tx.turns.running_in_tree(root.id)
-        if root.owner != self.journal.owner:
+        running = owners.running_under(tx, top)
+        runner.state.is_shared |= root.is_group
+        if top.owner != self.journal.owner:
             runner.await_replays(tx, running)
-            crashed = root.owner is not None  # a process that suspends a tree gives it up
-            tx.update(root, owner=self.journal.owner, served=int(self.served))
+            crashed = top.owner is not None  # a process that suspends a tree gives it up
+            tx.update(top, owner=self.journal.owner, served=int(self.served))
             interrupted = [turn for turn in running if turn.started != tx.now]
             for turn in interrupted:
                 take_over(tx, turn, crashed=crashed)
             if interrupted:
-                note_resumption(tx, root)
+                note_resumption(tx, top)
         barriers = tx.sessions.timed_barriers(root.id) if root.children else []
 
         def start() -> None:
@@ -217,9 +240,8 @@ class Host:
             return
 
         def release(tx: Transaction) -> None:
-            session = tx.find_session(root)
-            if session and session.owner == self.journal.owner and self.trees.get(root) is runner:
-                tx.update(session, owner=None)
+            for top in self._owned(tx, root) if self.trees.get(root) is runner else ():
+                tx.update(top, owner=None)
 
         async def released() -> bool:
             with suppress(StoreError):
@@ -260,12 +282,20 @@ class Host:
 
     def consider_releasing(self, runner: TreeRunner) -> None:
         async def release() -> None:
-            owner = await self.journal.read(lambda tx: tx.sessions.owner(runner.root))
-            if owner != self.journal.owner and not runner.tasks and not runner.holds:
+            owned = await self.journal.read(lambda tx: self._owned(tx, runner.root, limit=1))
+            if not owned and not runner.tasks and not runner.holds:
                 await self._let_go(runner)
 
         if not runner.tasks and not runner.holds and not runner.state.suspended:
             self.shared.in_background(release())
+
+    def _owned(self, tx: Transaction, id: str, limit: int = 2**31) -> list[SessionRow]:
+        """Of a root and its jobs apart, those that this process owns."""
+        if not (root := tx.find_session(id)):
+            return []
+        me = self.journal.owner
+        jobs = tx.sessions.jobs_owned_by(id, me, limit) if root.is_group else []
+        return [root, *jobs] if root.owner == me else jobs
 
     async def _let_go(self, runner: TreeRunner) -> None:
         root = runner.root

@@ -19,6 +19,7 @@ from retinue.host.screening import screen
 from retinue.journal.transaction import Transaction
 from retinue.tree import groups, handoffs, placement, repeats
 from retinue.tree.dispatch import dispatch, require_user
+from retinue.tree.owners import top_of
 from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
 
 
@@ -32,6 +33,7 @@ class _Addressed:
     captured: dict[str, str] = field(default_factory=dict)
     keeps_keys: bool = False
     """The daemon may run the tree, and it has no keys but those that callers bring."""
+    in_group: bool = False
     own_keys: dict[str, str] | None = None
     """If the tree runs on its own keys, those that are still kept."""
 
@@ -130,6 +132,8 @@ async def accept(
                 tx.on_commit.append(lambda: supply(turn))
             elif program:
                 tx.on_commit.append(lambda: state.code.setdefault(turn.session, program.code))
+            if addressed.in_group:
+                host.claim_job(tx, runner, turn)
             host.claim(tx, runner)
             return turn
 
@@ -146,6 +150,7 @@ async def _address(host: Host, request: Start | Continue, by: Outsider) -> _Addr
         found = _Addressed(
             root.id, session, keeps_keys=bool(root.served and tx.keys.any_in(root.id))
         )
+        found.in_group = root.is_group
         if session.turns:
             found.last = tx.last_turn(session)
             found.captured = tx.turn(found.last.origin).spec.captured
@@ -159,7 +164,7 @@ async def _address(host: Host, request: Start | Continue, by: Outsider) -> _Addr
 
     def grouped(tx: Transaction, request: Start) -> _Addressed:
         root = groups.group_root_id(tx, request, by)
-        return _Addressed(root, keeps_keys=tx.keys.any_in(root))
+        return _Addressed(root, keeps_keys=tx.keys.any_in(root), in_group=True)
 
     if isinstance(request, Continue):
         return await host.journal.read(partial(continued, request=request))
@@ -206,4 +211,7 @@ def _needs_nothing_here(tx: Transaction, host: Host, request: Work, addressed: _
     stays_with_workers = (
         not request.program and host.owns_trees and placement.is_placed(tx, root.id)
     )
-    return stays_with_workers or host.owned_elsewhere(tx, root)
+    session = addressed.session
+    if root.is_group and host.sets_jobs_apart and not (session and session.busy):
+        return stays_with_workers
+    return stays_with_workers or host.owned_elsewhere(tx, top_of(tx, session or root))

@@ -40,7 +40,7 @@ class Hold:
 
 class Spending:
     def __init__(self, tree: TreeState, row: TurnRow, app: str) -> None:
-        self._row, self._app = row, app
+        self._row, self._app, self._is_shared = row, app, tree.is_shared
         self._meters, self._shared, self._journal = tree.meters, tree.shared, tree.shared.journal
         self._settled: list[Hold] = []
         """Requests that are counted, and whose events are not yet recorded."""
@@ -61,7 +61,7 @@ class Spending:
     async def check(self) -> None:
         """Raise `LimitReached` if nothing more may be spent."""
         caps = self.budgets()
-        if self._journal.database.shared or self._scope.recurring:
+        if self._is_shared or self._scope.recurring:
             self._meters.learn(await self._journal.read(lambda tx: tx.meters.totals(caps)))
         budgets.check(caps, self._meters.spent)
 
@@ -152,7 +152,7 @@ class Spending:
         scope = self._scope
         if scope.recurring or scope.batch:
             return True
-        return self._journal.database.shared and any(
+        return self._is_shared and any(
             each.usd is not None or each.tokens != DEFAULT_TOKENS for each in scope.budgets
         )
 

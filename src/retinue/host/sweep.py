@@ -14,7 +14,6 @@ from retinue.host.host import REMEMBERED_TREES, Host
 from retinue.host.snapshots import remember
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
-from retinue.tree.summaries import is_suspended
 
 logger = logging.getLogger("retinue")
 
@@ -77,8 +76,9 @@ class _Sweep:
         host, now = self._host, time.monotonic()
 
         def wanted(tx: Transaction) -> list[str]:
-            elsewhere = (root for root in tx.sessions.busy_roots() if root.id not in host.trees)
-            return [r.id for r in elsewhere if is_suspended(tx, r) and host.takes_up(tx, r)]
+            tops = (*tx.sessions.busy_roots(), *tx.sessions.busy_jobs_apart())
+            elsewhere = (top for top in tops if top.is_group or top.id not in host.trees)
+            return [top.id for top in elsewhere if host.is_to_take_up(tx, top)]
 
         self._tried = {id: at for id, at in self._tried.items() if now - at < RETRY_SECONDS}
         due = [id for id in await host.journal.read(wanted) if id not in self._tried]

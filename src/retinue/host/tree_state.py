@@ -32,6 +32,8 @@ class TreeState:
         self.resources = AsyncExitStack()
         """Closed when this process lets the tree go."""
         self.suspended = False
+        self.is_shared = shared.journal.database.shared
+        """Whether other processes may run turns of it, and so spend its budgets."""
 
     def supply(self, values: CallerValues) -> None:
         """A caller who repeats a request that is under way renews only its deps."""

@@ -19,6 +19,7 @@ from retinue.host.host import Host
 from retinue.journal.transaction import Transaction
 from retinue.threads import in_thread
 from retinue.tree import interactions
+from retinue.tree.owners import top_of
 from retinue.tree.summaries import how_to_resume, is_suspended, result_of
 
 OnInteraction = Callable[[Interaction], Any]
@@ -123,9 +124,8 @@ class Waiter:
         is_untimed = look.pending and not any(each.deadline for each in look.pending)
         if is_untimed and not tx.sessions.can_move_by_itself(session.root):
             look.stuck_at = tx.history.last_seq(session.root)
-        root = tx.session(session.root)
-        look.runs_here = root.owner == self.host.journal.owner
-        look.suspended = not look.runs_here and is_suspended(tx, root)
+        look.runs_here = top_of(tx, session).owner == self.host.journal.owner
+        look.suspended = not look.runs_here and is_suspended(tx, session)
         return look
 
     def _handles(self, tx: Transaction, interaction: Interaction) -> bool:
@@ -148,12 +148,12 @@ class Waiter:
 
     async def _why_suspended(self, suspended: bool) -> str | None:
         """Try to take a suspended tree over. If that is not to be, say so."""
-        root, cause = self.session.root, ""
+        session, cause = self.session, ""
         if not suspended or self.host.closing:
             self._suspended_since = None
             return None
         try:
-            if await (self.resume() if self.resume else self.host.take_up(root)):
+            if await (self.resume() if self.resume else self.host.take_up(session.id)):
                 self._suspended_since = None
                 return None
         except DefinitionError as error:
@@ -162,7 +162,7 @@ class Waiter:
         is_certain = time.monotonic() - self._suspended_since >= LOOK_SECONDS
         if not is_certain:
             return None
-        return await self.host.journal.read(lambda tx: how_to_resume(tx.session(root))) + cause
+        return await self.host.journal.read(lambda tx: how_to_resume(tx, session)) + cause
 
     async def _result(self, why_pending: str) -> RunResult:
         return await self.host.journal.read(lambda tx: self._read_result(tx, why_pending))

@@ -148,7 +148,7 @@ def status_of_session(
     tx: Transaction, session: SessionRow, view: SessionView | None = None
 ) -> SessionStatus:
     """`view` saves summing the session up again."""
-    suspended = session.has_work and summaries.is_suspended(tx, tx.session(session.root))
+    suspended = session.has_work and summaries.is_suspended(tx, session)
     return SessionStatus(
         **structs.asdict(view or summaries.summary(tx, session)),
         pending_interactions=tx.interactions.pending_under(session),

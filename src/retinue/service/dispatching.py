@@ -29,6 +29,7 @@ from retinue.service.scopes import WRITE
 from retinue.tools.nesting import RunningCall
 from retinue.tree import dispatch, repeats
 from retinue.tree.jobs import require_group
+from retinue.tree.owners import top_of
 from retinue.tree.repeats import root_id
 from retinue.tree.requests import Continue, Join, Outsider, Start, Work
 
@@ -62,11 +63,11 @@ async def start_session(
 async def send_message(
     caller: Caller, request: operations.SendMessage, local: Local = NOTHING
 ) -> TurnRef:
-    def find(tx: Transaction) -> tuple[SessionRow, SessionRow]:
+    def find(tx: Transaction) -> tuple[SessionRow, SessionRow, SessionRow]:
         session = caller.require_other(caller.find(tx, request.session, write=True))
-        return session, tx.session(session.root)
+        return session, tx.session(session.root), top_of(tx, session)
 
-    session, root = await caller.read(find)
+    session, root, top = await caller.read(find)
     kind = Join if request.joins and not request.replaces else Continue
     work = _fill(
         kind(
@@ -89,7 +90,7 @@ async def send_message(
     if not caller.is_local:
         await token_rules.check_continuing(caller, request, work, session, root)
     elif not local.program:
-        projects.import_source(caller.host, root)
+        projects.import_source(caller.host, top)
     if caller.is_local and not session.turns:
         work.overrides.workspace = work.overrides.workspace or request.folder or None
     turn = await _accept(caller, request, work, user, local)
@@ -124,24 +125,26 @@ async def resume(
     """`callers` are the values of those who began its turns in this process."""
     caller.require_person("resume a tree")
     caller.require("sessions:write")
-    root = await caller.read_session(request.id, lambda tx, session: tx.session(session.root))
+    root, top = await caller.read_session(
+        request.id, lambda tx, session: (tx.session(session.root), top_of(tx, session))
+    )
     if root.restored:
         await caller.host.journal.write(
             root.id, lambda tx: tx.update(tx.session(root.id), restored=0)
         )
     if caller.is_local:
-        return await take_over(caller, root.id, callers)
+        return await take_over(caller, top.id, callers)
     if caller.has("admin"):  # who may also move a command's tree to this server, and its keys
-        return await caller.host.resume(root.id)
-    return await caller.host.take_up(root.id)
+        return await caller.host.resume(top.id)
+    return await caller.host.take_up(top.id)
 
 
 async def take_over(caller: Caller, id: str, callers: Sequence[CallerValues]) -> bool:
     """As `resume`, for a waiter that does it unasked, and so leaves a restored tree alone."""
-    root = await caller.read_session(id, lambda tx, session: tx.session(session.root))
-    if root.busy:
-        projects.import_source(caller.host, root)
-    return await caller.host.resume(root.id, callers)
+    top = await caller.read_session(id, top_of)
+    if top.busy:
+        projects.import_source(caller.host, top)
+    return await caller.host.resume(top.id, callers)
 
 
 async def return_result(caller: Caller, request: operations.ReturnResult) -> TurnRef:

@@ -43,13 +43,13 @@ async def respond(caller: Caller, request: operations.Respond) -> Responded:
 
     obstacle = None
     try:
-        await host.take_up(asked.root_id)
+        await host.take_up(asked.session_id)
     except DefinitionError as error:
         obstacle = f"the turn cannot go on here: {error}"
 
     def report(tx: Transaction) -> Responded:
-        root = tx.session(asked.root_id)
-        suspended = obstacle or (how_to_resume(root) if is_suspended(tx, root) else None)
+        root, session = tx.session(asked.root_id), tx.session(asked.session_id)
+        suspended = obstacle or (how_to_resume(tx, session) if is_suspended(tx, session) else None)
         return Responded(asked, suspended, obstacle is not None, is_daemons(tx, root))
 
     return await caller.read(report)

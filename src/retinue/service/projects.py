@@ -70,12 +70,12 @@ async def load(caller: Caller, target: str, entry: str | None, folder: str) -> S
     return Source(entry or definitions.default_target(), Program(definitions), loaded.warnings)
 
 
-def import_source(host: Host, root: SessionRow) -> None:
-    """Load the Python object that a command began a tree with. If that fails, the dispatch says
-    what is missing, unless it needs no code here."""
-    if root.source and root.folder and root.id not in host.trees:
+def import_source(host: Host, top: SessionRow) -> None:
+    """Load the Python object that a command began a tree or job with. If that fails, the dispatch
+    says what is missing, unless it needs no code here."""
+    if top.source and top.folder and top.id not in host.trees:
         with suppress(DefinitionError):
-            host.shared.code.update(import_target(root.source, root.folder).program.code)
+            host.shared.code.update(import_target(top.source, top.folder).program.code)
 
 
 async def code_folders(caller: Caller, request: operations.Operation[Any]) -> list[str]:

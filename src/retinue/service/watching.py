@@ -93,7 +93,7 @@ async def list_events(caller: Caller, request: operations.ListEvents) -> EventPa
 
     top, after = await caller.read_session(request.id, begin)
     with suppress(DefinitionError):  # the page then says that the tree is suspended
-        await caller.host.take_up(top.root)
+        await caller.host.take_up(top.id)
     page = EventPage([], after, over=False, suspended=False)
 
     def has_news(tx: Transaction) -> bool:
@@ -102,7 +102,7 @@ async def list_events(caller: Caller, request: operations.ListEvents) -> EventPa
         else:
             page.over = not tx.session(top.id).has_work
         page.after = max(after, tx.history.last_seq(top.root))
-        page.suspended = is_suspended(tx, tx.session(top.root))
+        page.suspended = is_suspended(tx, tx.session(top.id))
         return page.over or page.suspended or page.after > after
 
     pause = asyncio.create_task(asyncio.sleep(request.timeout))

@@ -379,8 +379,8 @@ def _new_session(
         session.chat = int(request.chat)
         session.folder = storable(request.folder or request.overrides.workspace or "") or None
         session.search = searchable(title) if request.title else None
-        if request.program and request.program.source:
-            session.source, session.folder = request.program.source
+    if isinstance(by, Outsider) and request.program and request.program.source:
+        session.source, session.folder = request.program.source
     return session
 
 

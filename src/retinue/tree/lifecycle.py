@@ -36,6 +36,8 @@ def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
     tree_is_quiet = not busy and not session.parent
     if tree_is_quiet:
         changes |= {"owner": None, "restored": 0}
+    elif session.apart and not busy and not session.queued:
+        changes["owner"] = None
     tx.update(session, **changes, busy=busy, state=_state(session), updated=tx.now)
     if tree_is_quiet:
         tx.keys.forget_unneeded(session.id)

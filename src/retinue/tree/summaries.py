@@ -10,6 +10,7 @@ from retinue.core.results import RunResult
 from retinue.core.views import EventView, SessionView
 from retinue.journal.transaction import Transaction
 from retinue.tree import handoffs, lifecycle
+from retinue.tree.owners import top_of
 
 SUMMARY_CHARACTERS = 400
 
@@ -68,19 +69,20 @@ def ended_result(turn: TurnRow, outcome: Outcome, usage: Usage) -> RunResult:
     return result
 
 
-def is_suspended(tx: Transaction, root: SessionRow) -> bool:
-    """Whether a tree has work, and no process runs it."""
-    return bool(root.busy) and not root.placed and not tx.is_alive(root.owner)
+def is_suspended(tx: Transaction, session: SessionRow) -> bool:
+    """Whether its tree, or its job apart, has work that no process runs."""
+    top = top_of(tx, session)
+    return bool(top.busy) and not top.placed and not tx.is_alive(top.owner)
 
 
-def how_to_resume(root: SessionRow) -> str:
+def how_to_resume(tx: Transaction, session: SessionRow) -> str:
     cause = "no process is running its tree."
-    if root.restored:
+    if tx.session(session.root).restored:
         cause = (
             "its tree was live when this backup was made, so what it does next may have been done "
             "already. Check that, or stop it."
         )
-    return f"{cause} To go on: retinue resume {root.id}"
+    return f"{cause} To go on: retinue resume {top_of(tx, session).id}"
 
 
 def event_view(tx: Transaction, entry: Entry) -> EventView:
@@ -99,7 +101,7 @@ def place_event(entry: Entry, session: SessionRow) -> EventView:
 def _outages(tx: Transaction, top: SessionRow) -> dict[str, str]:
     """By session. A suspended tree waits for a process, and not for its provider."""
     delays = tx.history.delays_under(top) if top.busy else {}
-    if not delays or is_suspended(tx, tx.session(top.root)):
+    if not delays or is_suspended(tx, top):
         return {}
     return {id: log_text(delay) for id, delay in delays.items()}
 

@@ -166,9 +166,12 @@ class SessionQueries(Queries):
         """Of every app, oldest first."""
         return self._tx.session_rows("parent IS NULL AND busy = 1 ORDER BY created")
 
-    def owner(self, root: str) -> str | None:
-        session = self._tx.find_session(root)
-        return session.owner if session else None
+    def busy_jobs_apart(self) -> list[SessionRow]:
+        return self._tx.session_rows("apart = 1 AND busy = 1 ORDER BY created")
+
+    def jobs_owned_by(self, group: str, owner: str, limit: int) -> list[SessionRow]:
+        where = "apart = 1 AND parent = ? AND owner = ? LIMIT ?"
+        return self._tx.session_rows(where, group, owner, limit)
 
     def timed_barriers(self, root: str) -> list[tuple[str, float]]:
         """Each session that has one, and its deadline."""
