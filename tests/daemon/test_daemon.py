@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support.dispatching import FREE, appears, ask, begin, daemon_pid, has_ended, job, save, until
 from support.programs import eventually, retinue, retinue_json, spawn
-from support.provider import never
+from support.provider import Events, never, responses_events
 
 import retinue as package
 
@@ -114,8 +114,8 @@ def test_one_process_slot_is_enough_for_children_that_have_children(monkeypatch)
 
 
 def test_a_group_shares_one_budget_and_can_be_stopped(provider):
-    provider.script["m"] = ["first"]
-    retinue("job", "wait", job("--agent", "openai:m", "a", "--group", "g", "--limit", "tokens=5"))
+    provider.script["m"] = [Events(responses_events("first", [], 100))]
+    retinue("job", "wait", job("--agent", "openai:m", "a", "--group", "g", "--limit", "tokens=100"))
     assert (
         "tokens limit"
         in retinue("job", "wait", job("--agent", "openai:m", "b", "--group", "g"), code=8).stderr

@@ -130,7 +130,7 @@ class _Runs:
         return [turn for turn in turns if turn.chain == turns[-1].chain]
 
     def _is_suspended(self, session: SessionRow) -> bool:
-        return session.has_work and is_suspended(self._tx, self._tx.session(session.root))
+        return session.has_work and is_suspended(self._tx, session)
 
     def _clock(self, session: SessionRow, attempts: list[TurnRow]) -> Clock:
         tx = self._tx
