@@ -62,6 +62,18 @@ async def test_a_wide_tree_stays_within_its_cap(runtime, provider, children, pro
         await assert_sound(runtime.session("job"))
 
 
+async def test_a_cap_binds_a_model_that_thinks_at_length_unasked(provider):
+    provider.script["gpt-5"] = writes(40_000)
+    worker = Agent("worker", model="openai-chat:gpt-5")
+
+    @workflow
+    async def wide(ctx, task: str) -> str:
+        return str(len(await ctx.map(worker, map(str, range(16)))))
+
+    result = await capped(wide.run("go", limits={"tokens": 100_000}))
+    assert 99_000 < result.usage.tokens <= 100_100
+
+
 async def test_requests_that_fit_together_are_sent_together(runtime):
     together = asyncio.Barrier(4)
 

@@ -5,7 +5,8 @@ import time
 from retinue.core.attachments import PDF
 from retinue.core.events import Charged, Delta, Reply
 from retinue.host.turn import Turn
-from retinue.models.fitting import output_allowance
+from retinue.models.families import family_of
+from retinue.models.fitting import output_allowance, writes_freely
 from retinue.models.prices import BATCH_PRICE
 from retinue.models.protocol import Model, Request
 from retinue.tree import budgets
@@ -62,6 +63,9 @@ def _need(turn: Turn, model: Model, request: Request) -> Need:
     if request.may_have_attachments:
         doubt += min(_unread_pdf_bytes(request) // 4, model.context_tokens or 1_000_000)
     need = Need(tokens, doubt, output_allowance(request.settings, model.settings))
+    is_capped = turn.spending.is_capped
+    if is_capped and writes_freely(family_of(model.name), request.settings.over(model.settings)):
+        need.output_tokens = max(need.output_tokens, LONGEST_OUTPUT)
     if turn.scope.caps_usd:
         need.input_usd = model.cost(tokens, 0)
         need.doubt_usd = model.cost(tokens + doubt, 0) - need.input_usd

@@ -50,6 +50,13 @@ class Spending:
         """A handoff may add a budget. No request is in flight then."""
         self._scope, self._own_meters = scope, list({budget.meter for budget in scope.budgets})
 
+    @property
+    def is_capped(self) -> bool:
+        """By a limit or a budget that someone chose."""
+        return bool(self._scope.recurring) or any(
+            each.usd is not None or each.tokens != DEFAULT_TOKENS for each in self._scope.budgets
+        )
+
     def budgets(self) -> tuple[Budget, ...]:
         """Its tree's limits, and each recurring budget's present period."""
         if not self._scope.recurring:
@@ -152,9 +159,7 @@ class Spending:
         scope = self._scope
         if scope.recurring or scope.batch:
             return True
-        return self._is_shared and any(
-            each.usd is not None or each.tokens != DEFAULT_TOKENS for each in scope.budgets
-        )
+        return self._is_shared and self.is_capped
 
     def _reservation(self, hold: Hold) -> Reservation:
         hold.stored = f"{getrandbits(64):x}"

@@ -36,14 +36,19 @@ def output_allowance(settings: ModelSettings, usual: ModelSettings) -> int:
     return ANSWER_TOKENS + (thinking or (budget_for(effort) if effort else 0))
 
 
+def writes_freely(family: Family, settings: ModelSettings) -> bool:
+    """Whether it thinks without being asked to, and is sent no limit on its output."""
+    thinks = family.maker in ("openai", "google") and family.thinking != "none"
+    return thinks and not settings.max_tokens
+
+
 def _output_limit(request: Request, family: Family) -> int:
     """The room that the budgets leave, where the model might otherwise write more."""
     room, settings = request.output_limit, request.settings
     if not room or (family.max_output and room >= family.max_output):
         return 0
-    thinks_freely = family.maker in ("openai", "google") and family.thinking != "none"
-    is_unbounded = thinks_freely and not settings.max_tokens
-    return room if is_unbounded or room < output_allowance(settings, settings) else 0
+    is_tight = writes_freely(family, settings) or room < output_allowance(settings, settings)
+    return room if is_tight else 0
 
 
 class Fitting:
