@@ -131,6 +131,47 @@ def test_work_that_kills_its_process_gets_few_attempts(provider, target):
     assert runs[-1].stdout.startswith("hangup: its process died or froze 4 times")
 
 
+BYSTANDER = """
+import asyncio, os, sys
+from retinue import Agent, tool
+import retinue.tree.crashes
+
+life = int(sys.argv[1])
+retinue.tree.crashes.random.uniform = lambda *_: 60 if life < 6 else 0
+
+@tool(idempotent=True)
+async def slow() -> str:
+    "Wait."
+    await asyncio.sleep(60 if life < 6 else 0)
+    return "done"
+
+async def main():
+    run = asyncio.ensure_future(Agent("a", model="openai-chat:m", tools=[slow]).run("Go", id="run"))
+    if life < 6:
+        async with asyncio.timeout(30):
+            while not is_waiting():
+                await asyncio.sleep(0.01)
+        os._exit(9)
+    print((await run).output)
+
+sleep, waits = asyncio.sleep, []
+asyncio.sleep = lambda seconds: waits.append(seconds) or sleep(seconds)
+is_waiting = lambda: 60 in waits
+asyncio.run(main())
+"""
+
+
+def test_a_crash_while_a_suspect_pauses_does_not_count_against_it(provider):
+    provider.script["m"] = lambda seen: seen.results[0] if seen.steps else call("slow")
+    Path("app.py").write_text(BYSTANDER)
+    runs = [
+        subprocess.run([sys.executable, "app.py", life], capture_output=True, text=True)
+        for life in "123456"
+    ]
+    assert [run.returncode for run in runs] == [9] * 5 + [0], runs[-1].stderr
+    assert runs[-1].stdout == "done\n"
+
+
 async def test_a_second_caller_goes_on_undisturbed_when_the_first_is_cancelled(runtime):
     gate = Gate("slept")
 

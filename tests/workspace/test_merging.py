@@ -1,5 +1,6 @@
 """From a worktree to the user's branch: preparing, committing, reviewing, merging, clearing up."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from support.trees import Gate, results
 
 from retinue import Agent, Environment, Runtime, TurnFailed
 from retinue.testing import ScriptedModel, call
+from retinue.workspace.checkouts import locked, short_hash
 
 FREELY = {"permission_mode": "unrestricted"}
 
@@ -313,6 +315,18 @@ def test_the_commands_review_send_back_merge_and_clear_up(repo):
         json.loads(ask("sh", f"{script} | retinue session return --finish -"))[0]["status"]
         == "merged"
     )
+
+
+async def test_a_turn_that_is_resumed_before_its_worktree_exists_makes_one(repo):
+    lock = locked(f"worktrees-{short_hash(str(repo.resolve() / '.git'))}")
+    async with lock, Runtime() as runtime:
+        session = await runtime.start(coder(), "touch new", id="run", **FREELY)
+        async for event in session.events():
+            if "Working in" in getattr(event.event, "text", ""):
+                break
+        await asyncio.sleep(0.1)  # its scope is stored next
+    result = await coder().run("touch new", id="run", **FREELY)
+    assert "new | 0" in result.output and not Path("new").exists()
 
 
 @pytest.mark.parametrize("moment", ["hook", "check", "checkout"])

@@ -135,6 +135,8 @@ class Turn:
         """By call: how often its tool has begun each run. Such a tool still holds its deps."""
         self.ending = False
         self.fault: BaseException | None = None
+        self._pausing: asyncio.Lock | None = None
+        self._has_paused = False
         self._task = asyncio.current_task()
         timed = (e for e in self.events[self.start :] if isinstance(e, Reply | ToolResult))
         self.activity = Activity(sum(e.seconds for e in timed), bool(session.waiting), self._waits)
@@ -269,8 +271,19 @@ class Turn:
 
     async def before_repeating(self, work: str) -> None:
         """Call it before running again what may have been under way when a process was lost."""
+        self._pausing = self._pausing or asyncio.Lock()
+        async with self._pausing:
+            if not self._has_paused:
+                await self._pause_as_suspect(work)
+                self._has_paused = True
+
+    async def _pause_as_suspect(self, work: str) -> None:
         lost = await self.read(lambda tx: crashes.in_a_row(tx, self.row))
-        await asyncio.sleep(crashes.pause_before_repeating(lost, work))
+        if seconds := crashes.pause_before_repeating(lost, work):
+            # A crash while it pauses is not its own, so that one must leave the count as it is.
+            await self.write(lambda tx: tx.update(tx.turn(self.row.id), crashes=lost - 1))
+            await asyncio.sleep(seconds)
+            await self.write(lambda tx: tx.update(tx.turn(self.row.id), crashes=lost))
 
     def seconds_for_step(self) -> float:
         if not (limit := self.scope.turn_seconds):

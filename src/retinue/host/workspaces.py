@@ -66,7 +66,8 @@ async def prepare(turn: Turn, agent: AgentDefinition) -> Worktree | None:
         place = places[-1]
     else:
         moves = sum(a.asked != b.asked for a, b in pairwise([*places, WorkspaceChosen(asked, "")]))
-        place = await _choose(turn, agent, boundary, asked, moves)
+        start = asked[0] or _inherited_workspace(turn, places)
+        place = await _choose(turn, agent, changed(boundary, workspace=start), asked, moves)
         await turn.record(place, *_remarks(place))
     worktree = _worktree(turn, place.worktree, boundary) if place.worktree else None
     sandbox.check(changed(boundary, workspace=place.workspace))
@@ -154,6 +155,13 @@ async def _is_gone(turn: Turn, place: WorkspaceChosen, boundary: Boundary) -> bo
         return not worktree.is_ready and not await worktree.tip()
 
 
+def _inherited_workspace(turn: Turn, places: list[WorkspaceChosen]) -> str:
+    """The scope of a resumed turn names the worktree that it had chosen, and may not have made."""
+    if places and places[-1].worktree and places[-1].workspace == turn.scope.workspace:
+        return places[-1].worktree.origin
+    return turn.scope.workspace
+
+
 def _remarks(place: WorkspaceChosen) -> Iterator[Log]:
     branch = f", on branch {place.worktree.branch}" if place.worktree else ""
     yield Log("info", storable(f"Working in {place.workspace}{branch}."))
@@ -192,7 +200,7 @@ async def _choose(
 ) -> WorkspaceChosen:
     name = turn.session.id + (f"-{earlier + 1}" if earlier else "")
     own = os.path.join(workspaces_folder(), name)
-    workspace, git_folder = asked[0] or turn.scope.workspace, turn.scope.git_folder
+    workspace, git_folder = boundary.workspace, turn.scope.git_folder
     try:
         os.makedirs(workspace, exist_ok=True)
     except OSError as error:
