@@ -49,8 +49,8 @@ class Fuse:
     """Kills a process after that many signs of its work, or after a while without any."""
 
     def __init__(self, process, chance):
-        self._process, self._signs = process, count(-chance.randint(1, 8))
-        self._delay = chance.choice([0, 0.002, 0.02, 0.3]) * chance.random()
+        self._process, self._signs = process, count(-chance.randint(1, 12))
+        self._delay = chance.choice([0, 0.002, 0.02, 0.3, 1]) * chance.random()
         self._timers = []
         if chance.random() < 0.2:
             self._light(chance.expovariate(2))

@@ -329,6 +329,31 @@ async def test_a_turn_that_is_resumed_before_its_worktree_exists_makes_one(repo)
     assert "new | 0" in result.output and not Path("new").exists()
 
 
+def test_a_kill_in_the_middle_of_a_commit_leaves_no_lock_in_the_way(
+    repo, provider, tmp_path_factory
+):
+    flags = tmp_path_factory.mktemp("flags")
+    provider.script["m"] = [call("write_file", path="new", content="hi"), "Done."]
+    coder = "{name: coder, model: 'openai-chat:m', tools: [write_file], isolation: worktree}"
+    write(flags, {"team.yaml": f"agents: [{coder}]"})
+    lock = "touch $(git rev-parse --git-dir)/index.lock"
+    pause = f"{lock}; echo here > {flags}/reached; {until(flags / 'never')}"
+    hook(repo, "pre-commit", f"test -e {flags}/reached || {{ {pause}; }}")
+    run = (
+        "run",
+        str(flags / "team.yaml"),
+        "Go.",
+        "--id",
+        "run",
+        "--permission-mode",
+        "accept-edits",
+    )
+    with spawn(*run) as process:
+        appears(flags / "reached")
+        process.kill()
+    assert "new | 1" in retinue(*run).stdout
+
+
 @pytest.mark.parametrize("moment", ["hook", "check", "checkout"])
 def test_a_kill_at_any_stage_leaves_the_repository_sound(repo, moment, tmp_path_factory):
     save()

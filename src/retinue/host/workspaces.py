@@ -83,6 +83,8 @@ async def prepare(turn: Turn, agent: AgentDefinition) -> Worktree | None:
         spec = replace(turn.row.spec, scope=scope)
         await turn.write(lambda tx: tx.update(tx.turn(turn.row.id), spec=spec))
         turn.scope, turn.row.spec = scope, spec
+    if worktree and turn.row.crashes:
+        await worktree.unlock()
     for warning in await worktree.check_out() if worktree else ():
         turn.log(Log("warning", warning))
     return worktree

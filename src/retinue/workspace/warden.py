@@ -21,6 +21,7 @@ else:
     import _signal as signal  # `signal` imports `enum`, which would slow each start by a third
 
 GRACE_SECONDS = 2
+NOTICE_SECONDS = 0.2
 POLL_SECONDS = 0.2
 PR_SET_CHILD_SUBREAPER = 36
 CHANNEL = "RETINUE_PORT_CHANNEL"
@@ -103,14 +104,27 @@ def watch(program: int, runtime: int, front_gone: int, terminal: bool) -> int:
         patient = len(lifelines) > 1 and deadline == float("inf")
         ready = select.select([signals, *lifelines], [], [], None if patient else POLL_SECONDS)[0]
         if set(ready) - {signals}:
-            break
+            return wind_up(program, terminal)
         for received in os.read(signals, 64) if ready else b"":
             if received in (signal.SIGTERM, signal.SIGHUP):
                 deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
             elif received == signal.SIGCHLD or terminal:  # a terminal sends Ctrl-C to all
                 continue
-            if terminal or not send(-program, received):
-                send(program, received)
+            pass_on(program, received, terminal)
+    return signal.SIGKILL if time.monotonic() >= deadline else wind_up(program, terminal)
+
+
+def pass_on(program: int, number: int, terminal: bool) -> None:
+    if terminal or not send(-program, number):
+        send(program, number)
+
+
+def wind_up(program: int, terminal: bool) -> int:
+    """Its caller is gone. A moment's notice lets git remove its lock files."""
+    pass_on(program, signal.SIGTERM, terminal)
+    deadline = time.monotonic() + NOTICE_SECONDS
+    while time.monotonic() < deadline and not os.waitpid(program, os.WNOHANG)[0]:
+        time.sleep(0.002)
     return signal.SIGKILL
 
 
