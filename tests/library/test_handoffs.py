@@ -3,9 +3,11 @@ from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
+from support.console import define, reader, start
 from support.programs import eventually, retinue, spawn
 from support.provider import never
 from support.scripts import tool_names
+from support.server import ok
 from support.trees import assert_sound, relay, results, said
 
 from retinue import Agent, DefinitionError, Limits, Runtime, TurnFailed, hooks
@@ -126,14 +128,27 @@ async def test_a_handoff_that_cannot_keep_its_promises_is_refused():
             await Agent("a", model=ScriptedModel(), handoffs=[Agent("b", **fields)]).run("Go.")
 
 
-def test_a_handoff_in_a_file_survives_a_crash(provider):
-    Path("desk.yaml").write_text("""
+DESK = """
 agents: [{name: triage, model: "openai:t"}, {name: billing, model: "anthropic:b"}]
 teams:
   - name: desk
     entry_agent: triage
     relations: [{from: triage, to: billing, handoff: true}, {from: billing, to: triage, handoff: true}]
-""")
+"""
+
+
+def test_the_console_shows_who_may_hand_off_and_who_spoke(server, provider):
+    provider.script = {"t": [call("hand_off_to_billing", reason="A refund.")], "b": ["Paid back."]}
+    define(server, DESK)
+    id, console = start(server, "desk", "Refund me."), reader(server)
+    eventually(lambda: ok(server.api.get(f"/sessions/{id}"))["outcome"])
+    assert console.get("/teams/desk").text.count("<title>Hands off</title>") == 2
+    before, _, after = console.get(f"/sessions/{id}").text.partition("hand_off_to_billing")
+    assert "triage" in before and "billing" in after.partition("Paid back.")[0]
+
+
+def test_a_handoff_in_a_file_survives_a_crash(provider):
+    Path("desk.yaml").write_text(DESK)
     provider.script = {"t": [call("hand_off_to_billing")], "b": never}
     process = spawn("run", "desk.yaml", "Refund me.", "--id", "x", stderr=subprocess.DEVNULL)
     eventually(lambda: len(provider.requests) == 2)

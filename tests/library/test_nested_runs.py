@@ -15,10 +15,12 @@ from retinue import (
     Limits,
     Middleware,
     NeedsInput,
+    RunContext,
     Runtime,
     ToolContext,
     TurnFailed,
     tool,
+    workflow,
 )
 from retinue.testing import ScriptedModel, call
 
@@ -68,7 +70,7 @@ async def test_every_way_of_running_nests_with_the_trees_user_and_deps():
     model = ScriptedModel(relay(*(call(each.__name__) for each in tools)))
     result = await Agent("outer", model=model, tools=tools).run("Go.", user="ada", deps="tree")
     assert result.output.startswith(
-        "ada tree | ada own | 2 | a run inside a tool is its tree's user's"
+        "ada tree | ada own | 2 | a run inside a tool or a workflow is its tree's user's"
     )
     assert "Report from" not in said(model.requests[-1])
     async with Runtime() as runtime:
@@ -136,6 +138,74 @@ async def test_start_begins_a_tree_of_its_own(runtime):
 
     assert (await scripted("outer", call("apart"), tools=[apart]).run("Go.")).output == "Hi."
     assert len(await runtime.sessions()) == 2
+
+
+async def test_a_guard_that_runs_an_agent_does_not_guard_that_run():
+    checker, checked = scripted("checker", "Fine."), []
+
+    class Guard(Middleware):
+        async def on_input(self, ctx, text):
+            checked.append((ctx.agent, (await checker.run(text)).output))
+
+    async def ask() -> str:
+        return (await scripted("inner", "Hi.").run("Go.")).output
+
+    outer = scripted("outer", call("ask"), tools=[ask], middleware=[Guard()])
+    assert (await outer.run("Go.")).output == "Hi."
+    assert checked == [("outer", "Fine."), ("inner", "Fine.")]
+
+
+async def test_a_tool_may_take_a_run_context_which_the_model_cannot_fill():
+    def typed(ctx: RunContext[int]) -> str:
+        return f"{ctx.user} {ctx.deps} {ctx.depth}"
+
+    def quoted(ctx: "RunContext[int]") -> str:
+        return ctx.agent
+
+    model = ScriptedModel(relay(call("typed"), call("quoted")))
+    result = await Agent("a", model=model, tools=[typed, quoted]).run("Go.", user="ada", deps=3)
+    assert result.output == "ada 3 0 | a"
+    assert [each.parameters["properties"] for each in model.requests[0].tools] == [{}, {}]
+
+
+async def test_a_workflow_and_its_steps_spend_the_trees_budget(runtime):
+    inner = Agent("inner", model=ScriptedModel(lambda _: "Costly.", usd=0.25))
+
+    def blocking() -> str:
+        return inner.run_sync("Again.").output
+
+    @workflow(limits=Limits(usd=1))
+    async def spend(ctx, task):
+        for _ in range(8):
+            await inner.run("Again.")
+            await ctx.step(blocking)
+
+    with pytest.raises(TurnFailed, match="usd limit") as failure:
+        await spend.run("Go.")
+    assert failure.value.result.usage.usd == 1
+    assert len(await runtime.sessions()) == 1
+
+
+async def test_a_resumed_workflow_finds_the_runs_of_its_own_code_again(database):
+    model = ScriptedModel(relay(call("whose")))
+    inner = Agent("inner", model=model, tools=[whose], confirm_before=["whose"])
+
+    async def ask() -> str:
+        return (await inner.run("Go.")).output
+
+    @workflow
+    async def flow(ctx, task) -> list[str]:
+        return [await ask(), await ctx.step(ask), await ctx.step(ask), await ctx.run(inner, "Go.")]
+
+    for _ in range(4):
+        with pytest.raises(NeedsInput) as waiting:
+            await flow.run("Go.", id="x", deps=1)
+        async with Runtime() as runtime:
+            await runtime.respond(waiting.value.interactions[0], True)
+    assert (await flow.run("Go.", id="x", deps=1)).output == ["None 1"] * 4
+    assert len(model.requests) == 8
+    async with Runtime() as runtime:
+        assert (await runtime.session("x").info()).state == "FINISHED"
 
 
 PROGRAM = """

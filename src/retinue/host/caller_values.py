@@ -32,8 +32,8 @@ _KEPT_PREFIXES = ("ANTHROPIC_", "CLAUDE_", "CODEX_", "OPENAI_")
 """Where coding agents look for their logins."""
 
 
-NOT_INHERITED = "retinue.running_call"
-"""A tree that a tool starts is not inside that tool."""
+running_call = contextvars.ContextVar[Any]("retinue.running_call", default=None)
+"""See `tools.nesting`. It is not inherited: a tree that a tool starts is not inside that tool."""
 
 
 class CallerValues:
@@ -92,7 +92,7 @@ class CallerValues:
     def enter_context(self) -> None:
         """Copy the caller's context variables into the running task."""
         for variable, value in self.context.items() if self.context else ():
-            if variable.name != NOT_INHERITED:
+            if variable is not running_call:
                 variable.set(value)
 
     async def dependencies(self, factory: Callable[..., Any] | None, user: str | None) -> Any:

@@ -11,6 +11,7 @@ from retinue.core.records import Overrides, Scope, TurnRow
 from retinue.core.values import storable
 from retinue.definitions.bundle import Definitions
 from retinue.errors import Blocked
+from retinue.host.caller_values import running_call
 from retinue.host.middleware import RunContext, chain_of
 from retinue.host.plan import Plan
 from retinue.journal.journal import Journal
@@ -50,6 +51,8 @@ async def screen(
     user = user or found.user
     context = RunContext(await dependencies(user), user, found.agent, found.session_id, found.depth)
     request.screened = repeats.screened_digest(request)
+    # A run that the middleware begins is no child, or it would be screened in its turn, for ever.
+    enclosing = running_call.set(None)
     try:
         request.task = await chain.screened(context, request.task)
         for item in request.history if isinstance(request, Start) else ():
@@ -59,6 +62,8 @@ async def screen(
         if isinstance(request, Start):
             request.history = ()
         request.task, request.attachments, request.blocked = "", (), storable(str(error))
+    finally:
+        running_call.reset(enclosing)
 
 
 def _receiver(

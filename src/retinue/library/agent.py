@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, cast
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -26,6 +26,8 @@ Deps = TypeVar("Deps", default=Any)
 Output = TypeVar("Output", default=str, covariant=True)
 
 _UNSET: Any = None
+_TEXT = cast(type[str], None)
+"""Unset too. pyright takes the type of the output from it."""
 
 AnyModel = str | Model | ModelDefinition
 PromptPart = (
@@ -57,7 +59,7 @@ class Agent(Runnable[Deps, Output]):
         delegates: Iterable[Runnable | str] = (),
         handoffs: Iterable["Agent[Any, Any] | str"] = (),
         deps_type: TypeForm[Deps] = _UNSET,
-        output_type: TypeForm[Output] = _UNSET,
+        output_type: TypeForm[Output] = _TEXT,  # type: ignore[assignment]
         output_validator: Callable[[RunContext[Deps], Output], Returns[Output | None]]
         | None = None,
         middleware: Iterable[Middleware[Deps] | str] = (),

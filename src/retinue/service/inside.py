@@ -44,7 +44,7 @@ async def dispatch_nested(
     """For a tool's own code, which may run whatever it has, but only as its turn's user."""
     turn = call.context.turn
     if user not in (None, turn.user):
-        raise Forbidden("a run inside a tool is its tree's user's. Leave user= out.")
+        raise Forbidden("a run inside a tool or a workflow is its tree's user's. Leave user= out.")
     own, program = await turn.own_program(), work.program
     if program:
         work.program = turn.plan.once(("nested", program), lambda: _joined(turn, program, own))

@@ -227,7 +227,7 @@ class Step:
         try:
             with self._turn.activity.working:
                 async with asyncio.timeout(limit) as timeout:
-                    context.timer = timeout
+                    context.timer, context.is_work = timeout, True
                     return await tool.call(context, arguments)
         except TimeoutError:
             if not timeout.expired():

@@ -1,6 +1,5 @@
 """Python functions as tools. The schema comes from type hints and the docstring."""
 
-import asyncio
 import functools
 import inspect
 import warnings
@@ -13,10 +12,11 @@ from pydantic.json_schema import PydanticJsonSchemaWarning
 
 from retinue.definitions.code import path_of
 from retinue.errors import DefinitionError, suggestion
+from retinue.host.middleware import RunContext
 from retinue.threads import in_thread
-from retinue.tools.nesting import RunningCall, running_call
+from retinue.tools.nesting import RunningCall
 from retinue.tools.results import collected, output_of
-from retinue.tools.signatures import Signature
+from retinue.tools.signatures import CONTEXTS, Signature
 from retinue.tools.tool import Arguments, Condition, Output, Tool, ToolContext, parser_of, schema_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -93,7 +93,7 @@ def _described(function: Any) -> Tool:
         fields: dict[str, Any] = {
             f"field{position}": _field(parameter, notes.get(parameter.name))
             for position, parameter in enumerate(parameters)
-            if parameter.annotation is not ToolContext
+            if parameter.annotation not in CONTEXTS
         }
         arguments = create_model(name, __base__=Arguments, **fields)
         with warnings.catch_warnings(action="ignore", category=PydanticJsonSchemaWarning):
@@ -109,16 +109,11 @@ def _described(function: Any) -> Tool:
         if takes_context:
             ctx.deps = await ctx.turn.dependencies()
         invoke = _applied(function, parameters, values, ctx)
-        running = RunningCall(ctx, asyncio.get_running_loop())
-        outer = running_call.set(running)
-        try:
+        with RunningCall(ctx):
             result = invoke() if is_async else await in_thread(lambda: _finished(invoke()))
             while inspect.isawaitable(result):
                 result = await result
             result = await collected(result) if isinstance(result, AsyncIterator) else result
-        finally:
-            running.is_over = True
-            running_call.reset(outer)
         return output_of(result)
 
     path = path_of(signature.inner)
@@ -136,6 +131,10 @@ def _applied(
         value: Any
         if parameter.annotation is ToolContext:
             value = ctx
+        elif parameter.annotation is RunContext:
+            value = RunContext(
+                ctx.deps, ctx.user, ctx.agent, ctx.session_id, ctx.turn.session.depth
+            )
         elif has_own_default and field not in values.model_fields_set:
             value = default  # not pydantic's copy of it, which would be another sentinel
         else:

@@ -11,9 +11,13 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 
+from retinue.host.middleware import RunContext
 from retinue.tools.tool import ToolContext
 
-_CONTEXT_AS_TEXT = re.compile(r"""['"]?(\w+\.)*(Optional\[)?(\w+\.)*ToolContext\b""")
+CONTEXTS = (ToolContext, RunContext)
+"""The runtime fills a parameter of these types. A model that could would choose its own user."""
+
+_CONTEXT_AS_TEXT = re.compile(r"""['"]?(\w+\.)*(Optional\[)?(\w+\.)*(?P<kind>Tool|Run)Context\b""")
 _PARAMETER_SECTIONS = re.compile(
     r"^(Args|Arguments|Parameters|Params):\n(([ \t].*)?\n)+"  # Google
     r"|^Parameters\n-+\n((?!.+\n-{3,}\n).*\n)+"  # NumPy
@@ -97,14 +101,14 @@ class Signature:
         hint = parameter.annotation
         if hint is parameter.empty:
             return Any
-        if isinstance(hint, str) and _CONTEXT_AS_TEXT.match(hint):
-            return ToolContext
+        if isinstance(hint, str) and (named := _CONTEXT_AS_TEXT.match(hint)):
+            return ToolContext if named["kind"] == "Tool" else RunContext
         code = inspect.unwrap(_code_of(self.inner))
         module = sys.modules.get(getattr(code, "__module__", None) or "")
         names = getattr(code, "__globals__", None) or getattr(module, "__dict__", {})
         holder = SimpleNamespace(__annotations__={"hint": hint})
         hint = get_type_hints(holder, names, include_extras=True)["hint"]
-        return ToolContext if _is_context(hint) else hint
+        return next((kind for kind in CONTEXTS if _is_context(kind, hint)), hint)
 
 
 def _layers(function: Any) -> Iterator[Any]:
@@ -129,8 +133,8 @@ def _docstring(layer: Any) -> str:
     return "\n\n".join(inspect.cleandoc(part) for part in parts if part)
 
 
-def _is_context(hint: Any) -> bool:
+def _is_context(kind: type, hint: Any) -> bool:
     origin = get_origin(hint)
     if origin in (Annotated, Union, UnionType):
-        return any(map(_is_context, get_args(hint)))
-    return ToolContext in (hint, origin)
+        return any(_is_context(kind, each) for each in get_args(hint))
+    return kind in (hint, origin)

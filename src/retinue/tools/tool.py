@@ -39,6 +39,8 @@ class ToolContext(Generic[Deps]):
     deps: Deps
     timer: asyncio.Timeout | None = field(default=None, repr=False)
     """The call's time limit."""
+    is_work: bool = field(default=False, repr=False)
+    """Whether its turn counts as working while it runs."""
     _asking: int = 0
     _seconds_left: float = 0
 
@@ -87,15 +89,19 @@ class ToolContext(Generic[Deps]):
     def _count_asking(self, change: int) -> None:
         self._asking += change
         now, working = asyncio.get_running_loop().time(), self.turn.activity.working
-        if not self.timer or self._asking != max(change, 0):
+        if not self.is_work or self._asking != max(change, 0):
+            return
+        if self._asking:
+            working.__exit__()
+        else:
+            working.__enter__()
+        if not self.timer:
             return
         with suppress(RuntimeError):  # the call's timer has ended
             if self._asking:
-                working.__exit__()
                 self._seconds_left = (self.timer.when() or now) - now
                 self.timer.reschedule(None)
             else:
-                working.__enter__()
                 self.timer.reschedule(now + self._seconds_left)
 
 

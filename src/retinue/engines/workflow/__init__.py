@@ -35,7 +35,8 @@ async def run(turn: Turn) -> Outcome:
 
     async def main() -> str:
         try:
-            value = await function(context, turn.task)
+            with replay.enclosing("main", is_work=False):
+                value = await function(context, turn.task)
         except SystemExit as error:  # it would pass through the event loop, and end every run
             raise RetinueError(f"the workflow raised {error!r}.") from None
         if inspect.iscoroutine(value):

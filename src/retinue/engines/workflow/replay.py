@@ -24,6 +24,8 @@ from retinue.errors import MissingCode, RetinueError, StoreError
 from retinue.host.reusing import Interruption
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.transaction import Transaction
+from retinue.tools import nesting
+from retinue.tools.tool import ToolContext
 from retinue.tree.budgets import LimitReached
 from retinue.tree.crashes import Hangup
 
@@ -109,6 +111,16 @@ class Replay:
         self.end(error)
         await _for_ever()
 
+    @contextmanager
+    def enclosing(self, name: str, *, is_work: bool) -> Iterator[None]:
+        """An `agent.run` inside it is a child, which a resumed turn finds again under this name."""
+        call_id = f"{self.turn.row.number} {name}"
+        try:
+            with nesting.RunningCall(ToolContext(self.turn, call_id, None, is_work=is_work)):
+                yield
+        finally:
+            nesting.conclude_unreported(self.turn, call_id)
+
     def next_position(self) -> int:
         """What the function asks for itself, rather than in a task, comes in a fixed order."""
         _require_no_step()
@@ -137,7 +149,8 @@ class Replay:
     def _find_calls_in_flight(self, tx: Transaction) -> None:
         noted = {entry.turn for entry in self.noted.values() if isinstance(entry, CallEnded)}
         for child in tx.turns.dispatched_by(self.turn.row.id):
-            if child.key and child.spec.blocking and child.id not in noted:
+            is_call = child.spec.blocking and not child.spec.nested
+            if is_call and child.key and child.id not in noted:
                 name = tx.session(child.session).target
                 self.catching_up.add_in_flight(child.key, name, child.spec.position)
 

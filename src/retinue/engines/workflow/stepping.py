@@ -125,16 +125,16 @@ class Steps:
         failure = None
         running_step.set(step.name)
         try:
-            step.value, step.value_type = await perform()
+            with self._replay.enclosing(step.key, is_work=True):
+                step.value, step.value_type = await perform()
         except Exception as error:
             failure, step.error = error, values.dump_error(error)
         if asked.given_key is None:
             step.changed = asked.live.changed_since(asked.inputs)
             step.restores = asked.live.dump(step.changed)
         written = self._turn.record(values.concealed(step, self._turn.plan.redact))
-        if (
-            len(self._replay.inside) > 1 and not step.late
-        ):  # a later call does not wait for the disk
+        if len(self._replay.inside) > 1 and not step.late:
+            # A later call does not wait for the disk.
             self._replay.order.reserve(step.key)
         await asyncio.shield(written)
         return failure
