@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import inspect
+import json
 import re
 import shutil
 import sys
@@ -10,16 +11,11 @@ import types
 from collections import defaultdict
 
 import pytest
+from support.manual import PAGES, blocks
 from support.paths import ROOT
 
 from retinue.definitions.checks import check
 from retinue.definitions.files import read_text
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def pages_with(language):
@@ -28,10 +24,23 @@ def pages_with(language):
     )
 
 
+def answer(seen):
+    """Text, or the plainest value of the type that was asked for."""
+
+    def value_of(schema):
+        if "properties" in schema:
+            return {name: value_of(each) for name, each in schema["properties"].items()}
+        return {"string": "Text.", "boolean": False, "array": []}.get(schema["type"], 0)
+
+    wanted = re.search(r"valid against this schema:\n(.*)", seen.system)
+    return json.dumps(value_of(json.loads(wanted[1]))) if wanted else "An answer."
+
+
 @pages_with("python")
 def test_python_examples_run(page, provider, monkeypatch):
-    provider.script = defaultdict(lambda: lambda _: "An answer.")
+    provider.script = defaultdict(lambda: answer)
     monkeypatch.setenv("RETINUE_MODEL", "openai:gpt-5")
+    monkeypatch.setattr("builtins.input", lambda _: "y")
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
     for block in blocks(page, "python"):
