@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import inspect
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
@@ -243,3 +245,30 @@ async def test_with_real_models_forbidden_nothing_is_sent(provider):
         assert (await scripted("b", "Scripted.").run("Go.")).output == "Scripted."
     assert not provider.requests
     assert (await agent.run("Go.")).output == "Real."
+
+
+FORKING = """
+import multiprocessing
+from retinue import Agent, RetinueError, Runtime
+from retinue.testing import ScriptedModel
+
+agent = Agent("a", model=ScriptedModel(lambda request: request.items[-1].text.upper()))
+runtime = Runtime(definitions=[agent]).sync()
+
+def task(text):
+    try:
+        return runtime.run(agent, text)
+    except RetinueError as error:
+        return error
+
+with multiprocessing.get_context("fork").Pool(2) as workers:
+    print(*(result.output for result in workers.map(task, "abcd")))
+task("here")
+with multiprocessing.get_context("fork").Pool(1) as workers:
+    print(workers.apply(task, "e"))
+"""
+
+
+def test_forked_workers_each_open_the_blocking_runtime_unless_their_parent_has():
+    printed = subprocess.check_output([sys.executable, "-c", FORKING], text=True)
+    assert printed.startswith("A B C D\nthis runtime was opened before the process forked.")

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import copy
+import os
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -83,13 +84,14 @@ class Runtime(AppCalls):
         self._objects = objects_of(definitions)
         self._known = program_of(definitions, self._objects)
         self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
-        self.host = new_host(database_url or settings.database_url())
+        self.host, self._process = new_host(database_url or settings.database_url()), os.getpid()
         self.host.shared.deps_factory = deps
         self.host.shared.code.update(self._known.code)
 
     async def __aenter__(self) -> Self:
-        if self.host.closing:  # an application's tests run its lifespan many times
-            self.host = self.another_host()
+        # An application's tests run its lifespan many times. Forked workers must be told apart.
+        if self.host.closing or self._process != os.getpid():
+            self.host, self._process = self.another_host(), os.getpid()
         await self.host.open()
         self.loop, self._outer = asyncio.get_running_loop(), entered.get()
         entered.set(self)
