@@ -184,7 +184,8 @@ class Host:
         """For a turn that has just been dispatched in a job group, before the group is claimed."""
         if self.sets_jobs_apart and turn.state != "done":
             owners.set_apart(tx, turn)
-        if (top := owners.top_of(tx, tx.session(turn.session))).apart:
+        top = owners.top_of(tx, tx.session(turn.session))
+        if top.apart and self.owns_trees:
             self._claim(tx, runner, top)
 
     def _claim(self, tx: Transaction, runner: TreeRunner, top: SessionRow) -> bool:

@@ -13,7 +13,7 @@ def top_of(tx: Transaction, session: SessionRow) -> SessionRow:
     if not session.parent:
         return session
     root = tx.session(session.root)
-    if root.is_group and (job := tx.session(session.lineage[1])).apart:
+    if root.is_group and not root.placed and (job := tx.session(session.lineage[1])).apart:
         return job
     return root
 
