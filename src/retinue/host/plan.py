@@ -32,6 +32,7 @@ class Plan(TurnDefinitions):
     """Where keys and addresses come from: the caller's variables, or else this process's."""
     pool: ModelPool
     recorded_models: tuple[ModelSpec, ...] | None = None
+    shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
     _built: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -49,6 +50,12 @@ class Plan(TurnDefinitions):
             self._built[key] = build()
         return cast(T, self._built[key])
 
+    def lasting(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Like `once`, for what has no state and reads no file, so that other runs may share it."""
+        if key not in self.shared:
+            self.shared[key] = build()
+        return cast(T, self.shared[key])
+
     def object(self, path: str, folder: str | None = None) -> Any:
         """The function or type at `path`. Raises `MissingCode` if this process lacks it."""
         if path in self.code:
@@ -57,7 +64,7 @@ class Plan(TurnDefinitions):
 
     def redact(self, text: str) -> str:
         """Remove every key and secret that the turn could reach, also those it has not used."""
-        self.once("secrets", self._guard_secrets)
+        self.lasting("secrets", self._guard_secrets)
         return self.pool.redact(text)
 
     def _guard_secrets(self) -> None:
@@ -90,13 +97,14 @@ class Plan(TurnDefinitions):
             vaulted = self.keyring(vaults).headers_for if vaults else None
             return self.pool.model(definition, self.environ, vaulted)
 
-        return self.once(("model", name, vaults), build)
+        return self.lasting(("model", name, vaults), build)
 
     def model_spec(self, name: str | None, vaults: tuple[str, ...] | None = None) -> ModelSpec:
         """What is stored of a model with the requests to it."""
 
+        is_object = name and name.startswith(OBJECT_PREFIX)
+
         def build() -> ModelSpec:
-            is_object = name and name.startswith(OBJECT_PREFIX)
             if self.recorded_models is not None and not is_object:
                 return recorded_spec(name, self.definitions, self.environ, self.recorded_models)
             model, fields = self.model(name, vaults), {}
@@ -104,4 +112,4 @@ class Plan(TurnDefinitions):
                 fields = model_definition(name, self.definitions, self.environ).request_fields()
             return ModelSpec(model.name, fields, model.context_tokens)
 
-        return self.once(("model spec", name, vaults), build)
+        return (self.once if is_object else self.lasting)(("model spec", name, vaults), build)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
+from retinue.host.lasting import Lasting
 from retinue.host.news import News
 from retinue.host.pasts import Pasts
 from retinue.host.plan import Plan
@@ -31,6 +32,7 @@ class Shared:
         self.pools = ModelPools()
         self.snapshots = Snapshots(self.journal)
         self.pasts = Pasts()
+        self.lasting = Lasting()
         self.news = News(self.journal)
         self.host: Any = None
         """The `Host`, for a run that a tool begins through the library."""

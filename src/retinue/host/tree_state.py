@@ -80,6 +80,7 @@ class TreeState:
             values.plans[key] = Plan(own.id, saved.id, definitions, code, values.environ, pool)
             if values.recorded_models is not None:
                 values.plans[key].disconnect(values.recorded_models)
+            self.shared.lasting.share(values.plans[key])
         return values.plans[key]
 
     async def release_finished_callers(self) -> None:

@@ -204,7 +204,7 @@ class Turn:
     def _present_target(self) -> Target:
         session, plan = self.session, self.plan
         key = ("target", session.target, session.team, session.holders)
-        return plan.once(key, lambda: session_target(plan.definitions, session))
+        return plan.lasting(key, lambda: session_target(plan.definitions, session))
 
     async def reload(self, brought: str) -> None:
         """Go on with the definitions and the scope that its row has now.

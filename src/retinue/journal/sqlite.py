@@ -94,6 +94,7 @@ class SqliteDatabase:
         self._thread = ThreadPoolExecutor(1, "retinue-commit")
         self._rows = RowCache()
         self._writing = False
+        self._is_answering = False
         self._after_commit: list[Change] | None = None
         """While a commit waits for the disk, the reads that wait for it."""
         self._turn_to_write = asyncio.Lock()
@@ -193,24 +194,35 @@ class SqliteDatabase:
             self._reader.rollback()
 
     def _read_cached(self, function: Callable[[Transaction], T]) -> T:
-        self._writer.execute("BEGIN")
         try:
-            self._look_for_other_commits()
+            if not self._writer.in_transaction:
+                self._writer.execute("BEGIN")
+                self._look_for_other_commits()
             tx = Transaction(self._writer, self._rows)
             found = function(tx)
             tx.share_rows(self._rows)
-            return found
-        finally:
-            self._writer.execute("ROLLBACK")
+        except BaseException:
+            self._writer.rollback()
+            raise
+        if not self._is_answering:
+            self._writer.rollback()
+        return found
 
     def _answer_waiting_reads(self) -> None:
+        """They share one read transaction."""
         reads, self._after_commit = self._after_commit or [], None
-        for read in reads:
-            try:
-                if not read.future.cancelled():
-                    read.result = self._read(read.function)
-            except Exception as error:
-                read.error = error
+        self._is_answering = not self._writing
+        try:
+            for read in reads:
+                try:
+                    if not read.future.cancelled():
+                        read.result = self._read(read.function)
+                except Exception as error:
+                    read.error = error
+        finally:
+            if self._is_answering:
+                self._is_answering = False
+                self._writer.rollback()
         resolve_futures(reads)
 
     async def commit(self, changes: list[Change]) -> Transaction:

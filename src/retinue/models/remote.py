@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.request import getproxies, proxy_bypass
@@ -251,13 +251,14 @@ class RemoteModel:
         frames: Frames | None = None
         size, surrogates = 0, Surrogates()
 
-        def read(data: bytes) -> bool:
-            if data in (b"", b"null"):
-                return False
-            try:
-                return reader.read(data)
-            except msgspec.DecodeError:
-                return reader.read(surrogates.mend(data))
+        def read(events: Iterable[bytes]) -> bool:
+            progress = False
+            for data in events:
+                try:
+                    progress |= data not in (b"", b"null") and reader.read(data)
+                except msgspec.DecodeError:
+                    progress |= reader.read(surrogates.mend(data))
+            return progress
 
         while chunk := await stream.readany():
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
@@ -267,16 +268,17 @@ class RemoteModel:
                 frames = Whole() if is_whole else self._format.Frames()
             assert frames
             progress = isinstance(frames, Whole)
-            for data in frames.feed(chunk):
-                progress |= read(data)
-                if progress or self._format is not openai_responses:  # whose first events are early
-                    fitting.release_siblings(True)
+            events = list(frames.feed(chunk))
+            progress |= read(events)
+            has_begun = bool(events) and self._format is not openai_responses  # whose come early
+            if progress or has_begun:
+                fitting.release_siblings(True)
             draft.flush()
             watch.heard(progress)
             if draft.finished and not stream.at_eof():
                 watch.hurry()
         if frames:
-            read(frames.rest())
+            read([frames.rest()])
             fitting.release_siblings(draft.finished)
         if not draft.finished:
             raise ModelError("the stream ended before the reply did.", transient=True)

@@ -47,7 +47,7 @@ async def select_tools(turn: Turn) -> dict[str, Tool]:
     select = partial(_final_tools, plan, target)
     if not _is_served(plan, agent):
         session = turn.session
-        return plan.once(("tools", session.target, session.team, agent.name), select)
+        return plan.lasting(("tools", session.target, session.team, agent.name), select)
     from retinue.tools.served import served_tools, warn
 
     fixed = [*team_tools(plan, target), *own_tools(plan, agent)]
@@ -156,7 +156,7 @@ def own_tools(plan: Plan, agent: AgentDefinition) -> list[Tool]:
             tools += capability_tools(plan, agent)
         return list({tool.origin: tool for tool in tools}.values())
 
-    return plan.once(("own tools", agent.name), build) if agent.engine == "loop" else []
+    return plan.lasting(("own tools", agent.name), build) if agent.engine == "loop" else []
 
 
 def check_tools(plan: Plan, target: Target) -> None:
@@ -166,9 +166,13 @@ def check_tools(plan: Plan, target: Target) -> None:
     """
     assert target.agent
     agent = target.agent
-    tools = [*own_tools(plan, agent), *team_tools(plan, target)]
-    for name in () if _is_served(plan, agent) else _ungated(plan, agent, tools):
-        raise _nothing_to_confirm(agent, name, tools)
+
+    def check() -> None:
+        tools = [*own_tools(plan, agent), *team_tools(plan, target)]
+        for name in () if _is_served(plan, agent) else _ungated(plan, agent, tools):
+            raise _nothing_to_confirm(agent, name, tools)
+
+    plan.lasting(("checked tools", agent.name, target.team and target.team.name), check)
 
 
 def check_access(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:

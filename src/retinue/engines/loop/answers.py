@@ -126,4 +126,4 @@ def answers_of(plan: Plan, target: Target) -> Answers:
                 f'the output_type of "{typed.name}" has no schema: {cause}'
             ) from None
 
-    return plan.once(("answers", agent.name, typed.name), build)
+    return plan.lasting(("answers", agent.name, typed.name), build)
