@@ -25,6 +25,10 @@ class OverrideOptions(TypedDict, total=False):
     account: str | None
     allow: Sequence[str]
     deny: Sequence[str]
+    batch: bool | None
+    """Send model requests through the provider's batch API, at half the price."""
+    keys: Mapping[str, str] | None
+    """Provider keys by variable. The tree then uses none of the process's."""
 
 
 class StartOptions(OverrideOptions, Generic[Deps], total=False):
@@ -42,10 +46,6 @@ class StartOptions(OverrideOptions, Generic[Deps], total=False):
     files: Sequence[FileSource]
     title: str
     workspace: str | Path | None
-    batch: bool | None
-    """Send model requests through the provider's batch API, at half the price."""
-    keys: Mapping[str, str] | None
-    """Provider keys by variable. The tree then uses none of the process's."""
     worktree: bool
     base: str | None
     """Work in a git worktree, which starts from this branch, tag or commit."""
