@@ -192,7 +192,7 @@ def test_a_budget_holds_across_workers(front, workers, provider):
     [(largest,)] = query(
         "SELECT max((body::jsonb #>> '{usage,input_tokens}')::int) + 10 FROM events"
     )
-    assert 5000 <= spent < 5000 + 4 * largest
+    assert 5000 - largest < spent < 5000 * 1.2
 
 
 def test_a_barrier_times_out_though_no_worker_holds_its_tree(front, workers, provider, tmp_path):

@@ -156,9 +156,9 @@ def test_stop_from_another_process_ends_the_run(team, provider):
 
 def test_a_capped_run_goes_on_with_a_higher_limit(team, provider):
     capped = retinue_json("run", team, "go", "--limit", "tokens=1", code=8)
-    assert len(provider.requests) == 1
+    assert not provider.requests
     resumed = retinue_json("resume", capped["session_id"], "--limit", "tokens=100000")
-    assert (resumed["turn"], resumed["usage"]["requests"]) == (2, 2)
+    assert (resumed["turn"], resumed["outcome"]) == (2, "result")
 
 
 def test_a_python_object_runs_by_its_path(provider):

@@ -168,7 +168,7 @@ async def test_a_key_that_must_rest_holds_up_no_other_key(runtime, provider):
     resting = await runtime.start("busy-agent", "Hi")
     await limited.wait()
     async for event in resting.events():
-        if event.type == "log":
+        if event.type == "delayed":
             break
     assert (await runtime.run("free-agent", "Hi", timeout=30)).output == "Hello."
     assert len(provider.requests) == 2

@@ -101,7 +101,7 @@ async def test_a_long_report_is_read_by_its_new_name(runtime):
             return call("spawn_long", task="Go.", background=True)
         if named := re.search(r'read_result\(id="(.+?)"', request.items[-1].text):
             return call("read_result", id=named[1], offset=60_000)
-        return request.items[-1].text[-3:]
+        return request.items[-1].text.partition("\n[id: ")[0][-3:]
 
     long = Agent("long", model=desk.model("long", lambda _: "x" * 70_000 + "end"))
     lead = Agent("lead", model=desk.model("lead", script), delegates=[long])
