@@ -83,3 +83,12 @@ def test_a_command_names_the_variables(provider):
     retinue("request", "openai:m", "go", "--key", "OPENAI_API_KEY", env=os.environ | KEYS)
     failed = retinue("run", "solo.yaml", "go", "--key", "ANTHROPIC_API_KEY", code=2)
     assert used(provider) == [OWN] and "its own keys" in failed.stderr
+
+
+def test_a_capped_run_is_resumed_with_its_key_and_in_a_batch(provider):
+    provider.script["m"] = "ok"
+    Path("solo.yaml").write_text("agents: [{name: solo, model: 'openai:m'}]")
+    key, env = ("--key", "OPENAI_API_KEY"), os.environ | KEYS
+    retinue("run", "solo.yaml", "go", "--id", "job", "--limit", "tokens=1", *key, env=env, code=8)
+    resumed = retinue("resume", "job", "--limit", "tokens=100000", "--batch", *key, env=env)
+    assert resumed.stdout == "ok\n" and used(provider) == [OWN] and len(provider.batches) == 1
