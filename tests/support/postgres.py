@@ -3,10 +3,12 @@
 import glob
 import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psycopg
@@ -20,6 +22,14 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def lasting_port():
+    """Below those that the system hands out, so that nothing takes it during a restart."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000)))
+            return probe.getsockname()[1]
+
+
 class Postgres:
     def __init__(self, programs="/usr/lib/postgresql/*/bin"):
         self._programs = programs
@@ -31,7 +41,7 @@ class Postgres:
         self._folder = tempfile.mkdtemp(prefix="retinue-pg-")
         if self._user:
             shutil.chown(self._folder, self._user)
-        self.port, self._numbers = free_port(), itertools.count()
+        self.port, self._numbers = lasting_port(), itertools.count()
         self._run("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "-N")
         self.start()
         return self

@@ -27,8 +27,14 @@ RESTART_SECONDS = 0.2
 LOOK_SECONDS = 1.0
 _NAME = "retinue"
 
+
+def _is_no_outage(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], ConnectorException))
+
+
 # The journal reports an outage, and waits it out.
 logging.getLogger(f"procrastinate.worker.{_NAME}").disabled = True
+logging.getLogger("procrastinate.utils").addFilter(_is_no_outage)
 
 
 class _Jobs(JobManager):
