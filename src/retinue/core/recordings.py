@@ -3,6 +3,7 @@
 from typing import Literal
 
 from retinue.core import events
+from retinue.core.events import Message
 from retinue.core.interactions import Answer
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.prompts import ModelSpec, StoredPrompt
@@ -66,6 +67,11 @@ class RecordedTurn(Value):
     settled: bool = False
     """It had ended before a fork's cut, so it ends in the same way, even if that is a failure."""
 
+    def delegated_task(self) -> Message | None:
+        """Its task, if a call dispatched it."""
+        opening = self.events[self.opening] if self.key and self.events else None
+        return opening if isinstance(opening, Message) else None
+
 
 class RecordedSession(Value):
     id: str
@@ -93,7 +99,7 @@ class Recording(Value):
     default_model: ModelSpec | None = None
     """What agents that name no model had."""
     files: dict[str, bytes] = {}
-    """By hash, what was attached to results, and to messages that reached a running turn."""
+    """By hash, what was attached to results, delegations, and messages to a running turn."""
 
 
 class Cut(Value):

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from retinue.core.attachments import Attachment
 from retinue.core.events import Aside, Call, Item, Message, Reply, StepEnded, ToolResult
 from retinue.core.interactions import Answer
 from retinue.core.prompts import StoredPrompt, ToolSpec
@@ -40,6 +41,9 @@ class Reuse(Protocol):
 
     def answer(self, call: Call) -> Answer | None:
         """What a person said to a call that only acts on the tree, if that still holds."""
+
+    def attached(self, call_id: str, key: str) -> tuple[Attachment, ...]:
+        """What the same delegation, whose turn has this key, read and fetched for its child."""
 
     async def read_mail(self) -> list[Message]:
         """As `Turn.read_mail`, but each message arrives at the step that it did before."""

@@ -41,7 +41,11 @@ async def _earlier(ctx: ToolContext, name: str) -> list[Attachment]:
     """A result by its id, or else a file that the session was given, by its name."""
     turn = ctx.turn
     if whole := await paging.whole_item(turn, name):
-        return [Attachment.of_text(whole.text, f"result {name}"), *whole.attachments]
+        text = whole.text
+        if isinstance(whole, Message) and whole.sender:  # whose id a rerun would not repeat
+            text = text.replace(f", id {whole.sender}]", "]", 1)
+            name = content_hash(text.encode())[:8]
+        return [Attachment.of_text(text, f"result {name}"), *whole.attachments]
     items = (each for each in reversed(turn.events) if isinstance(each, Message | ToolResult))
     given = [*(file for item in items for file in item.attachments), *turn.row.spec.attachments]
     return [file for file in given if name and file.name == name][:1]

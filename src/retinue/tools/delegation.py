@@ -84,7 +84,9 @@ async def _delegate(
     if arguments.attach and not await _was_dispatched(ctx.turn, request):
         from retinue.tools.attaching import attachments_for
 
-        request.attachments = await attachments_for(ctx, arguments.attach, reads_files)
+        reuse = ctx.turn.reuse
+        earlier = reuse.attached(ctx.call_id, _key_of(ctx.turn, request)) if reuse else ()
+        request.attachments = earlier or await attachments_for(ctx, arguments.attach, reads_files)
     started = await delegating.dispatch(ctx.turn, request)
     if blocking:
         return await collected(ctx.turn, started)
@@ -94,8 +96,12 @@ async def _delegate(
 
 async def _was_dispatched(turn: Turn, request: Start) -> bool:
     """By an earlier process, since when a file may have gone."""
-    key = turn_key(request, turn.row, turn.row.root) or ""
+    key = _key_of(turn, request)
     return await turn.read(lambda tx: tx.turns.with_key(key)) is not None
+
+
+def _key_of(turn: Turn, request: Start) -> str:
+    return turn_key(request, turn.row, turn.row.root) or ""
 
 
 async def collected(turn: Turn, child: TurnRow) -> Output:

@@ -9,6 +9,7 @@ from retinue.core.events import (
     Aside,
     Call,
     Event,
+    Message,
     Reply,
     ReusedWhole,
     StepEnded,
@@ -84,6 +85,8 @@ class Earlier:
         self.sessions: dict[str, OldSession] = {}
         self.work: dict[str, Work] = {}
         self.calls: dict[str, OldCall] = {}
+        self.tasks_with_files: dict[str, Message] = {}
+        """By the key of the call that dispatched each."""
         self.prompt_digests: dict[str, str] = {}
         self._by_key: dict[str, deque[Work]] = {}
         self._by_key_in: dict[tuple[str, OldSession], deque[Work]] = {}
@@ -171,6 +174,9 @@ class Earlier:
 
     def _add_turn(self, task: OldTask, turn: RecordedTurn, start: int) -> None:
         id = task.session.id
+        opening, files = turn.delegated_task(), self.recording.files
+        if opening and all(each.hash in files for each in opening.attachments if each.hash):
+            self.tasks_with_files[turn.key] = opening
         if turn.program and turn.outcome:
             is_usable = turn.outcome.kind == "result" or self.is_settled(turn)
             key = program_key(task.session.recorded.target, turn.program.input)

@@ -7,6 +7,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
+from retinue.core.attachments import Attachment
 from retinue.core.events import (
     Aside,
     Call,
@@ -48,6 +49,7 @@ class Follower:
         self._mailbox = Mailbox(track)
         self._ids: dict[str, str] = {}
         """What each id of the old tree is here, as far as requests have shown."""
+        self._unchanged_calls: set[str] = set()
 
     @property
     def parted(self) -> "asyncio.Future[None]":
@@ -131,6 +133,8 @@ class Follower:
         if stored:
             text = translated(stored.text, self._ids)
             return self._taking.with_files(replace(stored, text=text, reused=True))
+        if old and tool and not self._runs_again(call, tool):
+            self._unchanged_calls.add(call.id)
         if tool and not tool.acts_on_tree:
             if self._rerun.strict and not self._runs_again(call, tool):
                 raise replays.other_work(self._turn, f"calls {call.name} with {call.arguments}")
@@ -177,6 +181,12 @@ class Follower:
         if not answer or self._names_any(call.name):
             return None
         return answer if self._rerun.may_approve or not answer.approved else None
+
+    def attached(self, call_id: str, key: str) -> tuple[Attachment, ...]:
+        task = self._earlier.tasks_with_files.get(key.rpartition("/")[2])
+        if not task or call_id not in self._unchanged_calls:
+            return ()
+        return self._taking.with_files(task).attachments
 
     def _old_call(self, call: Call, repeats: int) -> OldCall | None:
         """A reused reply keeps the ids of its calls. Middleware may have changed the rest."""

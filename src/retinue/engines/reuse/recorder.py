@@ -140,12 +140,18 @@ class _Recorder:
         if session.engine == "loop":
             _note_calls(recorded, [entry.event for entry in entries])
             results = [e for e in recorded.events if isinstance(e, events.ToolResult)]
-            for attachment in (a for each in joined + results for a in each.attachments):
-                if attachment.hash:
-                    self._files[attachment.hash] = self._tx.blobs.read(attachment.hash)
+            self._keep_files([*joined, *results])
         elif session.engine not in _SEEN_INTO and cause == "task":
             recorded.program = self._program(turn)
+        parent = self._tree.sessions.get(session.parent or "")
+        if parent and parent.engine == "loop" and (task := recorded.delegated_task()):
+            self._keep_files([task])
         return recorded
+
+    def _keep_files(self, items: list[events.Message | events.ToolResult]) -> None:
+        for attachment in (each for item in items for each in item.attachments):
+            if attachment.hash and attachment.hash not in self._files:
+                self._files[attachment.hash] = self._tx.blobs.read(attachment.hash)
 
     def _program(self, turn: TurnRow) -> RecordedProgram | None:
         """None if it cannot be taken whole: it left work running, or a fork's cut is inside it."""
