@@ -249,3 +249,18 @@ def test_a_server_collects_a_batch_after_it_is_killed(database, provider, server
     provider.holds = False
     assert ok(server.api.post("/operations/wait", json={"id": id}))["output"] == "fine"
     assert len(provider.batches) == 1
+
+
+async def test_a_rerun_puts_only_its_new_items_in_a_batch(runtime, provider):
+    provider.script["m"] = lambda _: "Read."
+    worker = Agent("worker", model="anthropic:m")
+
+    @workflow
+    async def each_word(ctx, task: str) -> str:
+        results = await ctx.map(worker, task.split(), context="Shared.", batch=True)
+        return " ".join(each.output for each in results)
+
+    first = await runtime.run(each_word, "a b c")
+    more = await runtime.run(each_word, "c a d b", reuse=first.session_id)
+    assert (more.output, more.usage.reused) == ("Read. Read. Read. Read.", 3)
+    assert sizes(provider) == [3, 1]

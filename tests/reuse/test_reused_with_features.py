@@ -1,4 +1,4 @@
-"""Reuse together with attachments, runs inside tools, and batches."""
+"""Reuse together with attachments, and with runs inside tools."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 from support.reuse import NOTHING, Desk, child_ids
 from support.trees import steps
 
-from retinue import Agent, Runtime, workflow
+from retinue import Agent, Runtime
 from retinue.testing import Recording, call
 
 
@@ -92,18 +92,3 @@ async def test_a_tool_that_ran_an_agent_is_reused_with_it(runtime, tmp_path):
     assert (again.output, desk.forget()) == (first.output, NOTHING)
     await runtime.run(lead, "Go.", reuse=first.session_id, rerun=["study", "lookup"])
     assert desk.forget() == ({}, ["cats"])
-
-
-async def test_only_the_new_items_of_a_map_go_into_a_batch(runtime, provider):
-    provider.script["m"] = lambda _: "Read."
-    worker = Agent("worker", model="anthropic:m")
-
-    @workflow
-    async def each_word(ctx, task: str) -> str:
-        results = await ctx.map(worker, task.split(), context="Shared.", batch=True)
-        return " ".join(each.output for each in results)
-
-    first = await runtime.run(each_word, "a b c")
-    more = await runtime.run(each_word, "c a d b", reuse=first.session_id)
-    assert (more.output, more.usage.reused) == ("Read. Read. Read. Read.", 3)
-    assert [len(batch.requests) for batch in provider.batches] == [3, 1]
