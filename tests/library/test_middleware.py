@@ -296,3 +296,37 @@ def test_a_file_names_middleware_prompt_functions_and_a_validator(provider):
     provider.script["m"] = lambda seen: seen.system
     assert retinue("run", "a.yaml", "Hi", "--instructions", "Hm.").stdout == "YOU ARE A.\n\nHM.\n"
     assert retinue_json("run", "a.yaml", "bad", code=1)["error"] == "Not that."
+
+
+async def test_it_holds_across_a_handoff_and_the_new_holder_adds_its_own():
+    model = ScriptedModel([call("pay", amount=500), lambda r: results(r)[-1], "swordfish"])
+    billing = Agent("billing", model=model, tools=[pay], middleware=[NoLeaks()])
+    first = ScriptedModel([call("hand_off_to_billing")])
+    triage = Agent("triage", model=first, handoffs=[billing], middleware=[SmallAmounts()])
+    events = [event async for event in triage.stream("Go.")]
+    deltas = [event.text for event in events if event.type == "delta"]
+    assert deltas == ["Blocked: That is too much. (checked)"]
+    with pytest.raises(TurnFailed, match="gave the password away"):
+        await triage.run("Password?", session=events[-1].session_id)
+
+
+def test_a_blocked_chat_over_http_says_so_streams_nothing_and_goes_on(server, provider):
+    Path("guards.py").write_text(
+        "from retinue import Blocked, Middleware\n"
+        "class Guard(Middleware):\n"
+        "    def on_output(self, ctx, output):\n"
+        "        if 'swordfish' in output: raise Blocked('Not that.')\n"
+    )
+    Path("team.yaml").write_text(
+        "agents: [{name: a, model: 'openai:m', middleware: ['guards:Guard']}]\n"
+        "teams: [{name: team, entry_agent: a}]"
+    )
+    retinue("apply", "team.yaml")
+    provider.script["m"] = ["swordfish", "swordfish", "Fine."]
+    chat = server.caller("chat")
+    blocked = chat.post("/teams/team/chat", json={"message": "Hi.", "stream": False}).json()
+    assert (blocked["blocked"], blocked["error"], blocked["output"]) == (True, "Not that.", "")
+    again = {"message": "Please.", "session_id": blocked["session_id"]}
+    streamed = chat.post("/teams/team/chat", json=again).text
+    assert "Not that." in streamed and "swordfish" not in streamed
+    assert "Fine." in chat.post("/teams/team/chat", json=again).text

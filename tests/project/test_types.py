@@ -1,5 +1,6 @@
 """mypy and pyright pass the manual's code and the examples, and catch a user's mistakes."""
 
+import inspect
 import json
 import os
 import re
@@ -7,11 +8,15 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from support.manual import PAGES, blocks
 from support.paths import ROOT
 from support.programs import need
+
+from retinue import Agent
+from retinue.definitions.agents import AgentDefinition
 
 PROGRAM = Path(__file__).with_name("typed_program.py")
 # Set in the file, since other options would not share the cache of `make lint`.
@@ -47,6 +52,13 @@ def pyright(files):
         for each in json.loads(done.stdout)["generalDiagnostics"]
         if each["severity"] == "error"
     ]
+
+
+def test_every_field_of_an_agent_is_a_typed_keyword():
+    keywords = inspect.signature(Agent.__init__).parameters
+    (more,) = get_args(keywords["more"].annotation)
+    untyped = AgentDefinition.model_fields.keys() - keywords.keys() - more.__annotations__.keys()
+    assert untyped == {"prompt_functions"}  # which go in system_prompt
 
 
 @pytest.mark.timeout(400)

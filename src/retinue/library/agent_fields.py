@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 from retinue.core.records import PermissionMode
-from retinue.definitions.agents import EngineName, Persona
+from retinue.definitions.agents import EngineName, Persona, WorktreeSettings
 from retinue.definitions.capabilities import Capability
 from retinue.definitions.limits import Limits
 from retinue.definitions.models import ModelSettings
@@ -45,6 +45,7 @@ class AgentFields(TypedDict, total=False):
     environment: Environment | str | None
     vaults: Sequence[Vault | str]
     isolation: Literal["worktree"] | None
+    worktree: WorktreeSettings | Mapping[str, Any] | None
 
     command: Sequence[str]
     env: Mapping[str, str]
