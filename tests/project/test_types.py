@@ -69,7 +69,8 @@ def test_only_the_mistakes_are_errors(checker, tmp_path):
         files.append(tmp_path / f"page_{page.stem.replace('-', '_')}.py")
         files[-1].write_text(as_module(page))
     for example in (ROOT / "examples").rglob("*.py"):
-        files.append(tmp_path / f"example_{example.name}")
+        files.append(tmp_path / example.name)
+        assert not files[-1].exists()
         files[-1].write_text(f"{example.read_text()}{LENIENT}\n")
 
     found = {(Path(file).name, int(line)): message for file, line, message in checker(files)}

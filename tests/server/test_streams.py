@@ -240,7 +240,7 @@ def test_use_chat_can_be_told_to_reset_a_step(server, provider):
     text = server.api.post(
         f"/sessions/{id}/ai-stream?reset_steps=true", json={"content": "Go."}
     ).text
-    assert text.index("Half") < text.index("reset-step") < text.index("ole.")
+    assert text.index("Half") < text.index("reset-step") < text.index("Who")
 
 
 @pytest.mark.parametrize("route", ["ai-stream", "chat"])
