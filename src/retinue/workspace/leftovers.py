@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from retinue import settings
+from retinue.journal import codex_stores
 
 
 def erase_files(sessions: Set[str], conversations: Set[str], *, workspaces: bool) -> None:
@@ -17,12 +18,24 @@ def erase_files(sessions: Set[str], conversations: Set[str], *, workspaces: bool
         for folder in home.glob(f"{kind}/*"):
             if re.split("[-.]", folder.name)[0] in sessions:
                 _remove(folder)
-    for path in list(home.glob("accounts/**/*")) if conversations else ():
-        if any(id in path.name for id in conversations):
-            _remove(path)
     for log in home.glob("daemon*.log") if sessions else ():  # an error in it may quote anything
         with suppress(FileNotFoundError):
             os.truncate(log, 0)
+    if conversations:
+        _erase_from_accounts(home / "accounts", set(conversations))
+
+
+def _erase_from_accounts(accounts: Path, conversations: set[str]) -> None:
+    stores = list(accounts.glob("codex/*/home/*.sqlite"))
+    try:
+        for store in stores:
+            conversations = codex_stores.with_subagents(store, conversations)
+    finally:
+        for path in list(accounts.glob("**/*")):
+            if any(id in path.name for id in conversations):
+                _remove(path)
+    for store in stores:
+        codex_stores.erase_threads(store, conversations)
 
 
 def _remove(path: Path) -> None:
