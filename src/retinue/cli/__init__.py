@@ -14,11 +14,14 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except Exception as error:
+        from contextlib import suppress
+
         from retinue.cli.output import out_refusal, say
         from retinue.errors import RetinueError, StoreError
 
         if not isinstance(error, RetinueError | OSError):
             raise
         say(f"retinue: {error}")
-        out_refusal(getattr(error, "code", "OS_ERROR"), str(error))
+        with suppress(OSError):  # standard output may be what failed
+            out_refusal(getattr(error, "code", "OS_ERROR"), str(error))
         sys.exit(1 if isinstance(error, StoreError | OSError) else USAGE_ERROR)
