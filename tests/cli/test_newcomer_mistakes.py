@@ -46,7 +46,7 @@ def test_what_a_tool_prints_is_no_part_of_the_result(tmp_path):
         (["run", "noisy:Agent", "Go."], "is not an agent"),
         (["run", "starter", "Go."], "retinue request starter"),
         (["run", "noisy:lead", "Go.", "--model", "gpt-4o"], "provider:model"),
-        (["request", "team.yaml", "Go."], "retinue run team.yaml"),
+        (["request", "team.yaml", "Go."], "team.yaml: No such file"),
         (["run", "noisy:lead", "Go.", "--limit", "usd=-1"], "retinue: usd: should be greater"),
     ],
 )

@@ -14,6 +14,10 @@ from retinue import Agent, Runtime
 from retinue.testing import ScriptedModel, call
 
 
+def runs_its_task(seen):
+    return seen.results[0] if seen.steps else call("shell", command=seen.task)
+
+
 def test_a_session_reaches_only_its_subtree_and_approves_nothing():
     save()
     other = begin("sh", "sleep 100")
@@ -35,20 +39,24 @@ def test_a_session_reaches_only_its_subtree_and_approves_nothing():
     assert "turn has ended" in retinue("list", env=stale, code=2).stderr
 
 
-def test_a_shell_job_or_command_from_a_session_obeys_its_permission_mode():
-    save()
-    script = "retinue job wait $(retinue job run 'echo x >> ran') 2> said; retinue session return --finish $?"
-    assert ask("sh", script, "--permission-mode", "read-only") == "1"
-    assert "read-only" in Path("said").read_text()
-    for verb, code in [("deny", "1"), ("approve", "0")]:
-        waiting = retinue_json("request", "-q", "sh", script, code=124)
+def test_a_shell_job_or_command_from_a_session_obeys_its_permission_mode(provider):
+    save("  - {name: a, model: 'openai:m', tools: [shell]}")
+    provider.script["m"] = runs_its_task
+    script = "retinue job wait $(retinue job run 'echo x >> ran')"
+    returned = f"{script} 2>&1 | retinue session return --finish -"
+    assert "read-only" in ask("sh", returned, "--permission-mode", "read-only")
+    for verb in ("deny", "approve"):
+        waiting = retinue_json(
+            "request", "-q", "a", script, "--allow", f"shell(={script})", code=124
+        )
         [approval] = waiting["interactions"]
         assert approval["arguments"] == {"command": "echo x >> ran"} and not Path("ran").exists()
         retinue(verb, approval["interaction_id"])
-        assert retinue("wait", waiting["session_id"]).stdout == f"{code}\n"
+        assert ("denied" in retinue("wait", waiting["session_id"]).stdout) == (verb == "deny")
     assert Path("ran").read_text() == "x\n"
     nested = "retinue request -q sh 'touch escaped' --permission-mode unrestricted"
-    [approval] = retinue_json("request", "-q", "sh", nested, code=124)["interactions"]
+    waiting = retinue_json("request", "-q", "a", nested, "--allow", "shell(retinue *)", code=124)
+    [approval] = waiting["interactions"]
     assert approval["arguments"] == {"command": "sh", "input": "touch escaped"}
 
 
@@ -119,7 +127,7 @@ def test_waiting_for_a_tree_that_nobody_runs_says_how_to_resume_it(provider):
 def test_the_same_commands_reach_a_server_within_a_tokens_scopes(
     provider, server, monkeypatch, tmp_path
 ):
-    save()
+    save("  - {name: a, model: 'openai:runner', tools: [shell]}")
     provider.script["m"] = lambda seen: seen.headers["Authorization"][-3:]
     writer, chat = server.token("sessions:write"), server.token("chat")
     remote = {
@@ -146,17 +154,12 @@ def test_the_same_commands_reach_a_server_within_a_tokens_scopes(
     assert "unknown" in retinue("list", code=2, **as_("wrong")).stderr
 
     admin = as_(server.admin_token)
-    id = retinue_json(
-        "request",
-        "sh",
-        "retinue job wait $(retinue job run 'touch ran'); exit 1",
-        code=124,
-        **admin,
-    )["session_id"]
+    provider.script["runner"] = runs_its_task
+    id = retinue_json("request", "a", "touch ran", code=124, **admin)["session_id"]
     [approval] = retinue_json("pending", **as_(writer))
     assert "approve" in retinue("approve", approval["interaction_id"], code=2, **as_(writer)).stderr
     retinue("approve", approval["interaction_id"], **admin)
-    retinue("wait", id, code=1, **admin)
+    retinue("wait", id, **admin)
     assert Path("ran").exists()
 
     provider.script["slow"] = [never, "after the restart"]
@@ -179,7 +182,7 @@ async def test_an_mcp_client_delegates_through_retinue():
             return result.content[0].text if result.is_error else result.structured_content
 
         tools = {tool.name for tool in (await client.list_tools()).tools}
-        assert tools == {"dispatch", "wait", "follow_up", "stop", "tree"}
+        assert tools == {"dispatch", "wait", "follow_up", "send", "stop", "tree"}
         first = await use("dispatch", target="echo", prompt="one")
         id = first["session_id"]
         assert first["output"] == "heard one"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import scripts
-from support.coding import coder, mcp, shell, subagent, write
+from support.coding import WAIT, coder, mcp, shell, subagent, write
 from support.opencode import opencode
 from support.programs import retinue_json
 from support.programs_provider import answer
@@ -142,6 +142,8 @@ async def test_codex_commits_when_that_is_approved(models, tmp_path, isolation):
 
 async def test_a_programs_own_subagents_count_toward_the_session_cap(engine, models):
     steps = [*subagent(engine, "one"), *subagent(engine, "two")]
+    if engine == "codex":  # a model that has already been told does not begin to wait
+        steps[-1] = lambda asked: "done" if "will not report" in asked.text else WAIT
     models.script = {"go": [*steps, "done"], "one": ["first"], "two": [never]}
     async with Runtime() as runtime:
         result = await runtime.run(coder(engine), "@@go", limits={"sessions": 2}, timeout=60)
