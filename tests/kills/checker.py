@@ -32,6 +32,10 @@ class Evidence:
                 found[each[1]].append(each[2])
         return found
 
+    def hangups(self, user):
+        """How many of the lead's children had a tool under way at four kills in a row."""
+        return len(model.hung_up(self.conversations()[f"{user}.lead"][-1]))
+
     def conversations(self):
         found = defaultdict(list)
         for seen in self.requests:
@@ -60,9 +64,10 @@ def results(evidence):
 
 
 def forks(evidence):
-    """Only the new message is sent, and what needs worktrees of its own."""
+    """Only the new message is sent, what needs worktrees of its own, and what had failed."""
     for seen in evidence.forked:
-        if seen.model not in ("closer", "manager", "coder"):
+        is_owed = seen.model in ("lead", "leaf", "scribe") and any(map(evidence.hangups, USERS))
+        if seen.model not in ("closer", "manager", "coder") and not is_owed:
             yield f"{model.name_of(seen)} was not reused"
 
 
@@ -92,7 +97,7 @@ def effects(evidence):
         if not did and "unknown" not in result and not name.endswith("denied"):
             yield f"{name} gave: {result}"
     for name, keys in evidence.of("read").items():
-        if name not in USERS and len(set(keys)) > 1:
+        if name not in USERS and len(set(keys)) > 1 and not evidence.hangups(name.split(".")[0]):
             yield f"{name} was read by more than one call"
     jobs = evidence.repository.with_name("shell-jobs")
     for user, count in Counter(jobs.read_text().split() if jobs.exists() else ()).items():

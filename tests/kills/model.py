@@ -23,11 +23,17 @@ def facts_in(*texts):
 
 
 def heard(seen):
-    return facts_in(*seen.said, *seen.results)
+    """Without the partial work of a child that hung up."""
+    texts = (re.sub(r"Partial work:\n.*", "", text) for text in (*seen.said, *seen.results))
+    return facts_in(*texts)
 
 
 def stated(facts):
     return " ".join(f"#{fact}" for fact in facts)
+
+
+def hung_up(seen):
+    return re.findall(r"(\w+) ended without a result \(hangup", " ".join(seen.said + seen.results))
 
 
 def is_for_summary(seen):
@@ -66,9 +72,8 @@ def _scribe(seen, name, user):
 
 
 def _lead(seen, name, user):
-    lost = re.findall(r"(\w+) ended without a result \(hangup", " ".join(seen.said + seen.results))
     asked = [json.loads(each["function"]["arguments"]).get("id") for each in calls_in(seen)]
-    if owed := Counter(lost) - Counter(asked):  # its tool was under way at four kills in a row
+    if owed := Counter(hung_up(seen)) - Counter(asked):
         return [call("manage_children", action="follow_up", id=id, text="Go on.") for id in owed]
     if seen.steps:
         return stated(heard(seen))

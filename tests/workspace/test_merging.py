@@ -336,7 +336,7 @@ def test_a_kill_in_the_middle_of_a_commit_leaves_no_lock_in_the_way(
     provider.script["m"] = [call("write_file", path="new", content="hi"), "Done."]
     coder = "{name: coder, model: 'openai-chat:m', tools: [write_file], isolation: worktree}"
     write(flags, {"team.yaml": f"agents: [{coder}]"})
-    lock = "touch $(git rev-parse --git-dir)/index.lock"
+    lock = "touch $(git rev-parse --git-dir)/index.lock .retinue-draft-0a"
     pause = f"{lock}; echo here > {flags}/reached; {until(flags / 'never')}"
     hook(repo, "pre-commit", f"test -e {flags}/reached || {{ {pause}; }}")
     run = (
@@ -351,7 +351,7 @@ def test_a_kill_in_the_middle_of_a_commit_leaves_no_lock_in_the_way(
     with spawn(*run) as process:
         appears(flags / "reached")
         process.kill()
-    assert "new | 1" in retinue(*run).stdout
+    assert "new | 1 +\n 1 file changed" in retinue(*run).stdout
 
 
 @pytest.mark.parametrize("moment", ["hook", "check", "checkout"])

@@ -15,6 +15,8 @@ MAX_FILE_BYTES = 20 * 2**20
 
 _CACHES = (".git", "__pycache__", ".mypy_cache", ".ruff_cache")
 _INSTALLED = ("node_modules", ".venv")
+DRAFT_PREFIX = ".retinue-draft-"
+"""Of a file that is being written. A crash leaves it behind."""
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -56,7 +58,7 @@ class Folder:
         if ".git" in os.path.relpath(self.locate(path), self.root).lower().split(os.sep):
             raise Refused(f"{path} is git's own, and changing it could run a program.")
         with self._parent(path, create=True) as (folder, name):
-            draft = f".retinue-{os.urandom(6).hex()}"
+            draft = f"{DRAFT_PREFIX}{os.urandom(6).hex()}"
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             try:
                 with open(os.open(draft, flags, 0o666, dir_fd=folder), "wb") as stream:

@@ -19,6 +19,7 @@ from retinue.threads import in_thread
 from retinue.workspace import preparing
 from retinue.workspace.boundary import Boundary, SetupError, resolved, within
 from retinue.workspace.checkouts import GitFolder, listed, locked, short_hash, workspaces_folder
+from retinue.workspace.folders import DRAFT_PREFIX
 
 
 class Record(Value):
@@ -237,7 +238,8 @@ class Worktree:
             "--ignore-submodules=none",
         )
         entries = await self.inside.names("status", "--porcelain", "-z", *options)
-        return [(entry[:2], entry[3:]) for entry in entries]
+        found = ((entry[:2], entry[3:]) for entry in entries)
+        return [each for each in found if not os.path.basename(each[1]).startswith(DRAFT_PREFIX)]
 
 
 def _write(file: Path, content: bytes) -> None:
