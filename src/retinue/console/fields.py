@@ -141,7 +141,7 @@ def _widget(key: str, hint: Any) -> str:
         return "prose" if key in _PROSE else "text"
     if inner is str and origin is dict:
         return "pairs"
-    if inner is str:
+    if inner is str or get_origin(inner) is Literal:
         return "choices" if key in (*REFERENCES, "tools") else "list"
     if origin is list and key != "capabilities":
         return "rows"
