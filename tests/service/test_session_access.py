@@ -40,23 +40,19 @@ def test_a_session_reaches_only_its_subtree_and_approves_nothing():
 
 
 def test_a_shell_job_or_command_from_a_session_obeys_its_permission_mode(provider):
-    save("  - {name: a, model: 'openai:m', tools: [shell]}")
-    provider.script["m"] = runs_its_task
-    script = "retinue job wait $(retinue job run 'echo x >> ran')"
-    returned = f"{script} 2>&1 | retinue session return --finish -"
-    assert "read-only" in ask("sh", returned, "--permission-mode", "read-only")
-    for verb in ("deny", "approve"):
-        waiting = retinue_json(
-            "request", "-q", "a", script, "--allow", f"shell(={script})", code=124
-        )
-        [approval] = waiting["interactions"]
+    save("  - {name: a, model: 'openai:m', tools: [shell], allow: ['shell(retinue *)']}")
+    provider.script["m"] = lambda seen: "Done." if seen.steps else runs_its_task(seen)
+    start = "retinue job run 'echo x >> ran'"
+    script = f"retinue job wait $({start}) 2>&1 | retinue session return --finish -"
+    assert "read-only" in ask("sh", script, "--permission-mode", "read-only")
+    for verb, code in [("deny", 1), ("approve", 0)]:
+        [approval] = retinue_json("request", "-q", "a", start, code=124)["interactions"]
         assert approval["arguments"] == {"command": "echo x >> ran"} and not Path("ran").exists()
         retinue(verb, approval["interaction_id"])
-        assert ("denied" in retinue("wait", waiting["session_id"]).stdout) == (verb == "deny")
+        retinue("wait", approval["session_id"], code=code)
     assert Path("ran").read_text() == "x\n"
-    nested = "retinue request -q sh 'touch escaped' --permission-mode unrestricted"
-    waiting = retinue_json("request", "-q", "a", nested, "--allow", "shell(retinue *)", code=124)
-    [approval] = waiting["interactions"]
+    nested = "retinue job run --agent sh 'touch escaped' --permission-mode unrestricted"
+    [approval] = retinue_json("request", "-q", "a", nested, code=124)["interactions"]
     assert approval["arguments"] == {"command": "sh", "input": "touch escaped"}
 
 
