@@ -24,7 +24,7 @@ def facts_in(*texts):
 
 def heard(seen):
     """Without the partial work of a child that hung up."""
-    texts = (re.sub(r"Partial work:\n.*", "", text) for text in (*seen.said, *seen.results))
+    texts = (re.sub(r"(?s)Partial work:.*", "", text) for text in (*seen.said, *seen.results))
     return facts_in(*texts)
 
 
