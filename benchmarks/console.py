@@ -4,6 +4,7 @@ This process runs both with scripted models, on a new SQLite store. A real `reti
 them to the `chromium` on PATH. "Opens" is the time from navigation to the first frame after the
 load, as the median of three. Then each grows by ten items a second while its page is open: "lag" is
 from the last item's end until the page shows it, and "stall" is the longest gap between two frames.
+The comparison is of the tree with a run that reused it, and the request is the transcript's last.
 
     python benchmarks/console.py
 """
@@ -38,7 +39,7 @@ let last = performance.now();
 
 
 def report(name: str, seconds: float, target: float) -> None:
-    print(f"{name:<22}{seconds * 1000:7.0f} ms   target {target * 1000:.0f} ms", flush=True)
+    print(f"{name:<24}{seconds * 1000:7.0f} ms   target {target * 1000:.0f} ms", flush=True)
 
 
 async def opens(page: Page, name: str, url: str) -> None:
@@ -82,9 +83,17 @@ async def tree(runtime: Runtime, page: Page, base: str) -> None:
     session = await runtime.start(batch, "Check everything.")
     await built.wait()
     await opens(page, "timeline", f"{base}/{session.id}/timeline")
+    await opens(page, "zoomed timeline", f"{base}/{session.id}/timeline?start=0.2&end=0.6")
+    await opens(page, "sorted tree", f"{base}/{session.id}/agents?sort=cost")
+    await opens(page, "searched tree", f"{base}/{session.id}/agents?q=item+17")
     await opens(page, "tree", f"{base}/{session.id}/agents")
     await updates(page, "tree", grow, "#heading .good")
     assert await page.locator("#tree a").count() == SESSIONS + UPDATES
+
+    await page.goto("about:blank")
+    again = await runtime.start(batch, "Check everything.", reuse=session.id)
+    await again.wait()
+    await opens(page, "comparison", f"{base}/{again.id}/compare")
 
 
 async def transcript(runtime: Runtime, page: Page, base: str) -> None:
@@ -104,6 +113,14 @@ async def transcript(runtime: Runtime, page: Page, base: str) -> None:
 
     await opens(page, "transcript", f"{base}/{session.id}")
     await updates(page, "transcript", grow, "#transcript em")
+    await opens(page, "requests", f"{base}/{session.id}/requests")
+    await opens(page, "request", f"{base}/{session.id}/requests/{len(steps)}")
+    await opens(page, "fork form", f"{base}/{session.id}/requests/{len(steps)}/fork")
+
+
+async def overviews(runtime: Runtime, page: Page, base: str) -> None:
+    await opens(page, "sessions", f"{base}?q=check+everything&outcome=result")
+    await opens(page, "usage", base.replace("/sessions", "/usage"))
 
 
 async def main(home: str) -> None:
@@ -124,7 +141,7 @@ async def main(home: str) -> None:
             )
             page = await browser.new_page()
             await page.goto(link)
-            for measure in (tree, transcript):
+            for measure in (tree, transcript, overviews):
                 await measure(runtime, page, f"{url}/console/sessions")
     finally:
         server.terminate()

@@ -1,15 +1,14 @@
 """The console's live pages and forms, in Chromium."""
 
-import asyncio
 import base64
 import re
 import threading
 
 from playwright.sync_api import expect
 from support import console
-from support.console import define, press, start
+from support.console import Trickle, define, held, press, start
 from support.programs import eventually
-from support.provider import Events, chat_events, never
+from support.provider import never
 from support.server import ok, team
 
 from retinue.testing import call
@@ -21,29 +20,6 @@ PIXEL = base64.b64decode(
 )
 
 
-def held(gate, reply):
-    async def answer(_):
-        while not gate.is_set():
-            await asyncio.sleep(0.02)
-        return reply
-
-    return answer
-
-
-class Trickle(Events):
-    """A reply that keeps arriving until the gate opens."""
-
-    def __init__(self, gate):
-        self.gate = gate
-
-    def __iter__(self):
-        role, first, second, *end = chat_events("**So far** ", [], 10)
-        yield role
-        while not self.gate.is_set():
-            yield from (first, second, 0.1)
-        yield from end
-
-
 def test_a_chat_streams_keeps_text_as_text_and_reconnects(page, server, provider):
     team(server, "lead")
     gate, requested = threading.Event(), []
@@ -53,7 +29,7 @@ def test_a_chat_streams_keeps_text_as_text_and_reconnects(page, server, provider
     page.goto(f"sessions/{start(server, 'team', 'Hello <i>there</i>')}")
     expect(page.locator("h1")).to_have_text("Hello <i>there</i>")
     expect(page.locator("[data-reply]")).to_contain_text("<b id=raw>raw</b> <img src=x>")
-    expect(page.locator("[data-reply] a")).to_have_text(["Image: chart"])
+    expect(page.locator("[data-reply] .prose a")).to_have_text(["Image: chart"])
     assert page.locator("#raw, #transcript img").count() == 0
 
     image = {"name": "dot.png", "mimeType": "image/png", "buffer": PIXEL}
@@ -105,7 +81,7 @@ def test_the_tree_grows_live_and_is_answered_steered_and_stopped(page, server, p
     expect(page.get_by_text("No children yet")).to_be_visible()
     gate.set()
     expect(page.locator("#tree a strong")).to_have_text(["builder", "clerk"])
-    expect(page.locator(".ask")).to_have_count(2)
+    expect(page.locator(".ask > header strong")).to_have_count(2)
 
     page.goto("sessions")
     expect(page.locator("#waiting")).to_contain_text("wants to run spawn_idler, and 1 more")
@@ -114,6 +90,8 @@ def test_the_tree_grows_live_and_is_answered_steered_and_stopped(page, server, p
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page.locator("#child")).to_contain_text("Take the order.")
+    expect(page.locator(".ask").first).to_contain_text("spawn_idler")
+    expect(page.locator("#ask-contents a")).to_have_text(["spawn_idler", "form"])
     page.get_by_label("Message clerk").fill("Make it quick.")
     press(page, "Send")
     expect(page.get_by_label("Message clerk")).to_have_value("")
@@ -122,7 +100,7 @@ def test_the_tree_grows_live_and_is_answered_steered_and_stopped(page, server, p
     expect(page.locator("#tree a strong")).to_have_text(["builder", "clerk", "idler"])
     page.get_by_label("L", exact=True).check()
     press(page, "Answer")
-    expect(page.locator(".ask .error")).to_contain_text('"extras" needs an answer')
+    expect(page.locator(".ask .error").last).to_contain_text('"extras" needs an answer')
     page.get_by_label("a", exact=True).check()
     page.get_by_label("c", exact=True).check()
     press(page, "Answer")
@@ -138,8 +116,8 @@ def test_the_tree_grows_live_and_is_answered_steered_and_stopped(page, server, p
     press(page, "Stop idler")
     expect(page.locator("#child-heading")).to_contain_text("Stopped")
     eventually(lambda: len(provider.asked("lead")) == 2)
-    tabs = (f"sessions/{id}{tab}" for tab in ("", "/agents", "/timeline", "/logs"))
-    for path in (*tabs, "sessions", "teams/team", "agents/lead", "tokens"):
+    tabs = (f"sessions/{id}{tab}" for tab in ("", "/agents", "/timeline", "/requests/1", "/logs"))
+    for path in (*tabs, "sessions", "usage", "waiting", "teams/team", "agents/lead", "tokens"):
         assert page.goto(path).ok
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
 
@@ -152,11 +130,13 @@ def test_errors_conflicts_and_imports_lose_nothing(page, server):
     page.get_by_label("Steps").fill("many")
     press(page, "Save")
     expect(page.get_by_label("Steps")).to_be_focused()
-    expect(page.get_by_label("Steps")).to_have_accessible_description(re.compile("integer"))
+    expect(page.get_by_label("Steps")).to_have_accessible_description(
+        re.compile("^Expected a whole number")
+    )
     page.get_by_label("Steps").fill("7")
     ok(server.api.patch("/agents/lead", json={"system_prompt": "Theirs."}))
     press(page, "Save")
-    expect(page.get_by_role("alert")).to_contain_text("Theirs.")
+    expect(page.locator("[data-refusal]")).to_contain_text("Theirs.")
     assert ok(server.api.get("/agents/lead"))["system_prompt"] == "Theirs."
     press(page, "Save")
     expect(page.get_by_role("status")).to_have_text("Saved")
@@ -167,8 +147,8 @@ def test_errors_conflicts_and_imports_lose_nothing(page, server):
     text = "agents:\r\n  - {name: lead, system_prompt: Café.}\r\n"
     file = {"name": "team.yaml", "mimeType": "application/yaml"}
     page.get_by_label("Read a file").set_input_files(file | {"buffer": text.encode("cp1252")})
-    expect(page.get_by_role("alert")).to_contain_text("not UTF-8")
-    page.get_by_label("Read a file").set_input_files(file | {"buffer": text.encode("utf-8-sig")})
+    expect(page.get_by_role("alert")).to_contain_text("Save it as UTF-8")
+    page.get_by_label("Read a file").set_input_files(file | {"buffer": text.encode("utf-16")})
     expect(page.get_by_label("YAML")).to_have_value(text.replace("\r", ""))
     press(page, "Show the difference")
     expect(page.locator("ins")).to_have_text("Café.")
@@ -198,12 +178,14 @@ def test_every_kind_of_definition_survives_its_form_unchanged(page, server, prov
         mcp_servers: [{name: s, command: python, args: [-c, "a\\n b", ""], env: {K: secret-3}, enabled: false}, {name: web, command: no-such-program}]
         environments: [{name: open, sandbox: true, network: unrestricted}, {name: shut, network: []}, {name: some, network: [example.com]}]
         vaults: [{name: v, hosts: [example.com], secrets: {Authorization: secret-4}}]
+        budgets: [{name: b, per: user, period: day, usd: 2.5}]
         personas: [{name: p, tools: all, preset_dialogue: [{role: user, content: " hi "}, {role: assistant, content: ho}]}]
         agents:
           - {name: a, model: m, persona: p, tools: [shell, "missing_module:function", manage_tasks], mcp_servers: [s], vaults: [v],
              environment: open, capabilities: [memory], limits: {depth: 0, usd: 1.5}, permission_mode: read-only, confirm_before: [shell]}
+          - {name: c}
           - {name: b, engine: command, command: [cat], enabled: false}
-        teams: [{name: t, entry_agent: a, relations: [{from: a, to: b}], chat_enabled: false}]
+        teams: [{name: t, entry_agent: a, relations: [{from: a, to: b}, {from: a, to: c, handoff: true}], chat_enabled: false}]
         orchestrations: [{name: o, strategy: router, participants: [a], settings: {router_rules: {bill: a}, default: a}}]
         """.replace("URL", provider.url),
     )
@@ -216,7 +198,7 @@ def test_every_kind_of_definition_survives_its_form_unchanged(page, server, prov
     for path in (
         *("models/m", "mcp-servers/s", "vaults/v", "personas/p", "agents/a", "agents/b"),
         *("environments/open", "environments/shut", "environments/some"),
-        *("http-tools/h", "orchestrations/o", "teams/t"),
+        *("budgets/b", "http-tools/h", "orchestrations/o", "teams/t"),
     ):
         before = ok(server.api.get(f"/{path}"))
         page.goto(path)

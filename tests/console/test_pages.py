@@ -77,6 +77,15 @@ def test_scopes_apply_as_in_the_api(server, provider):
     assert other not in chat.get("/sessions").text + chat.get("/logs").text
     for tab in ("", "/agents", "/timeline", "/logs", "/live", "/events/1", "/events/1/images/0"):
         assert chat.get(f"/sessions/{other}{tab}").status_code == 404
+    for tab in ("/compare", "/changes", "/events/1/files/0"):
+        assert chat.get(f"/sessions/{other}{tab}").status_code == 404
+    for tab in ("/requests", "/requests/1", "/requests/1/body", "/requests/1/fork", "/recording"):
+        assert chat.get(f"/sessions/{own}{tab}").status_code == 403, "they show the prompt"
+    assert "1 waiting" in text(chat.get("/waiting")) and "1 request " in text(chat.get("/usage"))
+    reviewed = text(reader(server, server.token("approve")).get("/waiting"))
+    assert "2 waiting" in reviewed and "Hidden." not in reviewed
+    for deed in ("again", "retry", "resume", "merge", "requests/1/fork"):
+        assert viewer.post(f"/sessions/{own}/{deed}").status_code == 403
     for path in ("/agents", "/agents/a", "/vaults", "/tokens", "/import", "/export", "/setup"):
         assert chat.get(path).status_code == 403
     assert reader(server, server.token("admin", app="x")).get(f"/sessions/{own}").status_code == 404

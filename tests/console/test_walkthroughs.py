@@ -5,21 +5,25 @@ from playwright.sync_api import expect
 from support import console
 from support.console import define, press
 from support.provider import KEY
+from support.server import ok
 
 from retinue.testing import call
 
 browser, page = console.browser, console.page
 
 
-def test_a_first_visit_leads_to_a_working_team_in_three_steps(page, provider):
+def test_a_first_visit_leads_to_a_working_team_in_three_steps(page, server, provider):
     refusal = web.json_response({"error": {"message": "Incorrect key."}}, status=401)
     research = call("spawn_researcher", task="Why?")
     provider.script["m"] = [refusal, "OK", research, "Scattering.", "Light *scatters*."]
-    page.get_by_label("Model", exact=True).fill("openai-chat:m")
+    page.get_by_label("Provider").select_option("openai-chat")
+    page.get_by_label("Model", exact=True).fill("m")
     page.get_by_label("API key").fill(KEY)
     page.get_by_label("Base URL").fill(f"{provider.url}/v1")
-    press(page, "Test and save")
+    page.get_by_role("button", name="Test and save").dblclick()
     expect(page.get_by_role("alert")).to_contain_text("Incorrect key")
+    assert (len(provider.requests), ok(server.api.get("/models"))) == (1, [])
+    assert KEY not in page.content() and page.locator(".done").count() == 0
     press(page, "Test and save")
     press(page, "Create this team")
     page.get_by_label("Task").fill("Why is the sky blue?")

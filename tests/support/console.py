@@ -1,5 +1,6 @@
 """The console in a real Chromium. A test module takes the fixtures `browser` and `page`."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.programs import need
+from support.provider import Events, chat_events
 from support.server import ok
 
 expect.set_options(timeout=60_000)
@@ -22,7 +24,7 @@ def chromium(home):
         yield playwright.chromium.launch(
             executable_path=need(shutil.which("chromium"), "chromium"),
             args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"],
-            env={"HOME": str(home), "PATH": os.environ["PATH"]},
+            env={"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"},
         )
 
 
@@ -72,3 +74,33 @@ def start(server, target, text, token=None):
 def define(server, yaml):
     headers = {"content-type": "application/yaml"}
     ok(server.api.post("/config/import", content=yaml, headers=headers))
+
+
+def tab(page, name):
+    page.get_by_label("Session", exact=True).get_by_role("link", name=name).click()
+
+
+def held(gate, reply):
+    """A reply that comes once the gate opens."""
+
+    async def answer(_):
+        while not gate.is_set():
+            await asyncio.sleep(0.02)
+        return reply
+
+    return answer
+
+
+class Trickle(Events):
+    """A reply that keeps arriving until the gate opens."""
+
+    def __init__(self, gate):
+        self.gate = gate
+
+    def __iter__(self):
+        role, opening, rest, *_ = chat_events("In the beginning, ", [], 10)
+        _, first, second, *end = chat_events("**So far** ", [], 10)
+        yield from (role, opening, rest)
+        while not self.gate.is_set():
+            yield from (first, second, 0.1)
+        yield from end

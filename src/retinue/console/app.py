@@ -10,7 +10,22 @@ from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
 from retinue.console.guard import Guard, SignInLink
-from retinue.console.pages import access, editing, logs, overview, runs, session, setup, transfer
+from retinue.console.live import Drafts
+from retinue.console.pages import (
+    access,
+    changes,
+    debugging,
+    editing,
+    logs,
+    overview,
+    runs,
+    session,
+    setup,
+    transfer,
+    trees,
+    usage,
+    waiting,
+)
 from retinue.console.rendering import failure
 from retinue.errors import RetinueError
 from retinue.server.problems import status_of
@@ -20,9 +35,11 @@ def mount(server: FastAPI, link: SignInLink, hosts: Iterable[str] = ()) -> None:
     """`hosts` are the names, besides localhost and IP addresses, that browsers reach it by."""
     console = FastAPI(openapi_url=None, redirect_slashes=False)
     console.state.host, console.state.identify = server.state.host, server.state.identify
-    console.state.link = link
+    console.state.link, console.state.drafts = link, Drafts(server.state.host.journal)
     console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for module in (access, overview, session, runs, logs, setup, transfer, editing):
+    of_a_session = (session, trees, debugging, changes)
+    others = (waiting, runs, logs, usage, setup, transfer)
+    for module in (access, overview, *of_a_session, *others, editing):  # the last takes any path
         console.include_router(module.router)
 
     @console.exception_handler(RetinueError)
@@ -36,8 +53,8 @@ def mount(server: FastAPI, link: SignInLink, hosts: Iterable[str] = ()) -> None:
 
     @console.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
-        first = error.errors()[0]
-        return failure(request, 422, f"{first['loc'][-1]}: {first['msg']}.")
+        name = error.errors()[0]["loc"][-1]
+        return failure(request, 422, f'this page cannot use the "{name}" in its address.')
 
     async def home(_: Request) -> Response:
         return RedirectResponse("/console/")

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from retinue.console.wording import sentence
 from retinue.definitions.base import Definition, Fields
+from retinue.definitions.models import PROVIDERS
+from retinue.definitions.orchestrations import COORDINATING_ROLES
 
 LABELS = {
     "api_key": "API key",
@@ -21,6 +23,7 @@ LABELS = {
     "agent_name": "Agent",
     "source": "From",
     "target": "To",
+    "handoff": "How",
     "delegation": "Enable delegation",
     "dedupe_tools": "Deduplicate tools",
     "chat_enabled": "Take chat",
@@ -37,13 +40,16 @@ HELP = {
     "teams.entry_agent": "It talks to the user.",
     "teams.relations": "Who may delegate, or hand off, to whom.",
     "teams.tool_prefix": "Delegation tools are named spawn_NAME or transfer_to_NAME.",
-    "models.model": "provider:model, such as openai:gpt-5 or ollama:llama3.2.",
-    "models.api_key": "Stored encrypted and never shown. Empty: the provider's usual variable.",
+    "models.model": "The provider's own name for it, such as gpt-5 or llama3.2.",
+    "models.api_key": "Stored encrypted and never shown. Default: the provider's variable.",
     "models.base_url": "Only for a server of your own, such as http://127.0.0.1:8000/v1.",
     "mcp_servers.command": "A program to start. Give this or a URL.",
     "environments.workspace": "The folder that agents work in.",
     "models.price": "USD per million tokens.",
     "orchestrations.participants": "A role may be aggregator, router, manager or judge.",
+    "orchestrations.settings.router_rules": "The first rule whose words are in the task chooses.",
+    "orchestrations.settings.default": "Takes what no rule matches, if there is no router agent.",
+    "orchestrations.settings.max_concurrency": "How many participants work at once.",
     "environments.network": "none, unrestricted, or each allowed host. Default: none in a sandbox.",
 }
 REFERENCES = {
@@ -60,6 +66,16 @@ REFERENCES = {
     ),
 }
 """The kinds whose names a field holds."""
+STRATEGIES_OF_SETTING = {
+    "max_concurrency": ("parallel", "hierarchical"),
+    "rounds": ("debate",),
+    "router_rules": ("router",),
+    "router_agent": ("router",),
+    "default": ("router",),
+    "model": tuple(COORDINATING_ROLES),
+    **{role: (strategy,) for strategy, role in COORDINATING_ROLES.items()},
+}
+"""The strategies that read each of an orchestration's settings."""
 _PROSE = ("description", "system_prompt", "content")
 
 
@@ -75,6 +91,8 @@ class Control:
     options: tuple[str, ...] = ()
     parts: list["Control"] = field(default_factory=list)
     """The controls of a group, or the columns of rows."""
+    strategies: tuple[str, ...] = ()
+    """It is shown only for these."""
 
     @property
     def name(self) -> str:
@@ -106,13 +124,28 @@ def controls(kind: str, cls: type[Fields], above: tuple[str, ...] = ()) -> list[
             issubclass(cls, Definition) and key in cls.secret_fields,
             get_args(hint) if get_origin(hint) is Literal else (),
         )
-        if control.widget in ("group", "rows"):
+        if kind == "orchestrations" and above == ("settings",):
+            control.strategies = STRATEGIES_OF_SETTING[key]
+        if (kind, name) == ("models", "model"):
+            control.widget, control.options = "model", tuple(PROVIDERS)
+        elif control.secret and control.widget == "text":
+            control.widget = "secret"
+        elif key == "handoff":
+            control.widget, control.options = "either", ("Delegates", "Hands off")
+        elif key == "router_rules":
+            control.parts = [
+                Control((*path, "key"), "text", "Words in the task"),
+                Control((*path, "target"), "select", "Goes to", required=True),
+            ]
+        elif control.widget in ("group", "rows"):
             control.parts = controls(kind, (get_args(hint) or [hint])[0], path)
         elif control.widget == "pairs":
             control.parts = [
                 Control((*path, "key"), "text", "Name"),
                 Control((*path, "value"), "text", "Value", secret=control.secret),
             ]
+            if control.secret:  # the name under which the row's secret is stored
+                control.parts.append(Control((*path, "was"), "hidden", ""))
         elif control.widget == "list":
             control.parts = [Control((*path, "item"), "prose", control.label)]
         found.append(control)

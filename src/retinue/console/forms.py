@@ -12,7 +12,9 @@ from retinue.definitions.bundle import KINDS
 from retinue.definitions.yaml_text import read_yaml
 from retinue.definitions.yaml_writing import to_yaml
 from retinue.errors import DefinitionError, Problem, RetinueError
+from retinue.journal.secrets import MASK
 from retinue.service.catalog import same_data
+from retinue.service.masking import is_reference, kept_from
 
 Data = dict[str, Any]
 
@@ -21,7 +23,7 @@ _FIRST = {
     "teams": "name entry_agent description relations delegation dedupe_tools tool_prefix",
     "personas": "name description system_prompt preset_dialogue tools",
     "models": "name model base_url api_key kind default",
-    "orchestrations": "name strategy description participants",
+    "orchestrations": "name strategy description participants settings",
 }
 """What a form shows at once. The rest is folded."""
 _FOLDS = {
@@ -54,8 +56,13 @@ class Form:
         if more := [each for each in rest.values() if not _group(each)]:
             yield "More", more
 
-    def text(self, control: Control) -> str:
-        return (self.typed.get(control.name) or [""])[0]
+    def text(self, control: Control, part: str = "") -> str:
+        return _text(control, self.typed, part)
+
+    @staticmethod
+    def shown(control: Control, text: str) -> str:
+        """A secret that was typed is never sent back."""
+        return "" if control.secret and not is_reference(text) else text
 
     def rows(self, control: Control) -> list[tuple[str, ...]]:
         return _rows(control, self.typed)
@@ -81,7 +88,11 @@ class Form:
         """What was typed. A control that still shows what is `saved` keeps exactly that."""
         data: Data = {}
         problems = []
+        strategy = (self.typed.get("strategy") or [""])[0]
         for control in self.leaves:
+            is_hidden = control.strategies and strategy not in control.strategies
+            if is_hidden and strategy != saved.get("strategy"):
+                continue
             try:
                 value = _value(control, self.typed)
             except DefinitionError as error:
@@ -99,12 +110,27 @@ class Form:
             raise DefinitionError(problems)
         return data
 
-    def differences(self, saved: Data) -> Iterator[tuple[Control, Any]]:
-        """The controls that do not show what is saved, each with what is."""
+    def rebase(self, base: Data, saved: Data) -> list[tuple[Control, Any]]:
+        """Take in what others have saved since the form was filled from `base`.
+
+        Returns the controls that both have changed, each with what is saved. They keep their text.
+        """
+        clashes = []
         for control in self.leaves:
-            before = _at(saved, control.path, control.default)
-            if not _same(control, _value(control, self.typed), before):
-                yield control, before
+            was, now = (_at(each, control.path, control.default) for each in (base, saved))
+            if same_data(was, now):
+                continue
+            mine = _value(control, self.typed)
+            if _same(control, mine, was):
+                self.typed.pop(f"{control.name}.stored", None)
+                self.typed |= _typed(control, now)
+            elif not _same(control, mine, now):
+                clashes.append((control, now))
+        return clashes
+
+    def label(self, name: str) -> str:
+        known = (*self.leaves, *self.controls.values())
+        return next((each.label for each in known if each.name == name), "")
 
     def refuse(self, error: RetinueError) -> None:
         """Put each message at its control."""
@@ -114,6 +140,8 @@ class Form:
             at = [
                 c for c in (*self.leaves, *self.controls.values()) if path[: len(c.path)] == c.path
             ]
+            if at:
+                message = message.removeprefix(f"{at[0].key}: ")
             if at and at[0].parts and isinstance(row := [*path, ""][len(at[0].path)], int):
                 message = f"Row {row + 1}: {message}"
             self.errors.setdefault(at[0].name if at else "", []).append(message)
@@ -156,10 +184,23 @@ def _typed(control: Control, value: Any) -> Typed:
             return {control.name: list(value or ())}
         case "list":
             return {names[0]: [value] if isinstance(value, str) else list(value or ())}
+        case "model":
+            provider, _, name = (value or "").partition(":")
+            return {f"{control.name}.provider": [provider], control.name: [name]}
+        case "secret" if value == MASK:
+            return {control.name: [""], f"{control.name}.stored": ["on"]}
+        case "pairs" if control.secret:
+            held = value or {}
+            texts = ["" if text == MASK else text for text in held.values()]
+            was = [key if text == MASK else "" for key, text in held.items()]
+            return dict(zip(names, (list(held), texts, was), strict=True))
         case "pairs":
             return {names[0]: list(value or {}), names[1]: list((value or {}).values())}
         case "rows":
-            return {part.name: [row[part.key] for row in value or ()] for part in control.parts}
+            return {
+                part.name: [_cell(part, row.get(part.key, "")) for row in value or ()]
+                for part in control.parts
+            }
         case "yaml":
             return {control.name: [to_yaml(value) if value else ""]}
         case "number" if value is not None:
@@ -182,15 +223,42 @@ def _value(control: Control, typed: Typed) -> Any:
             alone = control.key == "network" and items in (["none"], ["unrestricted"])
             return items[0] if alone else items or None
         case "pairs":
-            pairs = {key.strip(): value.strip() for key, value in rows}
+            pairs = {row[0].strip(): _paired(*(each.strip() for each in row)) for row in rows}
             if len(pairs) < len(rows):
                 raise DefinitionError("two rows have the same name. Keep one.")
             return pairs or None
         case "rows":
-            keys = [part.key for part in control.parts]
-            return [dict(zip(keys, row, strict=True)) for row in rows] or None
+            return [_row(control.parts, row) for row in rows] or None
         case "yaml":
             return read_yaml(text, "").data if text.strip() else None
         case "prose":
             return text or None
-    return text.strip() or ("" if control.secret else None)
+        case "model" if provider := _text(control, typed, "provider"):
+            return f"{provider}:{text.strip().removeprefix(f'{provider}:')}" if text else None
+        case "secret":
+            is_kept = _text(control, typed, "stored") and not _text(control, typed, "remove")
+            return text.strip() or (MASK if is_kept else "")
+    return text.strip() or None
+
+
+def _cell(part: Control, value: Any) -> str:
+    """An `either` is a choice between the words for false and for true."""
+    return part.options[bool(value)] if part.widget == "either" else str(value)
+
+
+def _row(parts: list[Control], texts: tuple[str, ...]) -> Data:
+    return {
+        part.key: text == part.options[True] if part.widget == "either" else text
+        for part, text in zip(parts, texts, strict=True)
+    }
+
+
+def _paired(key: str, value: str, was: str = "") -> str:
+    """A row that is left empty keeps its stored secret, under whatever name it now has."""
+    if value or not was:
+        return value
+    return MASK if key == was else kept_from(was)
+
+
+def _text(control: Control, typed: Typed, part: str = "") -> str:
+    return (typed.get(f"{control.name}.{part}" if part else control.name) or [""])[0]

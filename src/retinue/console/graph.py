@@ -24,6 +24,8 @@ class Member:
     tools: list[Tool] = field(default_factory=list)
     unknown_tools: list[str] = field(default_factory=list)
     fault: str = ""
+    is_reached: bool = False
+    """Whether relations that are in force lead to it from the entry agent."""
     x: float = 0
     y: float = 0
 
@@ -47,6 +49,7 @@ def graph(plan: Plan, team: Team, *, detailed: bool) -> Graph:
             parents[relation.target].append(relation.source)
     _place_holders(team, parents)
     members = {name: _member(plan, team, name, detailed) for name in parents}
+    _mark_reached(team, members)
     depths: dict[str, int] = {}
     for name in TopologicalSorter(parents).static_order():
         depths[name] = max((depths[parent] + 1 for parent in parents[name]), default=0)
@@ -60,13 +63,25 @@ def graph(plan: Plan, team: Team, *, detailed: bool) -> Graph:
     edges = [
         (
             _curve(members[r.source], members[r.target]),
-            (r.handoff or team.delegation) and members[r.target].enabled,
+            (r.handoff or team.delegation)
+            and members[r.source].is_reached
+            and members[r.target].enabled,
             r.handoff,
         )
         for r in team.relations
     ]
     width, height = (len(columns) - 1) * ACROSS + WIDTH, (tallest - 1) * DOWN + HEIGHT
     return Graph([members[name] for c in columns for name in c], edges, width + 4, height + 4)
+
+
+def _mark_reached(team: Team, members: dict[str, Member]) -> None:
+    pending = [team.entry_agent]
+    while pending:
+        member = members[pending.pop()]
+        if member.enabled and not member.is_reached:
+            member.is_reached = True
+            own = (each for each in team.relations if each.source == member.name)
+            pending += [each.target for each in own if each.handoff or team.delegation]
 
 
 def _place_holders(team: Team, parents: dict[str, list[str]]) -> None:

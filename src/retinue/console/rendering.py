@@ -10,9 +10,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from retinue.console import wording
+from retinue.console.diffs import diff_lines
 from retinue.console.markdown import markdown
-from retinue.core.logs import duration
-from retinue.core.values import storable
+from retinue.core.logs import duration, log_text
+from retinue.core.values import storable, to_json
 from retinue.service.scopes import scope_of_kind
 
 Seq = Annotated[int, Query(ge=0, lt=2**62)]
@@ -27,6 +28,7 @@ SECTIONS = {
     "http_tools": "HTTP tools",
     "environments": "Environments",
     "vaults": "Vaults",
+    "budgets": "Budgets",
 }
 """The kinds of definition that can be edited."""
 
@@ -37,7 +39,7 @@ def address(kind: str, name: str = "") -> str:
 
 def _changed(request: Request, **parameters: Any) -> str:
     """This page's address, with other values for some parameters."""
-    query = {**request.query_params, "since": None, **parameters}
+    query = {**request.query_params, "since": None, "asks": None, **parameters}
     return f"{request.url.path}?{urlencode({k: v for k, v in query.items() if v})}"
 
 
@@ -50,12 +52,14 @@ templates = Environment(
     auto_reload=False,
 )
 templates.globals |= {"SECTIONS": SECTIONS, "STATES": wording.STATES, "badge": wording.badge}
+templates.globals |= {"OUTCOMES": wording.OUTCOMES, "diff_lines": diff_lines}
 templates.globals |= {"address": address, "changed": _changed, "scope_of_kind": scope_of_kind}
 templates.filters |= {
     function.__name__: function
     for function in (
         *(markdown, wording.state, wording.outcome, duration, wording.elapsed),
         *(wording.moment, wording.money, wording.sentence, wording.literal),
+        *(wording.dollars, log_text, to_json),
     )
 } | {"amount": wording.count}
 

@@ -29,6 +29,11 @@ class Submission:
     def __getitem__(self, name: str) -> str:
         return self.typed.get(name, [""])[0]
 
+    @property
+    def once(self) -> str | None:
+        """The script sends the same one until it has had an answer, so a repeat does nothing."""
+        return self["once"][:100] or None
+
     def files(self) -> list[str]:
         return [
             Attachment.of(u.content, u.media_type or "", u.name).as_named_url()

@@ -1,23 +1,24 @@
 """Where a subtree's time went, and which of it decided when the whole ended.
 
-Times are seconds on an axis that leaves out the gaps in which no turn was under way.
+Times are seconds on an axis that leaves out the gaps in which no turn was under way, or no
+process ran the tree.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from retinue.core.records import SessionRow
 from retinue.core.views import SessionView
 from retinue.journal.transaction import Transaction
 from retinue.tree import summaries
-
-Span = tuple[float, float]
+from retinue.tree.working_time import Clock, Span, downtime, joined, length, without
 
 KINDS = {
     "model": "Model",
     "tool": "Tools",
     "person": "Waiting for a person",
+    "lost": "Waiting for a lost worker",
     "waiting": "Waiting for children or a slot",
     "other": "Other work",
 }
@@ -36,11 +37,11 @@ class Bar:
     on_path: bool = False
 
     def seconds(self, *kinds: str) -> float:
-        return sum(_length(self.spans[kind]) for kind in kinds or KINDS)
+        return sum(length(self.spans[kind]) for kind in kinds or KINDS)
 
     @property
     def critical_seconds(self) -> float:
-        return _length(self.critical)
+        return length(self.critical)
 
 
 @dataclass
@@ -49,11 +50,40 @@ class Timeline:
     seconds: float
     critical: dict[str, float]
     """How much of the critical path is of each kind."""
+    downtime: float
+    """How long no process ran it, which is on no bar."""
+
+
+@dataclass
+class Window:
+    """The part of a timeline that is shown."""
+
+    start: float
+    end: float
+
+    @classmethod
+    def within(cls, seconds: float, start: float, end: float) -> "Window":
+        """An `end` of 0 is the timeline's own."""
+        end = end if start < end < seconds else seconds
+        return cls(start if start < end else 0, end)
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    def shows(self, bar: Bar) -> bool:
+        spans = (span for each in bar.spans.values() for span in each)
+        return any(a < self.end and b > self.start for a, b in spans)
 
     def drawn(self, spans: list[Span]) -> str:
         """An SVG path in a box of 1000 by 1, where what would be too thin to see is widened."""
         scale = 1000 / (self.seconds or 1)
-        visible = _joined((a * scale, max(b * scale, a * scale + 1)) for a, b in spans)
+        inside = (
+            (max(a - self.start, 0) * scale, min(b - self.start, self.seconds) * scale)
+            for a, b in spans
+            if a <= self.end and b >= self.start
+        )
+        visible = joined((a, max(b, a + 1)) for a, b in inside)
         return "".join(f"M{a:.1f} 0H{b:.1f}v1H{a:.1f}z" for a, b in visible)
 
 
@@ -67,7 +97,10 @@ def timeline(tx: Transaction, top: SessionRow) -> Timeline:
         for id, created, started, ended in tx.turns.times_in_tree(top.root)
         if id in bars
     ]
-    at = _axis(_joined((created, ended) for _, created, _, ended in turns))
+    root = tx.session(top.root)
+    active = joined((created, ended) for _, created, _, ended in turns)
+    clock = Clock(active, downtime(tx, root, suspended=summaries.is_suspended(tx, root)))
+    at = clock.at
     below: dict[str | None, list[tuple[float, float, str]]] = {}
     for id, created, started, ended in turns:
         bars[id].spans["other"].append((at(created), at(ended)))
@@ -80,13 +113,13 @@ def timeline(tx: Transaction, top: SessionRow) -> Timeline:
         _separate(bar)
     for children in below.values():
         children.sort()
-    seconds = at(tx.now + 1)
+    seconds = clock.seconds
     _mark_critical(bars, below, top.id, seconds)
     critical = dict.fromkeys(KINDS, 0.0)
     for bar in bars.values():
         for kind, spans in bar.spans.items() if bar.critical else ():
-            critical[kind] += _length(spans) - _length(_without(spans, bar.critical))
-    return Timeline(list(bars.values()), seconds, critical)
+            critical[kind] += length(spans) - length(without(spans, bar.critical))
+    return Timeline(list(bars.values()), seconds, critical, length(active) - seconds)
 
 
 def _spans(tx: Transaction, top: SessionRow) -> Iterator[tuple[str, str, float, float]]:
@@ -99,6 +132,9 @@ def _spans(tx: Transaction, top: SessionRow) -> Iterator[tuple[str, str, float, 
             asks.setdefault(id, []).append(time)
         elif type == "answered":
             yield id, "person", asks[id].pop(), time
+        elif type == "resumed":
+            if timing.alone:
+                yield id, "lost", timing.since, time
         elif timing.waiting:
             waits.setdefault(id, time)
         elif id in waits:
@@ -107,23 +143,11 @@ def _spans(tx: Transaction, top: SessionRow) -> Iterator[tuple[str, str, float, 
     yield from ((id, "person", since[0], tx.now) for id, since in asks.items() if since)
 
 
-def _axis(active: list[Span]) -> Callable[[float], float]:
-    starts, passed = [start for start, _ in active], [0.0]
-    for start, end in active:
-        passed.append(passed[-1] + end - start)
-
-    def at(time: float) -> float:
-        i = bisect_right(starts, time) - 1
-        return min(passed[i] + time - starts[i], passed[i + 1]) if i >= 0 else 0
-
-    return at
-
-
 def _separate(bar: Bar) -> None:
     taken: list[Span] = []
     for kind, spans in bar.spans.items():
-        if spans := _joined(spans):
-            bar.spans[kind], taken = _without(spans, taken), _joined([*taken, *spans])
+        if spans := joined(spans):
+            bar.spans[kind], taken = without(spans, taken), joined([*taken, *spans])
         else:
             bar.spans[kind] = []
 
@@ -140,7 +164,7 @@ def _mark_critical(
         id, start, cursor = pending.pop()
         bar, children = bars[id], below.get(id, [])
         bar.on_path = True
-        busy = _joined(bar.spans["model"] + bar.spans["tool"]) if children else []
+        busy = joined(bar.spans["model"] + bar.spans["tool"]) if children else []
         for i in reversed(range(bisect_right(children, (cursor + SLACK_SECONDS,)))):
             ended, started, child = children[i]
             if ended <= start:
@@ -151,39 +175,9 @@ def _mark_critical(
                 cursor = max(started, start)
         bar.critical.append((start, cursor))
     for bar in bars.values():
-        bar.critical = _joined(bar.critical)
+        bar.critical = joined(bar.critical)
 
 
 def _within(spans: list[Span], time: float) -> bool:
     i = bisect_right(spans, (time - SLACK_SECONDS,)) - 1
     return i >= 0 and time < spans[i][1] - SLACK_SECONDS
-
-
-def _length(spans: list[Span]) -> float:
-    return sum(end - start for start, end in spans)
-
-
-def _joined(spans: Iterable[Span]) -> list[Span]:
-    joined: list[Span] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
-        elif end > start:
-            joined.append((start, end))
-    return joined
-
-
-def _without(spans: list[Span], holes: list[Span]) -> list[Span]:
-    """Both are in order, with no overlaps."""
-    left, i = [], 0
-    for start, end in spans:
-        while i < len(holes) and holes[i][0] < end:
-            if holes[i][0] > start:
-                left.append((start, holes[i][0]))
-            start = max(start, holes[i][1])
-            if holes[i][1] > end:
-                break
-            i += 1
-        if start < end:
-            left.append((start, end))
-    return left

@@ -8,10 +8,14 @@ import msgspec
 from retinue.core.events import (
     Call,
     Compacted,
+    Delayed,
     Entry,
     Handoff,
+    Log,
+    Merged,
     Message,
     Reply,
+    Resumed,
     Rewound,
     SetAside,
     ToolResult,
@@ -20,10 +24,12 @@ from retinue.core.events import (
 from retinue.core.records import SessionRow
 from retinue.journal.queries.history import LAST
 from retinue.journal.transaction import Transaction
+from retinue.service.browsing import unread_messages
 from retinue.tree import handoffs
 
 PAGE = 60
 _SHOWN = (Message, Reply, TurnEnded, Compacted, SetAside, Rewound, Handoff)
+_NOTES = (Delayed, Log, Resumed, Merged)
 
 
 @dataclass
@@ -48,6 +54,8 @@ class Item:
     """The `seq` of the last event that it shows."""
     uses: list[ToolUse] = field(default_factory=list)
     agent: str = ""
+    repeats: int = 1
+    """How many waits for the provider came in a row. It shows the first."""
 
 
 @dataclass
@@ -55,12 +63,13 @@ class Transcript:
     items: list[Item]
     earlier: int | None
     """What to give as `before` for the previous page."""
+    unread: list[Message]
 
 
 def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcript:
     """The last page, or the one that ends at `before`."""
     found = tx.history.of_session(
-        session.id, *_SHOWN, before=before or LAST, newest_first=True, limit=PAGE + 1
+        session.id, *_SHOWN, *_NOTES, before=before or LAST, newest_first=True, limit=PAGE + 1
     )
     entries = found[:PAGE][::-1]
     calls = sum(len(each.event.calls) for each in entries if isinstance(each.event, Reply))
@@ -71,7 +80,8 @@ def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcr
         )
         if isinstance(each.event, ToolResult)
     }
-    items, said = [], None
+    items: list[Item] = []
+    said = None
     for entry in entries:
         match event := entry.event:
             case Reply():
@@ -83,8 +93,14 @@ def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcr
                 outcome.output.strip() in (said, "") or (not items and len(found) > PAGE)
             ):
                 pass  # its last reply has said it
+            case Log(level="debug"):
+                pass
+            case Delayed() if items and isinstance(items[-1].entry.event, Delayed):
+                items[-1].changed = entry.seq
+                items[-1].repeats += 1
             case _:
                 items.append(Item(entry, entry.seq))
     for item in items:
         item.agent = handoffs.as_of(tx, session, item.entry.seq).agent
-    return Transcript(items, entries[0].seq if len(found) > PAGE else None)
+    unread = [] if before else unread_messages(tx, session)
+    return Transcript(items, entries[0].seq if len(found) > PAGE else None, unread)

@@ -8,6 +8,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from retinue.core.cost_views import UsageRow
 from retinue.core.logs import duration
 from retinue.core.outcomes import Usage
 from retinue.core.views import SessionView
@@ -32,6 +33,7 @@ OUTCOMES = {
     "adopted": ("Adopted", "quiet"),
     "limit-reached": ("Limit reached", "bad"),
 }
+_TOKEN_ID = re.compile(r" \(token [0-9a-f]{12}\)")
 _UNSEEN = re.compile("[\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 
@@ -42,10 +44,20 @@ def badge(label: str, tone: str) -> Markup:
 _BADGES = {key: badge(*words) for key, words in (STATES | OUTCOMES).items()}
 
 
-def state(view: SessionView) -> Markup:
-    if view.state != "FINISHED":
+_SUSPENDED, _RETRYING = badge("Suspended", "attention"), badge("Retrying", "attention")
+
+
+def state(view: SessionView, suspended: bool = False) -> Markup:
+    """`suspended` is of its tree. A session at rest shows how its last turn went wrong."""
+    if view.state == "FINISHED":
+        return outcome(view.outcome or "result")
+    if view.state == "AWAITING" and view.outcome not in (None, "result", "adopted"):
+        return outcome(view.outcome)
+    if view.state in ("NEEDS_INPUT", "AWAITING", "CLOSED"):
         return _BADGES[view.state]
-    return outcome(view.outcome) if view.outcome else _BADGES["FINISHED"]
+    if suspended:
+        return _SUSPENDED
+    return _RETRYING if view.outage and view.state == "RUNNING" else _BADGES[view.state]
 
 
 def outcome(kind: str) -> Markup:
@@ -68,18 +80,23 @@ def count(number: int) -> str:
     return f"{number / 1000:.1f}k" if number < 999_950 else f"{number / 1e6:.2f}M"
 
 
-def money(usage: Usage) -> str:
-    usd = usage.usd
-    if usd is None:
+def money(usage: Usage | UsageRow) -> str:
+    if usage.usd is None:
         return "–"
-    amount = f"${usd:,.{4 if 0 < usd < 0.01 else 3 if 0 < usd < 1 else 2}f}"
-    if usage.usd_is_partial:
-        return f"at least {amount}"
-    return "<$0.0001" if 0 < usd < 0.0001 else amount
+    return f"at least {dollars(usage.usd)}" if usage.usd_is_partial else dollars(usage.usd)
+
+
+def dollars(usd: float) -> str:
+    if usd < 0:
+        return f"−{dollars(-usd)}"
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
+    return f"${usd:,.{4 if 0 < usd < 0.01 else 3 if 0 < usd < 1 else 2}f}"
 
 
 def sentence(text: str) -> str:
-    """A first word that is a name in code stays as it is."""
+    """A first word that is a name in code stays as it is. A named token needs no id."""
+    text = _TOKEN_ID.sub("", text)
     return text[:1].upper() + text[1:] if re.match(r"[a-z]+(\s|$)", text) else text
 
 

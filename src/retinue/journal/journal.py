@@ -58,8 +58,8 @@ class Journal:
         self._queue: list[Change] = []
         self._writing: asyncio.Task[None] | None = None
         self._watchers: dict[str, list[Watcher]] = {}
-        self.hears_deltas: Callable[[Entry], None] | None = None
-        """It gets those of every tree that runs here or is watched, before the watchers do."""
+        self.overhears: Watcher | None = None
+        """It gets what the watchers of any tree do, before them, and makes no tree followed."""
         self._closed = True
 
     def _database(self, url: str) -> Database:
@@ -165,8 +165,8 @@ class Journal:
             self.write(self.owner, lambda tx: None).add_done_callback(asyncio.Future.exception)
 
     def _deliver(self, root: str, delta: Entry) -> None:
-        if self.hears_deltas:
-            self.hears_deltas(delta)
+        if self.overhears:
+            self.overhears(delta)
         for watcher in self._watchers.get(root, ()):
             watcher(delta)
 
@@ -175,6 +175,8 @@ class Journal:
         if self._deltas:
             self._deltas.noticed(notices)
         for notice in notices:
+            if self.overhears:
+                _call_safely(self.overhears, notice)
             for root in (notice.root, "*") if notice.root else tuple(watchers):
                 for watcher in watchers.get(root, ()):
                     _call_safely(watcher, notice)

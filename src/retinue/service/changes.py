@@ -6,6 +6,7 @@ import os
 from functools import partial
 
 from retinue.core.changes import Changes, MergeReport, WorktreeView
+from retinue.core.records import SessionRow
 from retinue.errors import Conflict, DefinitionError, NotFound, Refused
 from retinue.host import changes
 from retinue.host.changes import Work
@@ -28,6 +29,10 @@ async def get_changes(caller: Caller, request: operations.GetChanges) -> Changes
     work = await caller.read(lambda tx: _find(tx, caller, request.id, _path(caller), write=False))
     deny = caller.access.turn.scope.deny if caller.access else ()
     return await changes.changes_of(work, request.paths, deny)
+
+
+def has_worktree(tx: Transaction, session: SessionRow) -> bool:
+    return changes.own_work(tx, session, "") is not None
 
 
 async def merge_changes(caller: Caller, request: operations.MergeChanges) -> list[MergeReport]:

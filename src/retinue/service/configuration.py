@@ -111,17 +111,20 @@ async def duplicate_definition(
     return await caller.host.journal.write(definitions_lock(app), change)
 
 
-async def users_of(caller: Caller, name: str) -> list[tuple[str, str]]:
-    """The kind and name of each team and orchestration that has this target as a member."""
+async def memberships(caller: Caller) -> dict[str, list[tuple[str, str]]]:
+    """By target: the kind and name of each team and orchestration that it is a member of."""
+    found: dict[str, list[tuple[str, str]]] = {}
     if not caller.has("teams:read"):
-        return []
+        return found
     saved = await caller.saved_definitions()
-    teams = [
-        ("teams", team.name)
-        for team in saved.teams
-        if name == team.entry_agent or any(name in (r.source, r.target) for r in team.relations)
-    ]
-    return teams + [("orchestrations", o.name) for o in saved.orchestrations if name in o.members()]
+    for team in saved.teams:
+        ends = (name for each in team.relations for name in (each.source, each.target))
+        for name in {team.entry_agent, *ends}:
+            found.setdefault(name, []).append(("teams", team.name))
+    for orchestration in saved.orchestrations:
+        for name in orchestration.members():
+            found.setdefault(name, []).append(("orchestrations", orchestration.name))
+    return found
 
 
 async def replace_definition(

@@ -239,8 +239,10 @@ async def _with_prompt(
     assert present.agent
     snapshots = caller.host.shared.snapshots
     known = {each.id: each for each in forking.snapshots}
-    agent = Definitions.of([present.agent.model_copy(update={"system_prompt": prompt})])
-    own = snapshots.of_program(Program(agent.over(known[plan.own].definitions)))
+    agent = present.agent.model_copy(update={"system_prompt": prompt})
+    its_teams = (team for team in plan.definitions.teams if team.entry_agent == agent.name)
+    changed = Definitions.of([agent, *its_teams])
+    own = snapshots.of_program(Program(changed.over(known[plan.own].definitions)))
     return forking.plan(own, known[plan.saved], forking.cut_code or forking.code)
 
 

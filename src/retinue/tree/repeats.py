@@ -4,13 +4,20 @@ import hashlib
 import os
 from dataclasses import replace
 
+from retinue.core.outcomes import OutcomeKind
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.values import storable, to_json
 from retinue.errors import Conflict
 from retinue.journal.transaction import Transaction
 from retinue.tree.requests import Continue, Start, Work
 
-RETRYABLE = ("api-error", "failed", "failed-unreturned", "limit-reached", "hangup")
+RETRYABLE: tuple[OutcomeKind, ...] = (
+    "api-error",
+    "failed",
+    "failed-unreturned",
+    "limit-reached",
+    "hangup",
+)
 
 
 def root_id(app: str, key: str | None) -> str:

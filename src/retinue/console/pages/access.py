@@ -13,7 +13,7 @@ from retinue.server.parameters import caller_of
 from retinue.server.problems import status_of
 from retinue.service import operations, tokens
 from retinue.service.callers import Caller
-from retinue.service.scopes import SCOPES
+from retinue.service.scopes import MEANINGS
 
 router = APIRouter()
 
@@ -109,7 +109,7 @@ async def _tokens(
     found = await tokens.list_tokens(caller_of(request), operations.ListTokens())
     values = {
         "tokens": found[::-1],
-        "scopes": SCOPES,
+        "scopes": MEANINGS,
         "form": form,
         "made": made,
         "now": time.time(),

@@ -3,6 +3,7 @@
 import os
 from typing import Any, cast
 
+import msgspec
 from fastapi import APIRouter, Request
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -10,16 +11,18 @@ from starlette.responses import Response
 from retinue.console.forms import Data, Form
 from retinue.console.graph import graph
 from retinue.console.rendering import SECTIONS, address, go, page
+from retinue.console.stages import Stage, stages
 from retinue.console.submission import Submission, submitted
 from retinue.core.views import Page
 from retinue.definitions.agents import Team
 from retinue.definitions.bundle import noun
-from retinue.errors import NotFound, RetinueError
+from retinue.definitions.orchestrations import OrchestrationDefinition
+from retinue.errors import DefinitionError, NotFound, RetinueError
 from retinue.host.plan import Plan
 from retinue.server.parameters import caller_of
 from retinue.server.problems import status_of
 from retinue.service import operations
-from retinue.service.configuration import readable_names
+from retinue.service.configuration import memberships, readable_names
 from retinue.service.scopes import scope_of_kind
 from retinue.service.table import perform
 
@@ -27,6 +30,7 @@ router = APIRouter()
 
 NEW = "+"
 """Stands for the name in the address of a definition that is not saved yet. No name has it."""
+UNNAMED = "not-saved-yet"
 COLUMNS = {
     "teams": ("entry_agent",),
     "agents": ("engine", "model", "persona"),
@@ -37,6 +41,7 @@ COLUMNS = {
     "personas": ("tools",),
     "environments": ("workspace", "network"),
     "vaults": ("hosts",),
+    "budgets": ("per", "period", "usd", "tokens"),
 }
 
 
@@ -52,10 +57,42 @@ async def preview_persona(request: Request) -> Response:
     return page(request, "persona_preview", persona=form.data({}))
 
 
-@router.post("/models/{name}/verify")
-async def verify_model(request: Request, name: str) -> Response:
-    verdict = await perform(caller_of(request), operations.VerifyModel(name))
-    return await _editor(request, "models", name, verdict=verdict)
+@router.post("/orchestration-preview")
+async def preview_orchestration(request: Request) -> Response:
+    form = Form("orchestrations", {}, (await submitted(request)).typed)
+    return page(request, "orchestration_preview", stages=_stages(form))
+
+
+def _stages(form: Form) -> list[Stage]:
+    """Empty while the form does not make an orchestration."""
+    try:
+        return stages(OrchestrationDefinition.parse(form.data({}) | {"name": UNNAMED}))
+    except DefinitionError:
+        return []
+
+
+@router.post("/{section}/{name}/verify")
+async def verify(request: Request, section: str, name: str) -> Response:
+    """Try what the form holds, without saving it. With no form, try what is saved."""
+    caller, kind, sent = caller_of(request), _kind(section), await submitted(request)
+    if kind not in ("models", "mcp_servers"):
+        raise HTTPException(404)
+    form, name = Form(kind, {}, sent.typed), UNNAMED if name == NEW else name
+    try:
+        fields = form.data(_base(sent) or {}) if sent.typed else None
+        operation = operations.VerifyModel if kind == "models" else operations.VerifyMcpServer
+        verdict: Any = await perform(caller, operation(name, fields))
+    except DefinitionError as error:
+        form.refuse(error)
+        return page(request, "verdict", verdict=None, form=form)
+    return page(request, "verdict", verdict=verdict, kind=kind)
+
+
+@router.post("/{section}/{name}/duplicate")
+async def duplicate(request: Request, section: str, name: str) -> Response:
+    kind, new_name = _kind(section), (await submitted(request))["new_name"].strip()
+    await perform(caller_of(request), operations.DuplicateDefinition(kind, name, new_name))
+    return go(request, f"{address(kind, new_name)}?saved=1")
 
 
 @router.post("/teams/{name}/members")
@@ -89,9 +126,12 @@ async def switch_member(request: Request, name: str, agent: str) -> Response:
 
 
 @router.get("/{section}")
-async def list_definitions(request: Request, section: str, cursor: str = "") -> Response:
+async def list_definitions(
+    request: Request, section: str, cursor: str = "", q: str = ""
+) -> Response:
     kind = _kind(section)
-    found = await perform(caller_of(request), operations.ListDefinitions(kind, 200, cursor or None))
+    wanted = operations.ListDefinitions(kind, 200, cursor or None, q)
+    found = await perform(caller_of(request), wanted)
     shown = Page([each.to_data() for each in found.items], found.next_cursor)
     values = {"kind": kind, "noun": noun(kind), "found": shown, "columns": COLUMNS[kind]}
     return page(request, "definitions", **values)
@@ -106,26 +146,32 @@ async def edit(request: Request, section: str, name: str) -> Response:
 async def save(request: Request, section: str, name: str) -> Response:
     caller, kind, sent = caller_of(request), _kind(section), await submitted(request)
     form = Form(kind, await readable_names(caller), sent.typed)
+    base, version = _base(sent), _version(sent)
     try:
         if name == NEW:
             saved = await perform(caller, operations.CreateDefinition(kind, form.data({})))
         else:
-            before = await perform(caller, operations.GetDefinition(kind, name))
-            data = form.data(before.fields) | {"version": _version(sent)}
+            now = await perform(caller, operations.GetDefinition(kind, name))
+            if base is not None and now.version != version:
+                form.data(base)  # a control that cannot be read is reported first
+                if clashes := form.rebase(base, now.fields):
+                    return await _editor(request, kind, name, 409, form=form, clashes=clashes)
+                base, version = now.fields, now.version
+            data = form.data(now.fields) | {"version": version}
             saved = await perform(caller, operations.ReplaceDefinition(kind, name, data))
     except NotFound:
         form.errors[""] = [f'"{name}" was deleted while you edited it. Save to create it again.']
         return await _editor(request, kind, NEW, 409, form=form)
     except RetinueError as error:
-        if error.code == "AGENT_VERSION_CONFLICT":
-            return await _editor(request, kind, name, 409, form=form, conflict=True)
         form.refuse(error)
-        return await _editor(
-            request, kind, name, status_of(error), form=form, version=sent["version"]
-        )
+        status = status_of(error)
+        return await _editor(request, kind, name, status, form=form, version=version, base=base)
+    location = address(kind, saved.fields["name"])
     if saved.warnings:
-        return await _editor(request, kind, saved.fields["name"], warnings=saved.warnings)
-    return go(request, f"{address(kind, saved.fields['name'])}?saved=1")
+        response = await _editor(request, kind, saved.fields["name"], warnings=saved.warnings)
+        response.headers["content-location"] = location
+        return response
+    return go(request, f"{location}?saved=1")
 
 
 @router.post("/{section}/{name}/delete")
@@ -133,6 +179,14 @@ async def delete(request: Request, section: str, name: str) -> Response:
     kind, version = _kind(section), _version(await submitted(request))
     await perform(caller_of(request), operations.DeleteDefinition(kind, name, version))
     return go(request, address(kind))
+
+
+def _base(sent: Submission) -> Data | None:
+    """What the form was filled from, without secrets."""
+    try:
+        return msgspec.json.decode(sent["base"], type=Data)
+    except msgspec.DecodeError:
+        return None
 
 
 def _version(sent: Submission) -> int:
@@ -146,7 +200,6 @@ async def _editor(
     name: str,
     status: int = 200,
     form: Form | None = None,
-    conflict: bool = False,
     **given: Any,
 ) -> Response:
     """Without a `form`, it shows what is saved."""
@@ -166,11 +219,15 @@ async def _editor(
         "form": form,
         "action": address(kind, name),
         "version": saved.get("version", ""),
-        "differences": list(form.differences(saved)) if conflict else None,
+        "base": saved or None,
+        "clashes": [],
+        "memberships": await memberships(caller),
         "personas": [each.to_data() for each in definitions.personas if names["personas"]],
     }
     if kind == "personas":
         values["persona"] = form.data({})
+    if kind == "orchestrations":
+        values["stages"] = _stages(form)
     if kind == "teams" and (team := definitions.find(Team, name)):
         plan = Plan("", "", definitions, {}, os.environ, caller.host.shared.pools.of(caller.app))
         values["graph"] = graph(plan, team, detailed=caller.has("agents:read"))

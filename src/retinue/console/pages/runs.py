@@ -4,9 +4,10 @@ from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
+from retinue.console.pages.session import Values, session_values
 from retinue.console.rendering import page
 from retinue.server.parameters import caller_of
-from retinue.service import browsing, operations, runs
+from retinue.service import operations, runs
 from retinue.service.configuration import readable_names
 
 router = APIRouter(prefix="/runs")
@@ -26,7 +27,7 @@ async def show_run(request: Request, id: str) -> Response:
     caller = caller_of(request)
     run = await runs.get_run(caller, operations.GetRun(id))
     session = await caller.read(lambda tx: tx.session(run.run_id))
-    status = None
+    values: Values = {"view": None}  # for one who may read the run, and not its sessions
     if caller.reaches(session):
-        status = await browsing.get_session(caller, operations.GetSession(session.id))
-    return page(request, "run", run=run, session=session, status=status)
+        values = await session_values(request, session.id, lambda tx, session: {})
+    return page(request, "run", run=run, **values)

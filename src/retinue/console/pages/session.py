@@ -1,17 +1,20 @@
-"""One session: its chat, its tree and its timeline, and steering it."""
+"""One session: what its tabs share, its chat and its log, and steering it."""
 
 from collections.abc import Callable
 from functools import partial
+from mimetypes import guess_extension
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Path, Request
 from starlette.responses import PlainTextResponse, Response
 
+from retinue.console.cards import cards
 from retinue.console.live import news
 from retinue.console.pages.logs import log_values
 from retinue.console.rendering import Seq, go, page
+from retinue.console.standing import setback
 from retinue.console.submission import submitted
-from retinue.console.timeline import KINDS, timeline
 from retinue.console.transcript import transcript
 from retinue.core.attachments import IMAGE_TYPES
 from retinue.core.events import Level, TurnEnded
@@ -20,41 +23,57 @@ from retinue.errors import NotFound
 from retinue.journal.transaction import Transaction
 from retinue.server.parameters import caller_of
 from retinue.server.sse import EventStream
-from retinue.service import browsing, dispatching, erasing, operations, people, steering
-from retinue.tree import summaries
+from retinue.service import browsing, changes, costs, dispatching, erasing, operations, steering
 
 router = APIRouter(prefix="/sessions/{id}")
 
 Values = dict[str, Any]
 Place = Annotated[int, Path(ge=0, lt=2**62)]
 
-BARS = 200
-"""The timeline of a larger tree starts with its most telling sessions."""
-ASKS = 20
 
-
-async def session_page(
-    request: Request, id: str, tab: str, read: Callable[[Transaction, SessionRow], Values]
-) -> Response:
-    """A tab, under the heading and the interactions that every tab has."""
+async def session_values(
+    request: Request, id: str, read: Callable[[Transaction, SessionRow], Values]
+) -> Values:
+    """What `read` gives, and all that a session's heading and its interactions need."""
+    caller = caller_of(request)
 
     def everything(tx: Transaction, session: SessionRow) -> Values:
         seq = tx.history.last_seq(session.root)  # first, so that no later change is taken as seen
         own = read(tx, session)
         status = browsing.status_of_session(tx, session, own.pop("view", None))
+        earlier = tx.find_session(status.reused_from) if status.reused_from else None
         return {
             "seq": seq,
             "session": session,
             "view": status,
             "ancestors": [tx.session(each) for each in session.lineage[:-1]],
-            "pending": status.pending_interactions[:ASKS],
-            "pending_count": len(status.pending_interactions),
+            "setback": setback(tx, session),
+            "has_changes": changes.has_worktree(tx, session),
+            "earlier": earlier if earlier and caller.reaches(earlier) else None,
             "base": f"/console/sessions/{session.id}",
             "watched": session.id,
         } | own
 
-    values = await caller_of(request).read_session(id, everything)
-    return page(request, f"session_{tab}", tab=tab, **values)
+    values = await caller.read_session(id, everything)
+    session, batches = values["session"], []
+    if session.has_work:
+        batches = await costs.list_batches(caller, operations.ListBatches(session.id, 10))
+    return values | {
+        "cards": await cards(request, values["view"].pending_interactions),
+        "batches": [each for each in batches if each.state != "ended"],
+    }
+
+
+async def session_page(
+    request: Request,
+    id: str,
+    tab: str,
+    read: Callable[[Transaction, SessionRow], Values] = lambda tx, session: {},
+    /,
+    **more: Any,
+) -> Response:
+    values = await session_values(request, id, read)
+    return page(request, f"session_{tab}", tab=tab, **values | more)
 
 
 @router.get("")
@@ -67,67 +86,18 @@ async def chat(request: Request, id: str, before: Seq = 0, since: Seq = 0) -> Re
     return await session_page(request, id, "chat", read)
 
 
-@router.get("/agents")
-async def agents(
-    request: Request, id: str, child: str = "", before: Seq = 0, since: Seq = 0
-) -> Response:
-    def read(tx: Transaction, session: SessionRow) -> Values:
-        top, *below = summaries.subtree(tx, session)
-        values: Values = {"view": top, "below": below, "child": None, "since": since}
-        values["fresh"] = _changed_since(tx, session, since) if since else None
-        if child:
-            if not (found := next((view for view in below if view.id == child), None)):
-                raise NotFound(f'session {session.id} has no child "{child[:80]}".')
-            row = tx.session(child)
-            values |= {"child": found, "child_row": row, "watched": child}
-            values["transcript"] = transcript(tx, row, before)
-        return values
-
-    return await session_page(request, id, "agents", read)
-
-
-def _changed_since(tx: Transaction, session: SessionRow, since: int) -> set[str]:
-    """An event also changes the totals, and perhaps the state, of each session above its own."""
-    changed = tx.history.sessions_changed(session.root, since)
-    return {id for each in changed for id in tx.session(each).lineage}
-
-
-@router.get("/timeline")
-async def timeline_tab(request: Request, id: str, all: bool = False) -> Response:
-    def read(tx: Transaction, session: SessionRow) -> Values:
-        found = timeline(tx, session)
-        slowest = sorted(found.bars, key=lambda bar: -bar.critical_seconds)
-        costliest = sorted(
-            found.bars, key=lambda bar: (-(bar.view.usage.usd or 0), -bar.view.usage.tokens)
-        )
-        telling = {
-            id
-            for bar in (*slowest[: BARS // 2], *costliest[: BARS // 2])
-            for id in tx.session(bar.view.id).lineage
-        }
-        whole = all or len(found.bars) <= BARS
-        return {
-            "view": found.bars[0].view,
-            "timeline": found,
-            "bars": [bar for bar in found.bars if whole or bar.view.id in telling],
-            "slowest": slowest[0],
-            "costliest": costliest[0],
-            "kinds": KINDS,
-        }
-
-    return await session_page(request, id, "timeline", read)
-
-
 @router.get("/logs")
 async def logs(request: Request, id: str, level: Level = "info", before: Seq = 0) -> Response:
     values = await log_values(request, id, level, before)
-    return await session_page(request, id, "logs", lambda tx, session: dict(values))
+    return await session_page(request, id, "logs", **values)
 
 
 @router.get("/live")
 async def live(request: Request, id: str) -> Response:
     caller = caller_of(request)
-    return EventStream(news(caller.host.journal, await caller.session(id)))
+    return EventStream(
+        news(caller.host.journal, request.app.state.drafts, await caller.session(id))
+    )
 
 
 @router.get("/events/{seq}")
@@ -151,11 +121,22 @@ async def image(request: Request, id: str, seq: Place, index: Place) -> Response
     return Response(found.content, media_type=found.media_type)
 
 
+@router.get("/events/{seq}/files/{index}")
+async def file(request: Request, id: str, seq: Place, index: Place, name: str = "") -> Response:
+    """Always a download, since a page or an SVG would run as the console."""
+    found = await browsing.get_attachment(
+        caller_of(request), operations.GetAttachment(id, seq, index)
+    )
+    name = name or f"file{guess_extension(found.media_type) or ''}"
+    headers = {"content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
+    return Response(found.content, headers=headers, media_type="application/octet-stream")
+
+
 @router.post("/send")
 async def send(request: Request, id: str) -> Response:
     form = await submitted(request)
     message = operations.SendMessage(
-        session=id, prompt=form["text"], files=form.files(), joins=True
+        session=id, prompt=form["text"], files=form.files(), joins=True, id=form.once
     )
     await dispatching.send_message(caller_of(request), message)
     return _back(request, id)
@@ -177,24 +158,6 @@ async def close(request: Request, id: str) -> Response:
 async def delete(request: Request, id: str) -> Response:
     await erasing.delete(caller_of(request), operations.Delete(id))
     return go(request, "/console/sessions")
-
-
-@router.post("/interactions/{interaction}")
-async def respond(request: Request, id: str, interaction: str) -> Response:
-    form = await submitted(request)
-    answer: Any = {"decision": form["decision"], "comment": form["comment"]}
-    if form["decision"] == "approve" and form["arguments"]:
-        answer["arguments"] = form["arguments"]
-    elif form["decision"] == "decline":
-        answer = False
-    elif form["decision"] == "answer":
-        answers = []
-        for index, question in enumerate(form.typed.get("question", [])):
-            value = form.typed.get(f"many.{index}") or form[f"one.{index}"]
-            answers.append({"question_id": question, "value": value})
-        answer = {"answers": answers}
-    await people.respond(caller_of(request), operations.Respond(interaction, answer, id))
-    return _back(request, id)
 
 
 def _back(request: Request, id: str) -> Response:

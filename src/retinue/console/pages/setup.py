@@ -43,18 +43,17 @@ async def _step(request: Request, form: Form) -> Response:
 
 @router.post("/model")
 async def choose_model(request: Request) -> Response:
-    """It is kept only if it answers."""
+    """It is saved only once it has answered."""
     caller = caller_of(request)
     caller.require("admin")
     typed = (await submitted(request)).typed | {"name": ["default"], "cache_control": ["on"]}
     form = Form("models", {}, typed)
     try:
-        await perform(caller, operations.CreateDefinition("models", form.data({})))
-        verdict = await perform(caller, operations.VerifyModel("default"))
+        fields = form.data({})
+        verdict = await perform(caller, operations.VerifyModel("default", fields))
         if verdict.error:
-            await perform(caller, operations.DeleteDefinition("models", "default"))
             raise Refused(f"the model did not answer: {verdict.error}")
-        await perform(caller, operations.PatchDefinition("models", "default", {"default": True}))
+        await perform(caller, operations.CreateDefinition("models", fields | {"default": True}))
     except RetinueError as error:
         form.refuse(error)
         if "name" in form.errors:

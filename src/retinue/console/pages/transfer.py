@@ -4,11 +4,12 @@ import asyncio
 
 from fastapi import APIRouter
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from retinue.console.rendering import page
 from retinue.console.submission import submitted
 from retinue.core.values import storable
+from retinue.definitions.yaml_text import decoded
 from retinue.definitions.yaml_writing import to_yaml
 from retinue.errors import RetinueError
 from retinue.server.parameters import caller_of
@@ -39,6 +40,14 @@ async def import_text(request: Request) -> Response:
     except RetinueError as error:
         return page(request, "import", status_of(error), text=text, report=None, error=str(error))
     return page(request, "import", text=text if report.dry_run else "", report=report, error="")
+
+
+@router.post("/import/read")
+async def read_file(request: Request) -> Response:
+    """A chosen file as text for the box, decoded as every other reader of definitions does."""
+    caller_of(request).require("config")
+    uploads = (await submitted(request)).uploads
+    return PlainTextResponse("".join(decoded(each.content, each.name) for each in uploads[:1]))
 
 
 @router.get("/export")

@@ -90,6 +90,7 @@ DEFINITIONS = {
         AGENT | {"new_name": "c$word"},
         make.agent,
         lambda world, made: "As it was" in world.saved("agents", "c" + made["word"]),
+        console=("POST /agents/$word/duplicate", {"new_name": "c$word"}),
     ),
     "replace-definition": editing(
         AGENT | {"fields": NEW_AGENT},
