@@ -122,7 +122,7 @@ def controls(kind: str, cls: type[Fields], above: tuple[str, ...] = ()) -> list[
             None if info.is_required() or info.default_factory else info.default,
             info.is_required(),
             issubclass(cls, Definition) and key in cls.secret_fields,
-            get_args(hint) if get_origin(hint) is Literal else (),
+            _options(hint),
         )
         if kind == "orchestrations" and above == ("settings",):
             control.strategies = STRATEGIES_OF_SETTING[key]
@@ -174,8 +174,19 @@ def _widget(key: str, hint: Any) -> str:
         return "prose" if key in _PROSE else "text"
     if inner is str and origin is dict:
         return "pairs"
-    if inner is str or get_origin(inner) is Literal:
+    if inner is str:
         return "choices" if key in (*REFERENCES, "tools") else "list"
-    if origin is list and key != "capabilities":
+    if get_origin(inner) is Literal and origin is list:
+        return "choices"
+    if origin is list and _has_fields(inner) and key != "capabilities":
         return "rows"
-    return "group" if isinstance(hint, type) and issubclass(hint, Fields) else "yaml"
+    return "group" if _has_fields(hint) else "yaml"
+
+
+def _has_fields(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, Fields)
+
+
+def _options(hint: Any) -> tuple[str, ...]:
+    item = get_args(hint)[0] if get_origin(hint) is list else hint
+    return get_args(item) if get_origin(item) is Literal else ()
