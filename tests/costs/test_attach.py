@@ -67,7 +67,7 @@ async def test_its_own_files_and_those_that_it_may_read_need_no_approval(provide
     Path("notes.txt").write_text("from the folder", "utf-16")
     Path("chart.png").write_bytes(image())
     agent = lead(provider, passing("given.md", "notes.txt", "chart.png"), tools=["read_file"])
-    await agent.run("go", files=[File("from the user", name="given.md")])
+    await agent.run("go", files=[File("from the user".encode("utf-16"), name="given.md")])
     assert "from the user" in given(provider) and "from the folder" in given(provider)
     assert '"image"' in str(provider.asked("worker")[0].body).replace("'", '"')
 

@@ -1,18 +1,27 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 from support.programs import eventually, retinue, retinue_json, spawn
-from support.provider import Events, chunk, never
+from support.provider import Events, chunk, messages_events, never
 from support.server import ok, team
 from support.trees import Gate, assert_sound, relay, said, steps
 from support.workers import Workers
 
-from retinue import Agent, BudgetDefinition, DefinitionError, Runtime, TurnFailed, workflow
+from retinue import (
+    Agent,
+    BudgetDefinition,
+    DefinitionError,
+    Runtime,
+    TextDelta,
+    TurnFailed,
+    workflow,
+)
 from retinue.core.records import Recurring
 from retinue.testing import ScriptedModel, call
 from retinue.tree import periods
@@ -176,6 +185,67 @@ async def test_a_stopped_request_gives_its_room_back(runtime):
     assert (await waiting.wait(0.2)).outcome == "pending"
     await stuck.stop()
     assert (await waiting.wait()).output == "ok"
+
+
+@pytest.mark.parametrize("ending", ["stop", "delete"])
+@pytest.mark.parametrize("format", ["openai-chat", "anthropic"])
+async def test_a_reply_that_is_stopped_part_way_is_counted(runtime, provider, format, ending):
+    text = "word" * 500
+    begun = {
+        "openai-chat": [chunk({"content": text})],
+        "anthropic": list(messages_events(text, [], tokens=1000))[:3],
+    }
+    provider.script["m"] = [Events([*begun[format], 60.0])]
+    await runtime.save(daily(tokens=10**6))
+    agent = Agent("solo", model=f"{format}:m")
+    async with aclosing(runtime.stream(agent, "word" * 1000, user="ada", id="chat")) as stream:
+        async for event in stream:
+            if isinstance(event, TextDelta):
+                await getattr(runtime.session("chat"), ending)()
+                break
+    async with asyncio.timeout(10):
+        while not (spent := (await runtime.budgets(user="ada"))[0].spent_tokens):
+            await asyncio.sleep(0.01)
+    assert 1500 <= spent < 1550
+    if ending == "stop":
+        total = (await runtime.usage(user="ada")).total
+        assert (total.input_tokens + total.output_tokens, total.output_tokens) == (spent, 500)
+        assert (await runtime.session("chat").result()).usage.tokens == spent
+        await assert_sound(runtime.session("chat"))
+        provider.script["m"] = ["more"]
+        assert (await runtime.run(agent, "go on", session="chat")).output == "more"
+
+
+async def test_a_runtimes_budget_is_that_of_saved_agents_and_of_older_sessions(database, provider):
+    provider.script["m"] = writes(500)
+    async with Runtime(definitions=[daily(tokens=100)]) as runtime:
+        await runtime.save(Agent("saved", model="openai-chat:m"))
+        assert (await capped(runtime.run("saved", "go"))).budget == "daily"
+        await capped(runtime.run(Agent("own", model="openai-chat:m"), "go", id="job"))
+    async with Runtime(definitions=[daily(tokens=10_000)]) as runtime:
+        session = runtime.session("job")
+        await session.retry()
+        assert (await session.wait()).output == "words"
+        assert (await capped(runtime.run("saved", "go", limits={"tokens": 99}))).budget is None
+    async with Runtime(definitions=[daily(usd=1)]) as runtime:
+        with pytest.raises(DefinitionError, match="needs a price"):
+            await runtime.run("saved", "go")
+
+
+def test_a_run_that_a_files_budget_ended_goes_on_as_its_advice_says(provider):
+    provider.script["m"] = writes(500)
+    file = (
+        "budgets: [{name: daily, per: app, period: day, usd: %s}]\n"
+        "models: [{name: m, model: 'openai-chat:m', price: {input: 1, output: 1}}]\n"
+        "agents: [{name: solo, model: m}]"
+    )
+    Path("app.yaml").write_text(file % "0.00001")
+    ended = retinue("run", "app.yaml", "go", "--id", "job", code=8).stderr
+    assert "of $0.00001 a day has $0.00001 left" in ended
+    assert "retinue apply" in ended and "--limit" not in ended
+    Path("app.yaml").write_text(file % "1")
+    retinue("apply", "app.yaml")
+    assert retinue("resume", "job").stdout == "words\n"
 
 
 async def test_a_budget_needs_a_cap_and_a_price(runtime, provider):

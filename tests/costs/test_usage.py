@@ -1,5 +1,5 @@
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiohttp import web
@@ -60,6 +60,7 @@ async def test_each_request_counts_for_the_agent_model_user_and_day_that_made_it
     assert await costs("user") == [("bob", 4), ("ada", 2.1)]
     assert await costs("user", since=later) == [("bob", 4)]
     assert await costs("agent", user="ada", since="1h") == [("desk", 2), ("billing", 0.1)]
+    assert await costs("user", user="bob", since=timedelta(hours=1)) == [("bob", 4)]
     assert await costs("agent", since=datetime(2200, 1, 1, tzinfo=UTC)) == []
     rows = (await runtime.usage(["day", "user"], since="2020-01-01")).rows
     assert [row.user for row in rows] == ["bob", "ada"]

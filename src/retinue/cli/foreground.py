@@ -44,6 +44,11 @@ async def attend(session: Session, *, as_json: bool, timeout: float | None, afte
     code = report_turn(result, as_json)
     if result.outcome == "pending":
         say(f"The tree is suspended. To go on:\n  {resume}")
+    elif result.budget:
+        say(
+            f'Wait for the next period, or save a higher "{result.budget}" with "retinue apply". '
+            f"Then, to go on, keeping the finished work:\n  {resume}"
+        )
     elif result.outcome in RETRYABLE:
         higher = " --limit NAME=VALUE" if result.outcome == "limit-reached" else ""
         say(f"To go on, keeping the finished work:\n  {resume}{higher}")

@@ -1,9 +1,11 @@
 """What a message or a tool result carries besides its text."""
 
 import binascii
+import codecs
 import os
 import re
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -30,7 +32,7 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class File:
-    """A PDF, an image or UTF-8 text, to give to a run or return from a tool."""
+    """A PDF, an image or text, to give to a run or return from a tool."""
 
     data: bytes | str = field(repr=False)
     media_type: str | None = None
@@ -61,6 +63,14 @@ def _type_of(content: bytes, claimed: str, label: str) -> str:
     raise Refused(f"{label} is not a PDF, a PNG, JPEG, GIF or WebP image, or UTF-8 text.")
 
 
+def _without_utf16(content: bytes) -> bytes:
+    """Windows programs save text so, with a mark. Models are sent UTF-8."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-16").encode()
+    return content
+
+
 def content_hash(content: bytes) -> str:
     """The name under which the store keeps these bytes."""
     return sha256(content).hexdigest()[:32]
@@ -83,6 +93,8 @@ class Attachment(Value, dict=True):
     def of(cls, content: bytes, media_type: str, name: str = "") -> Self:
         """Raises `Refused` unless it is a PDF, an image or text, whatever `media_type` claims."""
         name = single_line(name)[:200]
+        if len(content) <= MAX_ATTACHMENT_BYTES:  # or else it may be only the file's start
+            content = _without_utf16(content)
         if len(content) > MAX_ATTACHMENT_BYTES:
             raise Refused(f"{name or 'the file'} is larger than the limit of 20 MB.")
         media_type = _type_of(content, media_type, name or "the file")

@@ -31,6 +31,8 @@ class RunResult(Portable, Generic[Output], omit_defaults=True):
     """Middleware failed the turn, and `error` is its reason."""
     agent: str | None = None
     """Who answered, in a session that has had a handoff."""
+    budget: str | None = None
+    """The name of the budget across runs that ended it as `limit-reached`, if one did."""
 
 
 class TurnFailed(RetinueError):

@@ -84,7 +84,9 @@ class CallerValues:
         if keys is not None:
             known = PROVIDER_VARIABLES | definitions.variables
             for name in keys.keys() - known:
-                raise Refused(f'no model uses the key "{name[:80]}".{suggestion(name, known)}')
+                advice = " Name it as its provider's variable, such as OPENAI_API_KEY."
+                hint = suggestion(name, known) or advice
+                raise Refused(f'no model uses the key "{name[:80]}".{hint}')
             self.environ = with_own_keys(brought or os.environ, keys)
             brought = with_own_keys(brought, keys)
         return seal(to_json(brought))

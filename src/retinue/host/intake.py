@@ -17,7 +17,7 @@ from retinue.host.host import Host
 from retinue.host.plan import Plan
 from retinue.host.screening import screen
 from retinue.journal.transaction import Transaction
-from retinue.tree import groups, handoffs, placement, repeats
+from retinue.tree import groups, handoffs, periods, placement, repeats
 from retinue.tree.dispatch import dispatch, require_user
 from retinue.tree.owners import top_of
 from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
@@ -69,6 +69,9 @@ async def accept(
             own = await shared.snapshots.get(addressed.last.spec.own if addressed.last else "")
             values.captured = captured = addressed.captured
             code = None
+            declared = periods.recurring(shared.budgets.get(by.app, ()))
+            if present := periods.recurring(saved.definitions.budgets, declared):
+                by = dataclasses.replace(by, budgets=present)
         by = dataclasses.replace(by, captured=captured) if captured else by
 
         sealed = None
@@ -83,7 +86,7 @@ async def accept(
                 code = (
                     state.code_for(addressed.session, values) if addressed.session else shared.code
                 )
-            _preflight(host, request, state.plan(by.app, values, own, saved, code), addressed)
+            _preflight(host, request, by, state.plan(by.app, values, own, saved, code), addressed)
         except DefinitionError:
             if not await host.journal.read(
                 lambda tx: _needs_nothing_here(tx, host, request, addressed)
@@ -186,7 +189,9 @@ def captured_by(program: Program, own_code: Code) -> dict[str, str]:
     }
 
 
-def _preflight(host: Host, request: Start | Continue, plan: Plan, addressed: _Addressed) -> None:
+def _preflight(
+    host: Host, request: Start | Continue, by: Outsider, plan: Plan, addressed: _Addressed
+) -> None:
     chosen, last = request.overrides, addressed.last
     if addressed.session:
         holders = handoffs.holders_of(plan.definitions, addressed.session)
@@ -197,7 +202,9 @@ def _preflight(host: Host, request: Start | Continue, plan: Plan, addressed: _Ad
         chosen = structs.replace(chosen, model=earlier.model)
     if last and chosen.batch is None:
         chosen = structs.replace(chosen, batch=last.spec.scope.batch)
-    host.preflight(plan, holders[-1], handoffs.scope_of(holders, chosen, None, ""))
+    scope = handoffs.scope_of(holders, chosen, None, "")
+    scope.recurring = by.budgets
+    host.preflight(plan, holders[-1], scope)
 
 
 def _needs_nothing_here(tx: Transaction, host: Host, request: Work, addressed: _Addressed) -> bool:

@@ -1,10 +1,13 @@
 """Sending one request to one model for a turn: within its budgets, and in a batch if it asks."""
 
+import asyncio
 import time
+from functools import partial
 
 from retinue.core.attachments import PDF
 from retinue.core.events import Charged, Delta, Reply
 from retinue.host.turn import Turn
+from retinue.journal.transaction import Transaction
 from retinue.models.families import family_of
 from retinue.models.fitting import output_allowance, writes_freely
 from retinue.models.prices import BATCH_PRICE
@@ -34,6 +37,7 @@ async def send(turn: Turn, model: Model, request: Request, *, may_batch: bool = 
     turn.activity.leave_out(time.monotonic() - began)
     room = hold.room.output_tokens
     request.output_limit, request.batch = int(room) if room < LONGEST_OUTPUT else 0, courier
+    request.charge = partial(_charge, turn)
     try:
         reply = await model.reply(request)
     except BaseException:
@@ -55,6 +59,22 @@ async def send(turn: Turn, model: Model, request: Request, *, may_batch: bool = 
             request.emit(Delta(reply.id, kind="reset"))
         raise budgets.cut_short(hold.room.budget, reply.text)
     return reply
+
+
+def _charge(turn: Turn, charged: Charged) -> None:
+    """For an attempt that gave no reply. It is not fenced, since the turn may have been stopped."""
+    row, caps = turn.row, turn.spending.budgets()
+    count = turn.spending.count([charged.usage])
+    turn.announce(charged)
+
+    def store(tx: Transaction) -> None:
+        if tx.find_turn(row.id):
+            tx.append(row.root, row.session, row.number, charged)
+            count(tx)
+        else:  # it was erased, which resets no day or month
+            budgets.charge(tx, row.root, [each for each in caps if each.period], charged.usage)
+
+    turn.journal.write(row.root, store).add_done_callback(asyncio.Future.exception)
 
 
 def _need(turn: Turn, model: Model, request: Request) -> Need:

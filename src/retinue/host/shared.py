@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
+from retinue.definitions.limits import BudgetDefinition
 from retinue.host.lasting import Lasting
 from retinue.host.news import News
 from retinue.host.pasts import Pasts
@@ -38,6 +39,8 @@ class Shared:
         """The `Host`, for a run that a tool begins through the library."""
         self.code: Code = {}
         """For turns whose callers bring none."""
+        self.budgets: dict[str, list[BudgetDefinition]] = {}
+        """By app, those that this process declares and has not saved."""
         self.deps_factory: Callable[..., Any] | None = None
         self.resources = AsyncExitStack()
         """Closed with the host."""

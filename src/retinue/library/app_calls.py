@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -39,6 +39,10 @@ class AppCalls:
             return Caller(self.host, self.app, name)
         return UserCaller(self.host, self.app, name, str(user))
 
+    def _know(self, program: Program) -> None:
+        self._known = program
+        self.host.shared.budgets[self.app] = program.definitions.budgets
+
     def program_for(self, target: Declarable | str) -> Program | None:
         known = self._known
         if isinstance(target, str):
@@ -58,7 +62,7 @@ class AppCalls:
         loaded = read_path(path)
         for warning in loaded.warnings:
             logger.warning("%s", warning)
-        self._known = Program(loaded.definitions).over(self._known)
+        self._know(Program(loaded.definitions).over(self._known))
 
         async def checked() -> Definitions:
             saved = await self.saved()
@@ -97,7 +101,7 @@ class AppCalls:
             for key, definition in self._known.definitions.index.items()
             if key not in program.definitions.index
         )
-        self._known = Program(Definitions.of(unsaved), self._known.code)
+        self._know(Program(Definitions.of(unsaved), self._known.code))
         return report
 
     async def saved(self) -> Definitions:
@@ -158,14 +162,16 @@ class AppCalls:
         self,
         by: Grouping | Sequence[Grouping] = "agent",
         *,
-        since: datetime | date | float | str | None = None,
+        since: datetime | date | timedelta | float | str | None = None,
         user: str | None = None,
         session: str | None = None,
     ) -> UsageReport:
         """Tokens, cache hits, cost and savings, by agent, model, user or day, or by several."""
         from retinue.service import costs, table
 
-        if isinstance(since, date):
+        if isinstance(since, timedelta):
+            since = (datetime.now(UTC) - since).timestamp()
+        elif isinstance(since, date):
             since = since.timestamp() if isinstance(since, datetime) else since.isoformat()
         fields = {"by": as_list(by), "since": since, "user": user_of(user), "id": session}
         request = cast(operations.GetUsage, table.parse_request("get-usage", fields))

@@ -82,9 +82,9 @@ class Runtime(AppCalls):
         """Set while it is open."""
         definitions = list(definitions)
         self._objects = objects_of(definitions)
-        self._known = program_of(definitions, self._objects)
-        self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
         self.host, self._process = new_host(database_url or settings.database_url()), os.getpid()
+        self._know(program_of(definitions, self._objects))
+        self._resumed = set(self._known.definitions.names(*TARGET_KINDS))
         self.host.shared.deps_factory = deps
         self.host.shared.code.update(self._known.code)
 

@@ -175,9 +175,25 @@ class Reader:
         parts.append(text or delta.get("partial_json") or "")
 
     def _read_state(self, state: dict[str, Any], usage: dict[str, Any] | None) -> None:
-        self._usage |= {key: value for key, value in (usage or {}).items() if value}
+        if usage:
+            self._count(usage)
         details = state.get("stop_details") or {}
         self._draft.end(state.get("stop_reason"), details.get("explanation"))
+
+    def _count(self, reported: dict[str, Any]) -> None:
+        """As counts arrive, since a reply that is stopped is paid for too."""
+        self._usage |= {key: value for key, value in reported.items() if value}
+        draft = self._draft
+        usage, total = self._usage, draft.usage
+        total.cached_tokens = usage.get("cache_read_input_tokens", 0)
+        draft.cache_write_tokens = usage.get("cache_creation_input_tokens", 0)
+        written = usage.get("cache_creation", {})
+        draft.long_cache_write_tokens = written.get("ephemeral_1h_input_tokens") or 0
+        total.input_tokens = usage.get("input_tokens", 0) + total.cached_tokens
+        total.input_tokens += draft.cache_write_tokens
+        total.output_tokens = usage.get("output_tokens", 0)
+        draft.reasoning_tokens = usage.get("output_tokens_details", {}).get("thinking_tokens") or 0
+        draft.searches = usage.get("server_tool_use", {}).get("web_search_requests") or 0
 
     def _finish(self) -> None:
         draft, kept = self._draft, []
@@ -200,13 +216,3 @@ class Reader:
                 kept.append(block | {"input": msgspec.json.decode(text)} if text else block)
         if draft.paused or any("thinking" in block["type"] for block in kept):
             draft.opaque = kept
-        usage, total = self._usage, draft.usage
-        total.cached_tokens = usage.get("cache_read_input_tokens", 0)
-        draft.cache_write_tokens = usage.get("cache_creation_input_tokens", 0)
-        written = usage.get("cache_creation", {})
-        draft.long_cache_write_tokens = written.get("ephemeral_1h_input_tokens") or 0
-        total.input_tokens = usage.get("input_tokens", 0) + total.cached_tokens
-        total.input_tokens += draft.cache_write_tokens
-        total.output_tokens = usage.get("output_tokens", 0)
-        draft.reasoning_tokens = usage.get("output_tokens_details", {}).get("thinking_tokens") or 0
-        draft.searches = usage.get("server_tool_use", {}).get("web_search_requests") or 0

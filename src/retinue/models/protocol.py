@@ -244,9 +244,16 @@ class Draft:
         """Why it is no answer. The stream is still read to its end, for the usage."""
         self.unwrapping: Unwrapping | None = None
         self.truncated = self.paused = self.batched = False
+        self.accepted = False
+        """The provider has begun to answer, and so will charge for it."""
         self.finished = False
         self._emit = emit
         self._sent = {"text": (0, 0), "reasoning": (0, 0)}
+
+    def estimate_output(self) -> int:
+        """In tokens, of what has arrived."""
+        arguments = (part for call in self.calls for part in call.arguments)
+        return sum(map(len, (*self.text, *self.reasoning, *arguments))) // 4
 
     def flush(self) -> None:
         """Publish what arrived since the last flush, as one delta of each kind."""

@@ -151,13 +151,15 @@ class RemoteModel:
                 self._read_result(result, draft)
             else:
                 await self._exchange(payload, draft, fitting)
-            self._price(draft, len(payload))
+            self._price(draft, len(payload) // 4)
             if draft.fault:
-                if request.charge:
-                    request.charge(Charged.for_reply(draft.reply(self.name, "", 0)))
+                self._charge(request, draft)
                 raise draft.fault
-        except BaseException:
+        except BaseException as error:
             draft.withdraw()
+            if draft.accepted and isinstance(error, asyncio.CancelledError | TimeoutError):
+                self._price_unfinished(draft, request.input_tokens or len(payload) // 4)
+                self._charge(request, draft)
             raise
         if fitted.is_wrapped and fitting.output:
             draft.unwrap(fitting.output)
@@ -189,11 +191,20 @@ class RemoteModel:
         if not draft.finished:
             raise Malformed("the batch holds no whole reply.", transient=True)
 
-    def _price(self, draft: Draft, request_bytes: int) -> None:
+    def _charge(self, request: Request, draft: Draft) -> None:
+        if request.charge:
+            request.charge(Charged.for_reply(draft.reply(self.name, "", 0)))
+
+    def _price_unfinished(self, draft: Draft, input_estimate: int) -> None:
+        """Most providers count only at the end, and none has yet counted all the output."""
+        if draft.usage.tokens:
+            draft.usage.output_tokens = max(draft.usage.output_tokens, draft.estimate_output())
+        self._price(draft, input_estimate)
+
+    def _price(self, draft: Draft, input_estimate: int) -> None:
         usage = draft.usage
         if not usage.tokens:  # the server reported none, and budgets must still bind
-            parts = [*draft.text, *draft.reasoning, *(a for c in draft.calls for a in c.arguments)]
-            usage.input_tokens, usage.output_tokens = request_bytes // 4, sum(map(len, parts)) // 4
+            usage.input_tokens, usage.output_tokens = input_estimate, draft.estimate_output()
         cost = self._tariff.cost(usage, draft.cache_write_tokens, draft.long_cache_write_tokens)
         if cost is not None and (usage.cached_tokens or draft.cache_write_tokens):
             uncached = self._tariff.cost(Usage(usage.input_tokens, usage.output_tokens)) or 0
@@ -226,6 +237,7 @@ class RemoteModel:
                 if response.status != 200:
                     body = await _read_some(response.content, 2**16)
                     raise from_response(response.status, response.headers, body)
+                draft.accepted = True
                 await self._read_stream(response.content, draft, watch, fitting)
         except TimeoutError:
             if not (cause := watch.cause):

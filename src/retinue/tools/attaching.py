@@ -17,7 +17,6 @@ from retinue.errors import Refused
 from retinue.host import asking
 from retinue.threads import in_thread
 from retinue.tools import paging, permissions
-from retinue.tools.editing import encoding_of
 from retinue.tools.files import workspace_of
 from retinue.tools.tool import ToolContext, ToolError
 from retinue.tools.web import web_tools
@@ -61,8 +60,6 @@ async def _file(ctx: ToolContext, path: str, reads_files: Callable[[], bool]) ->
             f'Cannot attach "{path[:200]}". No earlier result has that id, and as a file: {error}'
         ) from None
     claimed = mimetypes.guess_type(path)[0] or ""
-    if (encoding := encoding_of(content)) != "utf-8":
-        content = content.decode(encoding, errors="replace").encode()
     file = Attachment.of(content, claimed if claimed in IMAGE_TYPES else "", PurePath(path).name)
     if doubt or not (file.is_image or reads_files()):
         await _require(ctx, action, "other", doubt)

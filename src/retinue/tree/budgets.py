@@ -87,8 +87,8 @@ def _output_that_fits(need: Need, budget: Budget, tokens: int, usd: float) -> fl
         left = budget.usd - usd - need.input_usd + _ROUNDING_USD
         if left < least * need.usd_per_output:
             raise LimitReached(
-                f"{_usd_cap(budget)} has ${budget.usd - usd:.4g} left, which is too little for a "
-                f"request of about ${need.input_usd:.4g} and its reply.",
+                f"{_usd_cap(budget)} has {_dollars(budget.usd - usd)} left, which is too little "
+                f"for a request of about {_dollars(need.input_usd)} and its reply.",
                 meter=budget.meter,
             )
         if need.usd_per_output:
@@ -111,7 +111,12 @@ def _require_unspent(budget: Budget, tokens: int, usd: float) -> None:
     if budget.tokens is not None and tokens >= budget.tokens:
         raise LimitReached(f"{_tokens_cap(budget)} is spent ({tokens:,}).", meter=budget.meter)
     if budget.usd is not None and usd >= budget.usd:
-        raise LimitReached(f"{_usd_cap(budget)} is spent (${usd:.4g}).", meter=budget.meter)
+        raise LimitReached(f"{_usd_cap(budget)} is spent ({_dollars(usd)}).", meter=budget.meter)
+
+
+def _dollars(usd: float | None) -> str:
+    """To a millionth, with no trailing zeros."""
+    return f"${usd:,.6f}".rstrip("0").removesuffix(".")
 
 
 def _tokens_cap(budget: Budget) -> str:
@@ -122,8 +127,8 @@ def _tokens_cap(budget: Budget) -> str:
 
 def _usd_cap(budget: Budget) -> str:
     if period := budget.period:
-        return f'the budget "{period.budget}" of ${budget.usd:g} a {period.length}'
-    return f"the usd limit of ${budget.usd:g}"
+        return f'the budget "{period.budget}" of {_dollars(budget.usd)} a {period.length}'
+    return f"the usd limit of {_dollars(budget.usd)}"
 
 
 def cut_short(budget: Budget, partial: str) -> LimitReached:

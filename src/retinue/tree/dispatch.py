@@ -254,8 +254,8 @@ def _add_turn(
     overrides = merged_overrides(chosen, previous)
     holders = handoffs.holders_of(known.definitions, session) if session.holders else [target]
     scope = handoffs.scope_of(holders, overrides, above, meter)
-    if known.definitions.budgets or scope.recurring:
-        inherited = scope.recurring if caller else ()
+    inherited = by.budgets if isinstance(by, Outsider) else scope.recurring
+    if known.definitions.budgets or scope.recurring or inherited:
         scope.recurring = periods.recurring(known.definitions.budgets, inherited)
     if request.instructions and target.engine in ("command", "orchestration", "shell", "workflow"):
         raise Refused(f'"{target.name}" has no prompt, so it takes no instructions.')

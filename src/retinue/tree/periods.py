@@ -36,6 +36,12 @@ def meter_prefix(budget: Recurring, app: str, start: datetime) -> str:
     )
 
 
+def budget_of(meter: str) -> str | None:
+    """The name of the budget whose meter it is. None for that of a tree's own limit."""
+    name, is_of_period, _ = meter.partition(" ")
+    return name if is_of_period else None
+
+
 def span(budget: Recurring, now: float) -> tuple[datetime, datetime]:
     day = datetime.fromtimestamp(now, UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     if budget.period == "day":

@@ -6,7 +6,7 @@ from typing import Literal
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item
-from retinue.core.records import Nested, Overrides
+from retinue.core.records import Nested, Overrides, Recurring
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.program import Program
 
@@ -110,6 +110,8 @@ class Outsider:
     """Whether a tree that has no user yet becomes this user's, rather than refusing."""
     captured: dict[str, str] = field(default_factory=dict)
     """See `Spec.captured`."""
+    budgets: tuple[Recurring, ...] = ()
+    """Those in force now, which go before any of their names in a session's older definitions."""
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from retinue.core.records import SessionRow, TurnRow
 from retinue.core.results import RunResult
 from retinue.core.views import EventView, SessionView
 from retinue.journal.transaction import Transaction
-from retinue.tree import handoffs, lifecycle
+from retinue.tree import handoffs, lifecycle, periods
 from retinue.tree.owners import top_of
 
 SUMMARY_CHARACTERS = 400
@@ -65,6 +65,7 @@ def ended_result(turn: TurnRow, outcome: Outcome, usage: Usage) -> RunResult:
     fields = (outcome.kind, outcome.output, outcome.error, usage)
     result = RunResult(turn.session, turn.number, *fields, failed_calls=outcome.failed_calls)
     result.blocked, result.agent = outcome.blocked, outcome.agent
+    result.budget = periods.budget_of(outcome.meter)
     result.branch, result.worktree = outcome.branch, outcome.worktree
     return result
 

@@ -161,7 +161,6 @@ class Conversation:
             seconds=seconds,
             admit=turn.check_budget,
             emit=emit,
-            charge=turn.record,
         )
 
     def _emit_logs(self, event: Event) -> None:
