@@ -1,9 +1,10 @@
 """A set of definitions, and finding in it what a name stands for."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar, cast, get_args
+
+import msgspec
 
 from retinue.definitions.agents import AgentDefinition, EngineName, Persona, Team
 from retinue.definitions.base import VARIABLE, Definition, Fields
@@ -51,8 +52,7 @@ def noun(kind: str) -> str:
     return {"mcp_servers": "MCP server", "http_tools": "HTTP tool"}.get(kind, kind[:-1])
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(msgspec.Struct, frozen=True):
     """What a turn is dispatched to. A team is run as its entry agent."""
 
     name: str

@@ -1,9 +1,10 @@
 """Taking a fork in: its inputs, its copy of the old tree, and its caller's values."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from msgspec import structs
 
 from retinue.core.attachments import content_hash
 from retinue.core.records import Overrides, SessionRow, TurnRow, turn_id
@@ -33,7 +34,7 @@ class Forking:
     code: Code
     cut_code: Code | None = None
     """What the session at the cut has from there on."""
-    snapshots: list[Snapshot] = dataclasses.field(default_factory=list)
+    snapshots: list[Snapshot] = field(default_factory=list)
 
     def plan(self, own: Snapshot, saved: Snapshot, code: Code) -> Plan:
         shared = self.host.shared
@@ -59,7 +60,7 @@ class Forking:
         marks = Overrides(reuse=hash, reused_from=self.old.id, fork=asked)
         captured = inputs[-1].turn.spec.captured
         require_same_captures(captured, self.code)
-        by, needed = dataclasses.replace(by, captured=captured), self._needed_variables()
+        by, needed = structs.replace(by, captured=captured), self._needed_variables()
         sealed = None if needed is None else seal(to_json(needed))
 
         def supply(turns: list[TurnRow]) -> None:

@@ -1,11 +1,10 @@
 """Taking a dispatch from outside any session: its tree, its caller's values and the checks."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
 from msgspec import structs
 
 from retinue.core.records import SessionRow, TurnRow
@@ -23,14 +22,13 @@ from retinue.tree.owners import top_of
 from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
 
 
-@dataclass
-class _Addressed:
+class _Addressed(msgspec.Struct):
     """What the store holds of the tree and the session that a dispatch is for."""
 
     root: str
     session: SessionRow | None = None
     last: TurnRow | None = None
-    captured: dict[str, str] = field(default_factory=dict)
+    captured: dict[str, str] = {}
     keeps_keys: bool = False
     """The daemon may run the tree, and it has no keys but those that callers bring."""
     in_group: bool = False
@@ -71,8 +69,8 @@ async def accept(
             code = None
             declared = periods.recurring(shared.budgets.get(by.app, ()))
             if present := periods.recurring(saved.definitions.budgets, declared):
-                by = dataclasses.replace(by, budgets=present)
-        by = dataclasses.replace(by, captured=captured) if captured else by
+                by = structs.replace(by, budgets=present)
+        by = structs.replace(by, captured=captured) if captured else by
 
         sealed = None
         if keys is None and (keys := addressed.own_keys) is not None:

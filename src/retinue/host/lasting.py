@@ -3,19 +3,19 @@
 import os
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from retinue.host.plan import Plan
 from retinue.host.snapshots import KEPT, remember
 
 
-@dataclass
-class _Entry:
+class _Entry(msgspec.Struct):
     variables: dict[Any, Any]
     code: tuple[Any, ...]
     """Held so that no other object takes the id of one."""
-    built: dict[Hashable, Any] = field(default_factory=dict)
+    built: dict[Hashable, Any] = {}
 
 
 class Lasting:

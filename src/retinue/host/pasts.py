@@ -2,8 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from retinue.core.events import Event, Message, ToolResult
 from retinue.core.records import SessionRow
@@ -15,16 +16,15 @@ SMALLEST_BYTES = 8_000
 """A shorter history is quicker to read again than to keep."""
 
 
-@dataclass
-class Past:
+class Past(msgspec.Struct):
     """A session's stored events since its last compaction, as a turn found them."""
 
     identity: tuple[float, int]
     """A compaction changes it, and so does erasing the session and using its id again."""
-    events: list[Event] = field(default_factory=list)
+    events: list[Event] = []
     last_seq: int = 0
     size: int = 0
-    built: dict[Hashable, Any] = field(default_factory=dict)
+    built: dict[Hashable, Any] = {}
     """What the engine made of these events, or of the first of them in an earlier turn."""
 
     @classmethod

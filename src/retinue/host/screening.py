@@ -1,9 +1,9 @@
 """Passing a task through its target's middleware, before anything of it is stored."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from retinue.core.events import Message
@@ -20,8 +20,7 @@ from retinue.tree import caps, handoffs, repeats
 from retinue.tree.requests import Continue, Start
 
 
-@dataclass
-class _Receiver:
+class _Receiver(msgspec.Struct):
     scope: Scope
     agent: str
     session_id: str

@@ -8,10 +8,11 @@ a batch, which outlives the process.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from random import getrandbits
 from typing import Any
+
+import msgspec
 
 from retinue.core.outcomes import Usage
 from retinue.core.records import Budget, Scope, TurnRow
@@ -26,8 +27,7 @@ from retinue.tree.scope import DEFAULT_TOKENS
 Write = Callable[[Callable[[Transaction], Any]], "asyncio.Future[Any]"]
 
 
-@dataclass(slots=True)
-class Hold:
+class Hold(msgspec.Struct):
     """The room that one request has."""
 
     room: Room

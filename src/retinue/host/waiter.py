@@ -5,9 +5,10 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
 from retinue.core.interactions import Interaction, PendingInteraction
@@ -32,11 +33,10 @@ LOOK_SECONDS = 1.0
 when it has had none for this long, since a takeover or a reconnection takes a moment."""
 
 
-@dataclass
-class _Look:
+class _Look(msgspec.Struct):
     result: RunResult | None = None
-    pending: list[PendingInteraction] = field(default_factory=list)
-    to_handle: list[PendingInteraction] = field(default_factory=list)
+    pending: list[PendingInteraction] = []
+    to_handle: list[PendingInteraction] = []
     stuck_at: int | None = None
     """If only a person can move the tree, its last `seq`."""
     suspended: bool = False

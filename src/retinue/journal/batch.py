@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from retinue.errors import StoreError
 from retinue.journal.row_cache import NO_ROWS, RowCache
@@ -11,8 +12,7 @@ from retinue.journal.statements import Connection
 from retinue.journal.transaction import Transaction
 
 
-@dataclass(slots=True)
-class Change:
+class Change(msgspec.Struct):
     lock: str
     function: Callable[[Transaction], Any]
     future: "asyncio.Future[Any]"

@@ -1,7 +1,5 @@
 """Snapshots: the definitions that a turn started with, which never change."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from retinue.core.attachments import content_hash
@@ -10,8 +8,7 @@ from retinue.journal.secrets import protect
 from retinue.journal.transaction import Transaction
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(msgspec.Struct, frozen=True):
     id: str
     """Empty when there are no definitions."""
     body: bytes

@@ -5,8 +5,9 @@ import copy
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from retinue import settings
 from retinue.errors import DefinitionError
@@ -15,8 +16,7 @@ from retinue.library.runtime import Runtime, entered, open_runtimes
 from retinue.tools.nesting import enclosing_call
 
 
-@dataclass
-class _Borrowed:
+class _Borrowed(msgspec.Struct):
     """A runtime that is open only for as long as some run uses it."""
 
     runtime: Runtime

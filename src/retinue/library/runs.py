@@ -4,12 +4,13 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+
+import msgspec
 
 from retinue.core.records import turn_id
 from retinue.core.results import NeedsInput, RunResult, TurnFailed
 from retinue.core.views import EventView
-from retinue.engines.workflow.values import adapter
+from retinue.engines.output_types import adapter
 from retinue.errors import RetinueError
 from retinue.host import delegating
 from retinue.host.host import Host
@@ -29,8 +30,7 @@ from retinue.tools import nesting
 from retinue.tools.nesting import RunningCall
 
 
-@dataclass
-class Run:
+class Run(msgspec.Struct):
     starting: "asyncio.Task[Session]"
     on_interaction: OnInteraction | None
     timeout: float | None

@@ -19,8 +19,7 @@ from retinue.core.rerun_views import RequestView
 from retinue.core.results import RunResult
 from retinue.core.views import EventView, MessageView, SessionStatus, SessionView, TurnRef
 from retinue.definitions.program import Program
-from retinue.engines.workflow.context import Declared
-from retinue.engines.workflow.output_types import typed
+from retinue.engines.output_types import Declared, typed
 from retinue.errors import DefinitionError
 from retinue.host.caller_values import CallerValues
 from retinue.host.waiter import OnInteraction

@@ -10,9 +10,9 @@ from retinue.definitions.captures import fingerprint
 from retinue.definitions.code import Code, path_of
 from retinue.definitions.limits import Limits
 from retinue.definitions.orchestrations import WorkflowDefinition
+from retinue.engines.output_types import returned_by
 from retinue.engines.workflow import require_signature
 from retinue.engines.workflow.context import WorkflowContext
-from retinue.engines.workflow.values import returned_by
 from retinue.host.middleware import Middleware
 from retinue.library.declaration import Declaration, register_middleware
 from retinue.library.runnable import Runnable

@@ -9,7 +9,6 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -33,8 +32,7 @@ class SharedPart(Message, tag="shared_part"):
     """What other sessions may be given too. It precedes the rest of its message, and is marked."""
 
 
-@dataclass(frozen=True, slots=True)
-class CachePlan:
+class CachePlan(msgspec.Struct, frozen=True):
     prefixes: tuple[str, ...] = ()
     """A digest of each prefix that is long enough to cache, the shortest first."""
     has_long_opening: bool = False

@@ -1,9 +1,10 @@
 """How Claude is told to think and sample, which is the same whoever serves it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
+
+import msgspec
 
 from retinue.core.events import Item, Reply
 from retinue.models.families import Family, budget_for, effort_for, family_of
@@ -13,8 +14,7 @@ ANSWER_TOKENS = 16_384
 SMALLEST_BUDGET = 1024
 
 
-@dataclass(slots=True)
-class Sampling:
+class Sampling(msgspec.Struct):
     max_tokens: int
     thinking: dict[str, Any] | None = None
     effort: str | None = None

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from urllib.parse import parse_qsl, urlsplit
+
+from msgspec.structs import replace
 
 from retinue.definitions.base import VARIABLE
 from retinue.definitions.models import ModelDefinition

@@ -5,15 +5,16 @@ last row takes the rest, so a model that is newer than this table is treated as 
 """
 
 import re
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
 
 NativeOutput = Literal["never", "without-tools", "always"]
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(msgspec.Struct, frozen=True):
     maker: Literal["anthropic", "google", "openai", "other"] = "other"
     thinking: Literal["none", "budget", "effort", "either"] = "effort"
     """Whether it is told how much to think in tokens, or with a word."""

@@ -162,15 +162,13 @@ class Request:
         return choice if self.first_step else "auto"
 
 
-@dataclass(slots=True)
-class FittedTool:
+class FittedTool(msgspec.Struct):
     name: str
     description: str
     parameters: dict[str, Any]
 
 
-@dataclass(slots=True)
-class Prompt:
+class Prompt(msgspec.Struct):
     """A request, fitted to one model, for a codec to encode."""
 
     system: str
@@ -217,11 +215,10 @@ class Model(Protocol):
     async def reply(self, request: Request) -> Reply: ...
 
 
-@dataclass(slots=True)
-class CallDraft:
+class CallDraft(msgspec.Struct):
     name: str = ""
     provider_id: str | None = None
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[str] = []
 
 
 class Draft:

@@ -1,7 +1,9 @@
 """The providers: which format each speaks, where it is, and which variables hold its key."""
 
-from dataclasses import dataclass, replace
 from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
 
 from retinue.core.attachments import IMAGE_TYPES
 from retinue.errors import DefinitionError
@@ -10,8 +12,7 @@ from retinue.models.families import NativeOutput
 Format = Literal["chat", "responses", "messages", "gemini", "converse", "ollama"]
 
 
-@dataclass(frozen=True)
-class Provider:
+class Provider(msgspec.Struct, frozen=True):
     format: Format
     base_url: str
     url_variable: str

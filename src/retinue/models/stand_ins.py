@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from retinue.definitions.agents import AgentDefinition
 from retinue.errors import RetinueError
@@ -11,8 +12,7 @@ from retinue.errors import RetinueError
 FORBIDDING = "RETINUE_NO_REAL_MODELS"
 
 
-@dataclass(eq=False)
-class StandIn:
+class StandIn(msgspec.Struct, eq=False):
     name: str
     """Of a model, or the one that `objects` has it under."""
     agents: Collection[str] | None

@@ -9,7 +9,7 @@ from retinue.core.results import RunResult
 from retinue.core.views import Located, TurnRef
 from retinue.definitions.agents import Team
 from retinue.definitions.code import Code, import_object
-from retinue.engines.workflow.output_types import output_type
+from retinue.engines.output_types import output_type
 from retinue.errors import MissingCode, NotFound, Refused
 from retinue.host.waiter import OnInteraction, Waiter
 from retinue.journal.transaction import Transaction

@@ -3,9 +3,10 @@
 import contextvars
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
+
+import msgspec
 
 from retinue.core.attachments import Attachment, is_url
 from retinue.core.events import Log
@@ -34,8 +35,7 @@ from retinue.tree.repeats import root_id
 from retinue.tree.requests import Continue, Join, Outsider, Start, Work
 
 
-@dataclass(frozen=True, kw_only=True)
-class Local:
+class Local(msgspec.Struct, frozen=True, kw_only=True):
     """What only a caller in this process can bring."""
 
     program: Program | None = None

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from retinue.core.records import SessionRow
 from retinue.definitions.agents import AgentDefinition, Team
@@ -24,8 +25,7 @@ from retinue.service.callers import Caller
 _FILE_ENDINGS = (".yaml", ".yml", ".json", ".md", ".py", "/")
 
 
-@dataclass
-class Source:
+class Source(msgspec.Struct):
     """What a file or a MODULE:OBJECT gives to one dispatch. Nothing of it is saved."""
 
     target: str

@@ -5,7 +5,6 @@ import copy
 import dataclasses
 import time
 from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -35,8 +34,7 @@ UNKNOWN_OUTCOME = (
 )
 
 
-@dataclass(slots=True)
-class _Attempt:
+class _Attempt(msgspec.Struct):
     """One call on its way through middleware, which may change or repeat it, and approval."""
 
     call: Call

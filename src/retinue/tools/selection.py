@@ -85,7 +85,7 @@ def outline_tools(plan: Plan, target: Target) -> list[Tool]:
     paths = {
         name for each in definitions.agents for name, _ in _selected(plan, each) if ":" in name
     }
-    plan = replace(plan, code={path: _stand_in(path) for path in paths}, _built={})
+    plan = replace(plan, code={path: _stand_in(path) for path in paths}, shared={}, _built={})
     names = [*target.agent.mcp_servers, *_server_names(plan, target.agent)]
     if "all" in names:
         names = [*definitions.names("mcp_servers"), *names]

@@ -5,11 +5,10 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import MethodType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-import docstring_parser
+import msgspec
 
 from retinue.host.middleware import RunContext
 from retinue.tools.tool import ToolContext
@@ -26,8 +25,7 @@ _PARAMETER_SECTIONS = re.compile(
 )
 
 
-@dataclass
-class Signature:
+class Signature(msgspec.Struct):
     """It sees through partials, decorators, methods and callable objects."""
 
     layers: list[Any]
@@ -73,6 +71,10 @@ class Signature:
         """All that the docstring says besides the parameters, and what it says of each."""
         texts = [_docstring(layer) for layer in self._authored()]
         text = next(filter(None, texts), "")
+        if "\n" not in text.strip():
+            return text.strip(), {}
+        import docstring_parser
+
         notes = {param.arg_name: param.description for param in docstring_parser.parse(text).params}
         if notes:
             text = _PARAMETER_SECTIONS.sub("", f"{text}\n")

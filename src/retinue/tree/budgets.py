@@ -1,8 +1,9 @@
 """Spending. Each budget has a running total, and a request reserves the most that it may add."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from retinue.core.outcomes import Usage
 from retinue.core.records import Budget, TurnRow
@@ -27,8 +28,7 @@ class LimitReached(RetinueError):
         self.meter, self.partial = meter, partial
 
 
-@dataclass(slots=True)
-class Need:
+class Need(msgspec.Struct):
     """What one request may use."""
 
     input_tokens: int

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from retinue.core.outcomes import OutcomeKind
 from retinue.core.records import SessionRow, TurnRow

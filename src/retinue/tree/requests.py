@@ -1,8 +1,10 @@
 """The four ways to give work to a session, and who can give it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item
@@ -11,8 +13,7 @@ from retinue.definitions.bundle import Definitions
 from retinue.definitions.program import Program
 
 
-@dataclass(kw_only=True, slots=True)
-class Work:
+class Work(msgspec.Struct, kw_only=True):
     """What `Start` and `Continue` share."""
 
     task: str
@@ -21,7 +22,7 @@ class Work:
     """How many characters at the start of the task its siblings are given too."""
     program: Program | None = None
     """The definitions that hold the target, if they are not the caller's or the saved ones."""
-    overrides: Overrides = field(default_factory=Overrides)
+    overrides: Overrides = msgspec.field(default_factory=Overrides)
     key: str | None = None
     """The same key again gives the same turn."""
     retry: bool = False
@@ -37,8 +38,7 @@ class Work:
     """See `Spec` for these four."""
 
 
-@dataclass(kw_only=True, slots=True)
-class Start(Work):
+class Start(Work, kw_only=True):
     """A turn in a new session."""
 
     target: str
@@ -65,8 +65,7 @@ class Start(Work):
     """The program takes over this process's terminal."""
 
 
-@dataclass(kw_only=True, slots=True)
-class Continue(Work):
+class Continue(Work, kw_only=True):
     """One more turn in a session, which queues behind any that is under way."""
 
     session: str
@@ -76,13 +75,11 @@ class Continue(Work):
     """The key of an earlier message, from which the conversation starts over."""
 
 
-@dataclass(kw_only=True, slots=True)
-class Join(Continue):
+class Join(Continue, kw_only=True):
     """A message that reaches the running turn at its next step, or else starts a turn."""
 
 
-@dataclass(kw_only=True, slots=True)
-class Mirror:
+class Mirror(msgspec.Struct, kw_only=True):
     """A turn that only records a subagent which the caller's program has started itself.
 
     It runs in the caller's process and scope. Only the session cap applies. Nothing is delivered.
@@ -98,8 +95,7 @@ class Mirror:
 Dispatch = Start | Continue | Mirror
 
 
-@dataclass(frozen=True, slots=True)
-class Outsider:
+class Outsider(msgspec.Struct, frozen=True):
     """Someone who dispatches from outside any session."""
 
     app: str
@@ -108,7 +104,7 @@ class Outsider:
     token: str | None = None
     may_take_over: bool = True
     """Whether a tree that has no user yet becomes this user's, rather than refusing."""
-    captured: dict[str, str] = field(default_factory=dict)
+    captured: dict[str, str] = {}
     """See `Spec.captured`."""
     budgets: tuple[Recurring, ...] = ()
     """Those in force now, which go before any of their names in a session's older definitions."""

@@ -8,7 +8,7 @@ from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.orchestrations import WorkflowDefinition
-from retinue.engines.workflow import values
+from retinue.engines.output_types import adapter, returned_by
 from retinue.engines.workflow.context import WorkflowContext
 from retinue.engines.workflow.replay import Replay
 from retinue.engines.workflow.stepping import Steps
@@ -31,7 +31,7 @@ async def run(turn: Turn) -> Outcome:
     )
     steps = Steps(replay)
     context = WorkflowContext(replay, steps, own, deps, getattr(written, "__globals__", {}))
-    declared = values.returned_by(written)
+    declared = returned_by(written)
 
     async def main() -> str:
         try:
@@ -43,17 +43,17 @@ async def run(turn: Turn) -> Outcome:
             value.close()
             raise RetinueError('the workflow returned a call that it never awaited. Add "await".')
         if declared not in (None, str):
-            adapter = values.adapter(declared)
-            return adapter.dump_json(adapter.validate_python(value), by_alias=True).decode()
+            typed = adapter(declared)
+            return typed.dump_json(typed.validate_python(value), by_alias=True).decode()
         if value is None or isinstance(value, str):
             return value or ""
-        return values.adapter(Any).dump_json(value).decode()
+        return adapter(Any).dump_json(value).decode()
 
     outcome = await replay.drive(main)
     if outcome.kind == "result":
         steps.report_unused()
     is_typed = outcome.kind == "result" and declared not in (None, str)
-    type = values.adapter(declared) if is_typed else None
+    type = adapter(declared) if is_typed else None
     outcome.output = await turn.checked(outcome.output, type)
     return outcome
 

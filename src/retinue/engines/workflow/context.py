@@ -3,9 +3,9 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Protocol, overload
+from typing import Any, Generic, overload
 
 from typing_extensions import TypeVar
 
@@ -19,10 +19,10 @@ from retinue.core.values import single_line, storable, to_json
 from retinue.definitions.agents import AgentDefinition
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
+from retinue.engines.output_types import Declared, output_type, returned_by, typed
 from retinue.engines.workflow import values
 from retinue.engines.workflow.calling import UNREAD, Calls, outcome_of
 from retinue.engines.workflow.inputs import Inputs
-from retinue.engines.workflow.output_types import output_type, typed
 from retinue.engines.workflow.replay import Replay
 from retinue.engines.workflow.stepping import Steps
 from retinue.engines.workflow.steps import AskedStep
@@ -41,18 +41,6 @@ Context = str | Path | File
 
 Deps = TypeVar("Deps", default=Any)
 Output = TypeVar("Output", default=Any, covariant=True)
-
-
-class Declared(Protocol[Output]):
-    """An agent, orchestration or workflow object."""
-
-    @property
-    def name(self) -> str: ...
-
-    @cached_property
-    def program(self) -> Program: ...
-
-    async def run(self, task: str) -> RunResult[Output]: ...
 
 
 class WorkflowContext(Generic[Deps]):
@@ -241,7 +229,7 @@ class WorkflowContext(Generic[Deps]):
             return values.dump_value(value, inputs.name)
 
         async def value_of(ending: Awaitable[StepEnded]) -> Any:
-            return values.load_value(await ending, values.returned_by(call.func))
+            return values.load_value(await ending, returned_by(call.func))
 
         try:
             if key is None:

@@ -1,39 +1,23 @@
 """What a workflow's functions take, return and raise, as the JSON that a journal holds."""
 
 import hashlib
-import inspect
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from retinue.core.events import Raised, StepEnded
 from retinue.core.failures import without_credentials
 from retinue.core.values import storable
 from retinue.definitions.code import import_object, path_of
+from retinue.engines.output_types import adapter
 from retinue.errors import MissingCode, RetinueError
 from retinue.journal.secrets import seal, unseal
 
 _PLAIN = (type(None), bool, int, float, str, list, dict)
-
-
-@cache
-def adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def returned_by(function: Callable[..., Any]) -> Any:
-    """The declared return type, if there is one that pydantic can validate."""
-    with suppress(Exception):
-        kind = get_type_hints(function)["return"] if inspect.isroutine(function) else None
-        if kind not in (None, type(None), Any) and adapter(kind):
-            return kind
-    return None
 
 
 def key_digest(*parts: str) -> str:

@@ -1,7 +1,5 @@
 """Queries of an app's saved definitions."""
 
-from dataclasses import dataclass
-
 import msgspec
 
 from retinue.core.values import to_json
@@ -12,8 +10,7 @@ from retinue.journal.secrets import protect
 from retinue.journal.statements import Queries
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(msgspec.Struct, frozen=True):
     definition: Definition
     version: int
     updated: float

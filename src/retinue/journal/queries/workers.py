@@ -1,13 +1,12 @@
 """Queries of the servers and workers that share a PostgreSQL store."""
 
-from dataclasses import dataclass
+import msgspec
 
 from retinue import settings
 from retinue.journal.statements import Queries
 
 
-@dataclass
-class WorkerRow:
+class WorkerRow(msgspec.Struct):
     id: int
     owner: str
     queues: list[str]
