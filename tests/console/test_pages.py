@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 from support.console import define, link, reader, start
 from support.programs import eventually
+from support.provider import never
 from support.server import Server, ok, team
 
 from retinue import Agent, TurnFailed, tool
@@ -188,6 +189,11 @@ async def test_a_library_run_appears_with_its_pages_and_as_suspended(server):
     assert "clerk wants to run pay" in text(admin.get("/sessions"))
     latest = admin.get(f"/sessions/{failure.value.result.session_id}")
     assert "Suspended" in text(latest)
+    for deed in ("resume", "again"):
+        refusal = admin.post(
+            f"/sessions/{failure.value.result.session_id}/{deed}", headers={"x-console": "1"}
+        )
+        assert refusal.is_client_error and "from the program that defines it" in refusal.text
     earlier = admin.get(server.url + re.search(r'href="([^"]+)">Earlier', latest.text)[1])
     assert re.findall(r"noted-(\d+)", earlier.text + latest.text) == list(map(str, range(100)))
 
@@ -200,3 +206,20 @@ def test_a_transcript_says_what_the_model_is_no_longer_shown(server, provider):
     server.api.post(f"/sessions/{id}/ai-stream", json={"content": "Polite"})
     assert "no longer shown to the model" in reader(server).get(f"/sessions/{id}").text
     assert "was set aside" in ok(server.api.get(f"/sessions/{id}/messages"))[-2]["content"]
+
+
+def test_a_stopped_run_goes_on_when_it_is_run_again(server, provider):
+    team(server, "a", a=["b"])
+    define(server, "orchestrations: [{name: line, strategy: sequential, participants: [a, b]}]")
+    ok(server.api.delete("/teams/team"))
+    provider.script = {"a": ["One."], "b": [never, "Two."]}
+    admin, id = reader(server), start(server, "line", "Count.")
+    eventually(lambda: provider.asked("b"))
+    admin.post(f"/sessions/{id}/stop")
+    assert "Run again goes on" in text(admin.get(f"/runs/{id}"))
+    places = {
+        admin.post(f"/sessions/{id}/again", data={"once": "1"}).headers["location"] for _ in "12"
+    }
+    (again,) = (place.split("/")[-2] for place in places)
+    assert "Two." in text(admin.get(f"/runs/{settled(server, again)}"))
+    assert len(provider.asked("a")) == 1

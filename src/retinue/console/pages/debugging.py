@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Request
 from starlette.responses import Response
 
 from retinue.console.pages.session import Values, session_page, session_values
-from retinue.console.rendering import go, page
+from retinue.console.rendering import go, is_scripted, page
 from retinue.console.submission import submitted
 from retinue.core.records import SessionRow
 from retinue.core.values import storable
@@ -131,7 +131,10 @@ async def recording(request: Request, id: str) -> Response:
 
 @router.get("/compare")
 async def compare(request: Request, id: str) -> Response:
-    """Beside the tree that it was forked from. Where they part is worked out once both rest."""
+    """Beside the tree that it was forked from. Where they part is worked out once both rest.
+
+    That is slow for a large tree, whose page therefore opens without it and then reads it.
+    """
     caller = caller_of(request)
 
     def read(tx: Transaction, session: SessionRow) -> Values:
@@ -143,7 +146,8 @@ async def compare(request: Request, id: str) -> Response:
 
     values = await session_values(request, id, read)
     old, new, comparison = values["old"][0], values["new"][0], None
-    if old.ended_at and new.ended_at and caller.has("sessions:read"):
+    is_due = is_scripted(request) or len(values["new"]) <= COMPARED
+    if is_due and old.ended_at and new.ended_at and caller.has("sessions:read"):
         comparison = await perform(caller, operations.Compare(old.id, new.id))
     values |= {"comparison": comparison, "most": COMPARED}
     return page(request, "session_compare", tab="compare", **values)
