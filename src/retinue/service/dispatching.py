@@ -33,6 +33,7 @@ from retinue.tree.jobs import require_group
 from retinue.tree.owners import top_of
 from retinue.tree.repeats import root_id
 from retinue.tree.requests import Continue, Join, Outsider, Start, Work
+from retinue.tree.summaries import is_suspended
 
 
 class Local(msgspec.Struct, frozen=True, kw_only=True):
@@ -134,7 +135,8 @@ async def resume(
         )
     if caller.is_local:
         return await take_over(caller, top.id, callers)
-    if caller.has("admin"):  # who may also move a command's tree to this server, and its keys
+    # An admin may also move a command's tree to this server, where it uses the server's keys.
+    if caller.has("admin") and await caller.read(lambda tx: is_suspended(tx, tx.session(root.id))):
         return await caller.host.resume(top.id)
     return await caller.host.take_up(top.id)
 
