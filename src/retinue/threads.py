@@ -38,3 +38,14 @@ async def call_any(function: Callable[..., Any], *arguments: Any) -> Any:
         return await function(*arguments)
     result = await in_thread(lambda: function(*arguments))
     return await result if inspect.isawaitable(result) else result
+
+
+def takes(function: Any, count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not say
+        pass
+    return True

@@ -13,6 +13,7 @@ from retinue import (
     Approve,
     Blocked,
     DefinitionError,
+    File,
     Limits,
     Middleware,
     Orchestration,
@@ -330,3 +331,54 @@ def test_a_blocked_chat_over_http_says_so_streams_nothing_and_goes_on(server, pr
     streamed = chat.post("/teams/team/chat", json=again).text
     assert "Not that." in streamed and "swordfish" not in streamed
     assert "Fine." in chat.post("/teams/team/chat", json=again).text
+
+
+async def test_text_beside_a_tool_call_is_checked_before_it_is_stored_or_streamed(runtime):
+    paying = call("pay", amount=1)
+    model = ScriptedModel([["One moment.", paying], ["It is swordfish.", paying]], usd=1)
+    agent, events = Agent("a", model=model, tools=[pay], middleware=[NoLeaks()]), []
+    with pytest.raises(TurnFailed, match="gave the password away") as failure:
+        async for event in agent.stream("Go.", id="x"):
+            events.append(event)
+    assert [event.text for event in events if event.type == "delta"] == ["One moment. (checked)"]
+    assert "swordfish" not in repr(events) + await stored(runtime, "x")
+    assert failure.value.result.usage.usd == 2
+
+    model = ScriptedModel([["It is swordfish.", paying], {"text": "Paid."}])
+    typed = Agent("b", model=model, tools=[pay], output_type=Note, middleware=[NoLeaks()])
+    assert (await typed.run("Go.", id="y")).output == Note(text="Paid.")
+    assert "swordfish" not in await stored(runtime, "y")
+
+
+async def test_a_final_tools_result_is_checked_once_before_it_is_stored(runtime):
+    @tool(final=True)
+    def reveal(secret: bool) -> str:
+        return "swordfish" if secret else "Nothing."
+
+    model = ScriptedModel([call("reveal", secret=True), call("reveal", secret=False)])
+    agent = Agent("a", model=model, tools=[reveal], middleware=[NoLeaks()])
+    with pytest.raises(TurnFailed, match="gave the password away"):
+        await agent.run("Go.", id="x")
+    assert "swordfish" not in await stored(runtime, "x")
+    assert (await agent.run("Go.", id="y")).output == "Nothing. (checked)"
+    assert (await agent.run("Go.", reuse="y")).output == "Nothing. (checked)"
+
+
+async def test_a_text_file_is_screened_as_a_message_is():
+    model = ScriptedModel(["Read."])
+    agent = Agent("a", model=model, middleware=[NoSecrets()])
+    await agent.run("Read it.", files=[File("Card 4111.", name="a.txt")])
+    (file,) = model.requests[0].items[0].attachments
+    assert (file.name, file.content) == ("a.txt", b"Card [card].")
+    with pytest.raises(TurnFailed, match="That topic is closed"):
+        await agent.run("Read it.", files=[File("A forbidden thing.")])
+
+
+async def test_proceed_may_be_returned_without_awaiting_it():
+    class Passing(Middleware):
+        async def around_tool(self, ctx, call, proceed):
+            return proceed(call)
+
+    model = ScriptedModel(relay(call("pay", amount=5)))
+    agent = Agent("a", model=model, tools=[pay], middleware=[Passing()])
+    assert (await agent.run("Go.")).output == "Paid 5."

@@ -147,6 +147,8 @@ class ToolResult(Event, tag="tool_result"):
     """If middleware changed the call or its result: each as the tool had it, encrypted."""
     label: str = ""
     """The id that the model is shown with it, by which it can attach it to a delegation."""
+    complaint: str | None = None
+    """Set if `ends` was judged before it was stored: why it was not accepted, or empty."""
 
 
 class Aside(Event, tag="aside"):

@@ -55,6 +55,8 @@ class Budget(Value):
     tokens: int | None = None
     usd: float | None = None
     period: Period | None = None
+    root: str | None = None
+    """The tree that the meter belongs to, if that is a sponsor's."""
 
 
 class Grant(Value):
@@ -252,6 +254,8 @@ class SessionRow(Struct):
     """Of its latest turn, once that has ended."""
     search: str | None = None
     """On a root that was given a title: that, in the form that a search compares."""
+    sponsor: str | None = None
+    """The tree whose middleware or the like began this one. Users are not shown such trees."""
 
     @property
     def has_work(self) -> bool:

@@ -8,13 +8,14 @@ from retinue.definitions.agents import AgentDefinition
 from retinue.errors import DefinitionError
 from retinue.host.plan import Plan
 from retinue.host.turn import Turn
-from retinue.threads import call_any
+from retinue.threads import call_any, takes
 
 
 def check_functions(plan: Plan, agent: AgentDefinition) -> None:
     for path in agent.prompt_functions:
-        if not callable(plan.object(path, agent.folder)):
-            raise DefinitionError(f'the prompt function "{path}" is not a function.')
+        function = plan.object(path, agent.folder)
+        if not takes(function, 0) and not takes(function, 1):
+            raise DefinitionError(f'the prompt function "{path}" must take (ctx) or nothing.')
 
 
 async def evaluate_functions(turn: Turn) -> None:
@@ -26,7 +27,8 @@ async def evaluate_functions(turn: Turn) -> None:
     for path in agent.prompt_functions:
         function = turn.plan.object(path, agent.folder)
         arguments = [context] if inspect.signature(function).parameters else []
-        part = await call_any(function, *arguments)
+        with turn.sponsor(context):
+            part = await call_any(function, *arguments)
         if not isinstance(part, str | None):
             raise DefinitionError(f'the prompt function "{path}" must return text or None.')
         parts.append(part)

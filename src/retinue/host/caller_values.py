@@ -33,7 +33,7 @@ _KEPT_PREFIXES = ("ANTHROPIC_", "CLAUDE_", "CODEX_", "OPENAI_")
 
 
 running_call = contextvars.ContextVar[Any]("retinue.running_call", default=None)
-"""See `tools.nesting`. It is not inherited: a tree that a tool starts is not inside that tool."""
+"""The `RunningCall` or `Sponsor` around users' code. A tree that it starts does not inherit it."""
 
 
 class CallerValues:
@@ -57,6 +57,8 @@ class CallerValues:
         """Without the caller's code, what any other must have closed over."""
         self.recorded_models: tuple[ModelSpec, ...] | None = None
         """See `Overrides.recorded_models`."""
+        self.sponsor: Any = None
+        """The `sponsors.Sponsor` that pays for its turns, if one does."""
         self.plans: dict[tuple[str, str, int], Plan] = {}
         self._made_deps: Any = None
         self._resources = AsyncExitStack()

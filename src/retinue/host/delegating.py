@@ -44,6 +44,7 @@ async def dispatch(turn: Turn, request: Dispatch, deps: Any = None) -> TurnRow:
             caller=turn.row,
             user=turn.user,
             dependencies=lambda _: turn.dependencies(),
+            sponsor=lambda context, _: turn.sponsor(context),
         )
 
     def add(tx: Transaction) -> TurnRow:

@@ -7,19 +7,23 @@ from functools import partial
 import msgspec
 from msgspec import structs
 
-from retinue.core.records import SessionRow, TurnRow
+from retinue.core.outcomes import Usage
+from retinue.core.records import Scope, SessionRow, TurnRow
 from retinue.definitions.code import Code
 from retinue.definitions.program import Program
 from retinue.errors import DefinitionError, Refused
 from retinue.host.caller_values import CallerValues, kept_own_keys
 from retinue.host.host import Host
+from retinue.host.middleware import RunContext
 from retinue.host.plan import Plan
 from retinue.host.screening import screen
+from retinue.host.sponsors import Sponsor
 from retinue.journal.transaction import Transaction
 from retinue.tree import groups, handoffs, periods, placement, repeats
-from retinue.tree.dispatch import dispatch, require_user
+from retinue.tree.dispatch import dispatch, require_target, require_user
 from retinue.tree.owners import top_of
 from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
+from retinue.tree.scope import sponsored
 
 
 class _Addressed(msgspec.Struct):
@@ -54,6 +58,10 @@ async def accept(
     if not addressed.last and not request.overrides.workspace:
         request.overrides = structs.replace(request.overrides, workspace=os.getcwd())
 
+    if addressed.session and program:  # which may not even have the session's definitions
+        require_target(addressed.session, request.target)
+    payer: Sponsor | None = values.sponsor
+
     earlier = addressed.last.spec.overrides.recorded_models if addressed.last else None
     values.recorded_models = request.overrides.recorded_models or earlier
 
@@ -71,6 +79,9 @@ async def accept(
             if present := periods.recurring(saved.definitions.budgets, declared):
                 by = structs.replace(by, budgets=present)
         by = structs.replace(by, captured=captured) if captured else by
+        if payer:
+            paying = (payer.scope, payer.tree.root)
+            by = structs.replace(by, sponsor=paying, budgets=payer.scope.recurring)
 
         sealed = None
         if keys is None and (keys := addressed.own_keys) is not None:
@@ -91,6 +102,15 @@ async def accept(
             ):
                 raise
         known = TurnDefinitions(own.id, saved.id, shared.snapshots.merged(own, saved))
+        screening_used: list[Usage] = []
+
+        def sponsor(context: RunContext, scope: Scope) -> Sponsor:
+            scope = sponsored(scope, *by.sponsor) if by.sponsor else scope
+            recurring = periods.recurring(known.definitions.budgets, by.budgets)
+            scope = structs.replace(scope, recurring=recurring)
+            meters = payer.meters if payer else state.meters
+            return Sponsor(state, by.app, scope, context, meters, screening_used.append, False)
+
         is_guarded = addressed.last and addressed.last.spec.scope.middleware
         if is_guarded or known.definitions.has_middleware:
             try:
@@ -102,8 +122,11 @@ async def accept(
                     caller=None,
                     user=by.user,
                     dependencies=partial(values.dependencies, shared.deps_factory),
+                    sponsor=sponsor,
                 )
             finally:
+                if payer and screening_used:
+                    payer.add_usage(sum(screening_used[1:], screening_used[0]))
                 await values.release()  # the dispatch may yet be refused
 
         key = repeats.turn_key(request, None, addressed.root)
@@ -122,6 +145,8 @@ async def accept(
                 tx.update(tx.session(root), placed=0)  # the caller's code cannot move
             was_running = isinstance(request, Join) and tx.session(request.session).running
             turn = dispatch(tx, root, request, known, by)
+            for usage in screening_used:
+                tx.turns.add_usage(turn.id, usage)
             own.keep(tx, root)
             saved.keep(tx, root)
             is_own_turn = not was_running and (not request.key or turn.key == key)
@@ -201,6 +226,7 @@ def _preflight(
     if last and chosen.batch is None:
         chosen = structs.replace(chosen, batch=last.spec.scope.batch)
     scope = handoffs.scope_of(holders, chosen, None, "")
+    scope = sponsored(scope, *by.sponsor) if by.sponsor else scope
     scope.recurring = by.budgets
     host.preflight(plan, holders[-1], scope)
 

@@ -200,4 +200,7 @@ def _overrides(member: Middleware, name: str) -> bool:
 
 
 async def _result(returned: Any) -> Any:
-    return await returned if inspect.isawaitable(returned) else returned
+    """An async method may also return `proceed(...)` without awaiting it."""
+    while inspect.isawaitable(returned):
+        returned = await returned
+    return returned

@@ -167,7 +167,6 @@ class TreeRunner:
             if replay and not replay.is_set():
                 await replay.wait()
                 return await self._load(turn_id)
-        state.meters.learn(checkpoint.totals)
         values = await state.caller_of(checkpoint.row)
         values.enter_context()
         plan = await state.plan_of(checkpoint.row, session)

@@ -17,6 +17,7 @@ import msgspec
 from retinue.core.outcomes import Usage
 from retinue.core.records import Budget, Scope, TurnRow
 from retinue.host.lines import Lines
+from retinue.host.sponsors import Sponsor
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.reservations import Reservation
 from retinue.journal.transaction import Transaction
@@ -39,9 +40,11 @@ class Hold(msgspec.Struct):
 
 
 class Spending:
-    def __init__(self, tree: TreeState, row: TurnRow, app: str) -> None:
-        self._row, self._app, self._is_shared = row, app, tree.is_shared
-        self._meters, self._shared, self._journal = tree.meters, tree.shared, tree.shared.journal
+    def __init__(self, tree: TreeState, row: TurnRow, app: str, sponsor: Sponsor | None) -> None:
+        self._row, self._app, self._sponsor = row, app, sponsor
+        self._shared, self._journal = tree.shared, tree.shared.journal
+        self._is_shared = tree.is_shared or bool(sponsor and sponsor.tree.is_shared)
+        self.meters = sponsor.meters if sponsor else tree.meters
         self._settled: list[Hold] = []
         """Requests that are counted, and whose events are not yet recorded."""
         self.follow(row.spec.scope)
@@ -69,8 +72,8 @@ class Spending:
         """Raise `LimitReached` if nothing more may be spent."""
         caps = self.budgets()
         if self._is_shared or self._scope.recurring:
-            self._meters.learn(await self._journal.read(lambda tx: tx.meters.totals(caps)))
-        budgets.check(caps, self._meters.spent)
+            self.meters.learn(await self._journal.read(lambda tx: tx.meters.totals(caps)))
+        budgets.check(caps, self.meters.spent)
 
     async def reserve(self, need: Need, write: Write, *, has_begun: bool) -> Hold:
         """Wait until a request fits beside those in flight, or raise `LimitReached` if it cannot.
@@ -100,11 +103,11 @@ class Spending:
         """Count what a request used at once, since others go on before its reply is recorded."""
         hold.usage = usage
         self._settled.append(hold)
-        self._meters.add(self._own_meters, usage)
+        self.meters.add(self._own_meters, usage)
         self.release(hold)
 
     def release(self, hold: Hold, *, in_store: bool = True) -> None:
-        self._meters.hold(self._own_meters, -hold.amount[0], -hold.amount[1])
+        self.meters.hold(self._own_meters, -hold.amount[0], -hold.amount[1])
         self._wake(self._scope.budgets)
         if hold.stored and in_store:
             caps = self.budgets()
@@ -122,11 +125,13 @@ class Spending:
         """Count the usage of events. Call what it returns in the commit that stores them."""
         unmetered, taken = [], []
         for usage in usages:
+            if self._sponsor:
+                self._sponsor.add_usage(usage)
             hold = next((each for each in self._settled if each.usage == usage), None)
             if hold:
                 self._settled.remove(hold)
             else:
-                self._meters.add(self._own_meters, usage)
+                self.meters.add(self._own_meters, usage)
             if not (hold and hold.stored):
                 unmetered.append(usage)
             if hold and hold.batch_item:
@@ -143,15 +148,26 @@ class Spending:
 
         return store
 
+    def add_sponsored(self, usage: Usage) -> None:
+        """Show what a run that this turn pays for has used."""
+
+        def add(tx: Transaction) -> None:
+            if tx.find_turn(self._row.id):
+                tx.turns.add_usage(self._row.id, usage)
+
+        self._journal.write(self._row.root, add).add_done_callback(asyncio.Future.exception)
+        if self._sponsor:
+            self._sponsor.add_usage(usage)
+
     def _room_here(self, need: Need) -> Room:
-        return budgets.room_for(need, self._scope.budgets, self._meters.spent, self._meters.held)
+        return budgets.room_for(need, self._scope.budgets, self.meters.spent, self.meters.held)
 
     async def _look_here(self, need: Need) -> Room:
         return self._room_here(need)
 
     def _held(self, need: Need, room: Room) -> Hold:
         hold = Hold(room, need.amount(int(min(need.output_tokens, room.output_tokens))))
-        self._meters.hold(self._own_meters, *hold.amount)
+        self.meters.hold(self._own_meters, *hold.amount)
         return hold
 
     def _needs_store(self) -> bool:

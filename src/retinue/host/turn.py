@@ -43,6 +43,7 @@ from retinue.host.pasts import Past
 from retinue.host.plan import Plan
 from retinue.host.reusing import Reuse
 from retinue.host.spending import Spending
+from retinue.host.sponsors import Sponsor
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
 from retinue.journal.transaction import Transaction
@@ -106,7 +107,8 @@ class Turn:
         self.session, self.row, self.plan = session, row, plan
         self.caller, self._observers = caller, observers
         self.scope = row.spec.scope
-        self.spending = Spending(tree, row, session.app)
+        self.spending = Spending(tree, row, session.app, caller.sponsor)
+        self.spending.meters.learn(checkpoint.totals)
         self.target = self._present_target()
         self.events: list[Event] = history
         """The session's history since its last compaction, with what this turn has recorded."""
@@ -168,6 +170,11 @@ class Turn:
         deps = await self.dependencies()
         return RunContext(deps, self.user, session.agent, session.id, session.depth)
 
+    def sponsor(self, context: RunContext) -> Sponsor:
+        """`with` it around users' code that is no tool, so that its runs are paid for here."""
+        meters, add_usage = self.spending.meters, self.spending.add_sponsored
+        return Sponsor(self.tree, self.session.app, self.scope, context, meters, add_usage)
+
     @property
     def middleware(self) -> Chain | None:
         return chain_of(self.plan, self.scope) if self.scope.middleware else None
@@ -181,7 +188,9 @@ class Turn:
         """What its middleware makes of an answer. It raises `Blocked` if that refuses it."""
         if not output or not self.checks_output:
             return output
-        return await chain_of(self.plan, self.scope).checked(await self.context(), output, type)
+        context = await self.context()
+        with self.sponsor(context):
+            return await chain_of(self.plan, self.scope).checked(context, output, type)
 
     async def hand_off(self, handoff: Handoff) -> None:
         """From here on, the session is with another agent."""
@@ -195,7 +204,7 @@ class Turn:
         self.spending.follow(self.scope)
         self.events.append(handoff)
         self.announce(handoff)
-        self.tree.meters.learn(totals)
+        self.spending.meters.learn(totals)
         self.session = replace(self.session, agent=handoff.target, holders=holders)
         self.row.spec = replace(self.row.spec, scope=self.scope)
         self.target = self._present_target()

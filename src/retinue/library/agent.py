@@ -44,7 +44,7 @@ class Agent(Runnable[Deps, Output]):
         tools: Functions, and names of built-in tools.
         delegates: Agents, orchestrations and workflows that it may hand work to.
         handoffs: Agents that may take its session over. A name allows a cycle.
-        deps_type: The type of a run's `deps`, for type checkers.
+        deps_type: The type of a run's `deps`. If it is a class, a run must have some.
         output_type: Any type that pydantic can validate. `result.output` is then one.
         output_validator: Takes `(ctx, output)`, and returns the output or raises `Retry`.
     """

@@ -11,6 +11,7 @@ import msgspec
 
 from retinue import settings
 from retinue.errors import DefinitionError
+from retinue.host.sponsors import Sponsor
 from retinue.library.recording import Recording
 from retinue.library.runtime import Runtime, entered, open_runtimes
 from retinue.tools.nesting import enclosing_call
@@ -33,13 +34,20 @@ async def ambient_runtime(options: Mapping[str, Any] | None = None) -> AsyncIter
 
     Runs that overlap share one host, and so its endpoint limits and its commits.
     """
+    loop = asyncio.get_running_loop()
     if call := enclosing_call():
-        turn = call.context.turn
+        shared = call.tree.shared
+        may_outlast = isinstance(call, Sponsor) and call.loop is loop
+        for key, borrowed in list(_borrowed.items()) if may_outlast else ():
+            if borrowed.runtime.host is shared.host:
+                async with _borrowing(key) as runtime:
+                    yield runtime
+                return
         same = (each for each in open_runtimes if each.shares_store_with(call))
-        runtime = next(same, None) or Runtime(app=turn.session.app, database_url=turn.journal.url)
+        runtime = next(same, None) or Runtime(app=call.app, database_url=shared.journal.url)
         yield runtime.inside(call)
         return
-    loop, chosen = asyncio.get_running_loop(), _open_runtime()
+    chosen = _open_runtime()
     if chosen and chosen.loop is loop:
         yield chosen
         return
@@ -57,6 +65,12 @@ async def ambient_runtime(options: Mapping[str, Any] | None = None) -> AsyncIter
     if key not in _borrowed:
         runtime = _temporary(chosen, loop)
         _borrowed[key] = _Borrowed(runtime, asyncio.create_task(runtime.host.open()))
+    async with _borrowing(key) as runtime:
+        yield runtime
+
+
+@asynccontextmanager
+async def _borrowing(key: tuple[object, ...]) -> AsyncIterator[Runtime]:
     borrowed = _borrowed[key]
     borrowed.users += 1
     try:

@@ -36,6 +36,8 @@ class Run(msgspec.Struct):
     timeout: float | None
     call: RunningCall | None
     """The tool whose code began it."""
+    ends_with_caller: bool = False
+    """Nothing would resume it, since the code that began it begins another when it runs again."""
 
 
 class Runs:
@@ -53,7 +55,8 @@ class Runs:
     async def events(
         self, host: Host, run: Run, *, lasts: bool
     ) -> AsyncGenerator[StreamEvent, None]:
-        async with self._attending(host, run, lasts, outlives_caller=lasts) as (session, waiting):
+        outlives_caller = lasts and not run.ends_with_caller
+        async with self._attending(host, run, lasts, outlives_caller) as (session, waiting):
             views = session.follow_turn(
                 waiting, run.call.context.turn.row.root if run.call else None
             )
@@ -132,8 +135,9 @@ class Runs:
             if run.call and await _is_child(session, run.call):
                 return
             row = await session.row()
-            if not self._attended[row.id] and not self._attended[row.root]:
-                await host.suspend(row.root)
+            if self._attended[row.id] or self._attended[row.root]:
+                return
+            await (session.stop() if run.ends_with_caller else host.suspend(row.root))
 
 
 async def _whole(views: AsyncGenerator[EventView, None]) -> AsyncGenerator[TreeEvent, None]:

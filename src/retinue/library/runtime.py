@@ -22,6 +22,7 @@ from retinue.definitions.bundle import TARGET_KINDS
 from retinue.errors import StoreError
 from retinue.host.caller_values import CallerValues
 from retinue.host.host import Host
+from retinue.host.sponsors import Sponsor
 from retinue.host.sweep import sweeping
 from retinue.journal.transaction import Transaction
 from retinue.library.app_calls import AppCalls, user_of
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 D = TypeVar("D", default=Any)
 R = TypeVar("R", default=Any)
+Enclosing = RunningCall | Sponsor
 
 
 entered: ContextVar["Runtime | None"] = ContextVar("runtime", default=None)
@@ -129,7 +131,7 @@ class Runtime(AppCalls):
         return await self._start(target, task, options, None)
 
     async def _start(
-        self, target: Target | str, task: str, options: StartOptions, call: RunningCall | None
+        self, target: Target | str, task: str, options: StartOptions, call: Enclosing | None
     ) -> Session:
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
@@ -138,11 +140,19 @@ class Runtime(AppCalls):
         name, program = target if isinstance(target, str) else target.name, self.program_for(target)
         reused = options.get("reuse")
         values = CallerValues(contextvars.copy_context(), options.get("deps"))
+        user = user_of(options.get("user"))
+        if isinstance(call, Sponsor):
+            values.sponsor = call
+            values.deps = call.context.deps if values.deps is None else values.deps
+            if user is None and not options.get("session"):
+                user = call.context.user
+        if not call and values.deps is None and not self.host.shared.deps_factory:
+            _require_no_deps(target)
         workspace = options.get("workspace")
         local = Local(
             program=program,
             values=values,
-            call=call,
+            call=call if isinstance(call, RunningCall) else None,
             attachments=(
                 *map(Attachment.read, as_list(options.get("images", ()))),
                 *await read_files(options.get("files", ())),
@@ -158,7 +168,7 @@ class Runtime(AppCalls):
             "instructions": options.get("instructions") or "",
             "id": options.get("id"),
             "retry": options.get("retry", False),
-            "user": user_of(options.get("user")),
+            "user": user,
             "reuse": reused if isinstance(reused, str) else None,
             "rerun": as_list(options.get("rerun") or ()),
         }
@@ -214,20 +224,19 @@ class Runtime(AppCalls):
 
         return BlockingRuntime(self)
 
-    def inside(self, call: RunningCall) -> "Runtime":
-        """This runtime's definitions, on the host that runs a tool."""
-        host = call.context.turn.shared.host
+    def inside(self, call: Enclosing) -> "Runtime":
+        """This runtime's definitions, on the host that runs a tool or other function."""
+        host = call.tree.shared.host
         if host is self.host:
             return self
         runtime = copy.copy(self)
         runtime.host, runtime.loop, runtime.lasts = host, call.loop, True
         return runtime
 
-    def shares_store_with(self, call: RunningCall) -> bool:
-        turn = call.context.turn
-        return (turn.session.app, turn.journal.url) == (self.app, self.host.journal.url)
+    def shares_store_with(self, call: Enclosing) -> bool:
+        return (call.app, call.tree.shared.journal.url) == (self.app, self.host.journal.url)
 
-    def _enclosing_call(self) -> RunningCall | None:
+    def _enclosing_call(self) -> Enclosing | None:
         call = enclosing_call()
         return call if call and self.shares_store_with(call) else None
 
@@ -236,12 +245,24 @@ class Runtime(AppCalls):
         return self.host.shared.single(Runs)
 
     def _begin(
-        self, target: Target | str, task: str, options: RunOptions, call: RunningCall | None
+        self, target: Target | str, task: str, options: RunOptions, call: Enclosing | None
     ) -> Run:
         check_options(options, RunOptions)
         handler, timeout = options.pop("on_interaction", None), options.pop("timeout", None)
         starting = asyncio.create_task(self._start(target, task, options, call))
+        if isinstance(call, Sponsor):
+            return Run(starting, handler, timeout, None, ends_with_caller=not options.get("id"))
         return Run(starting, handler, timeout, call)
 
     def _resumes(self, tx: Transaction, root: SessionRow) -> bool:
         return root.app == self.app and root.target in self._resumed
+
+
+def _require_no_deps(target: Target | str) -> None:
+    """Its tools would fail on `None`, and the model would answer without them."""
+    wanted = getattr(target, "deps_type", None)
+    if isinstance(wanted, type) and wanted not in (Any, object, type(None)):
+        raise TypeError(
+            f"{target!r} needs deps of the type {wanted.__name__}. Pass deps=, or give the "
+            "Runtime a deps factory."
+        )

@@ -32,7 +32,7 @@ _Key = tuple[str | None, ...]
 async def get_usage(caller: Caller, request: operations.GetUsage) -> UsageReport:
     caller.require(*READ)
     by, since = list(dict.fromkeys(request.by)), _moment(request.since)
-    visible = await _visible(caller, request.id)
+    visible = dataclasses.replace(await _visible(caller, request.id), sponsored=True)
     roots = await caller.read(lambda tx: tx.usage.roots(visible, since or 0, request.user))
     groups: dict[_Key, _Sum] = {}
     total = _Sum()

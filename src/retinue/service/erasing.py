@@ -26,7 +26,8 @@ async def delete(caller: Caller, request: operations.Delete) -> ErasedTree:
         raise Refused(
             f"session {root.id} is part of a tree. To erase all of that, give {root.root}."
         )
-    await _erase_trees(caller, [root])
+    checks = await caller.read(lambda tx: tx.sessions.sponsored_by(root.id))
+    await _erase_trees(caller, [root, *checks])
     await _scrub(caller, passages=False)
     return _erased(root)
 

@@ -1,6 +1,7 @@
 """Forking: a new tree that is the old one up to a chosen request."""
 
 import contextvars
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ from retinue.host.caller_values import CallerValues
 from retinue.host.forking import Forking
 from retinue.host.middleware import RunContext, chain_of
 from retinue.host.plan import Plan
+from retinue.host.sponsors import Sponsor
 from retinue.journal.snapshots import Snapshot
 from retinue.journal.transaction import Transaction
 from retinue.service import dispatching, operations, projects, token_rules
@@ -31,9 +33,10 @@ from retinue.service.dispatching import NOTHING, Local
 from retinue.service.model_requests import require_requests
 from retinue.service.reusing import require_reusable, require_turns
 from retinue.tree import forks, repeats
+from retinue.tree.budgets import Meters
 from retinue.tree.dispatch import MAX_TASK_CHARACTERS, session_target
 from retinue.tree.requests import Continue
-from retinue.tree.scope import scope_for
+from retinue.tree.scope import remetered, scope_for
 
 
 class _Place:
@@ -254,7 +257,10 @@ async def _screened(forking: Forking, plan: Plan, place: _Place, message: str) -
     try:
         deps = await values.dependencies(forking.host.shared.deps_factory, session.user_id)
         context = RunContext(deps, session.user_id, session.agent, "", session.depth)
-        return await chain_of(plan, scope).screened(context, message)
+        async with forking.host.holding(session.root) as runner:
+            caps = remetered(scope, os.urandom(8).hex())  # the fork has no meter yet
+            with Sponsor(runner.state, session.app, caps, context, Meters(), lambda _: None, False):
+                return await chain_of(plan, scope).screened(context, message)
     finally:
         await values.release()
 

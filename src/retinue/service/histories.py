@@ -1,4 +1,4 @@
-"""Reading a conversation that is given in the form of Chat Completions."""
+"""Reading a conversation that is given as data, in the form of Chat Completions or a peer's."""
 
 from collections.abc import Sequence
 from random import getrandbits
@@ -12,6 +12,7 @@ from retinue.core.events import Call, Item, Message, Reply, ToolResult
 from retinue.core.values import storable
 from retinue.errors import Refused
 from retinue.models.protocol import is_json_object
+from retinue.service.history_forms import as_chat
 from retinue.tools.tool import valid_name
 from retinue.tree.dispatch import MAX_TASK_CHARACTERS
 
@@ -48,6 +49,8 @@ class _Message(Struct):
     refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
     tool_call_id: str = ""
+    goes_on: bool = False
+    """Set by `as_chat` on what may belong to the reply before it."""
 
 
 def read_history(messages: Sequence[dict[str, Any]]) -> list[Item]:
@@ -56,7 +59,8 @@ def read_history(messages: Sequence[dict[str, Any]]) -> list[Item]:
     unanswered: dict[str, Call] = {}
     for place, given in enumerate(messages):
         try:
-            items.append(_item(msgspec.convert(given, _Message), unanswered))
+            for message in as_chat(given):
+                _add(items, msgspec.convert(message, _Message), unanswered)
         except (msgspec.ValidationError, Refused) as error:
             cause = str(error).replace("$.", "")
             raise Refused(f"history[{place}]: {cause}", code="INVALID_REQUEST") from None
@@ -65,6 +69,17 @@ def read_history(messages: Sequence[dict[str, Any]]) -> list[Item]:
     if sum(len(item.text) for item in items) > MAX_TASK_CHARACTERS:
         raise Refused(f"the history passes the limit of {MAX_TASK_CHARACTERS:,} characters.")
     return items
+
+
+def _add(items: list[Item], message: _Message, unanswered: dict[str, Call]) -> None:
+    """The Responses form gives each call of one reply as an item of its own."""
+    last = items[-1] if items else None
+    is_in_step = message.role == "assistant" and bool(unanswered or message.tool_calls)
+    if is_in_step and message.goes_on and isinstance(last, Reply):
+        text = "\n".join(filter(None, (last.text, _content(message)[0])))
+        items[-1] = _reply(last.id, text, message, unanswered)
+    else:
+        items.append(_item(message, unanswered))
 
 
 def _item(message: _Message, unanswered: dict[str, Call]) -> Item:
@@ -79,8 +94,11 @@ def _item(message: _Message, unanswered: dict[str, Call]) -> Item:
         return Message(text, attachments, "user" if message.role == "user" else "runtime")
     if attachments:
         raise Refused("an assistant's message holds only text.")
-    id = f"{getrandbits(48):012x}"
-    for place, given in enumerate(message.tool_calls or ()):
+    return _reply(f"{getrandbits(48):012x}", text, message, unanswered)
+
+
+def _reply(id: str, text: str, message: _Message, unanswered: dict[str, Call]) -> Reply:
+    for place, given in enumerate(message.tool_calls or (), len(unanswered)):
         arguments = given.function.arguments.strip() or "{}"
         if not is_json_object(storable(arguments)):
             raise Refused(f'the arguments of "{given.id[:80]}" are not a JSON object.')

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -33,6 +33,8 @@ UNKNOWN_OUTCOME = (
     "Check before you repeat it."
 )
 
+Judge = Callable[[Turn, Outcome], Awaitable[tuple[Outcome, str | None]]]
+
 
 class _Attempt(msgspec.Struct):
     """One call on its way through middleware, which may change or repeat it, and approval."""
@@ -56,11 +58,19 @@ class _Edited(BaseException):
 
 
 class Step:
-    """The calls of one reply. `begun` names those that were in flight at a crash."""
+    """The calls of one reply. `begun` names those that were in flight at a crash.
+
+    A `judge` has the result of a final tool before that is stored, and so before it is streamed.
+    """
 
     def __init__(
-        self, turn: Turn, tools: Mapping[str, Tool], begun: set[str] | None = None
+        self,
+        turn: Turn,
+        tools: Mapping[str, Tool],
+        begun: set[str] | None = None,
+        judge: Judge | None = None,
     ) -> None:
+        self._judge = judge
         self._turn, self._tools, self._begun = turn, tools, begun or set()
         self._last_write: Awaitable[None] | None = None
         self.timed_out = False
@@ -94,8 +104,11 @@ class Step:
         if call.id in self._turn.nesting or is_resumed:
             was_lost = is_resumed and not attempt.has_started
             await nesting.conclude(self._turn, call.id, output, was_lost=was_lost)
+        complaint = None
         if attempt.is_final and not output.error:
             output.ends = Outcome("result", self._turn.plan.redact(storable(output.text)))
+            if self._judge:
+                complaint = await self._judged(attempt, output, self._judge)
         elif attempt.gate and attempt.gate.edit:
             output.text = f"{attempt.gate.edit}\n{output.text}"
         text = self._turn.plan.redact(storable(output.text))
@@ -109,6 +122,7 @@ class Step:
             output.data,
             output.ends,
             reused=attempt.is_reused,
+            complaint=complaint,
         )
         if attempt.made is not None and _was_changed(call, result, attempt.made):
             result.sealed = seal(msgspec.json.encode(attempt.made).decode())
@@ -118,6 +132,16 @@ class Step:
         if _is_cancelled():  # the tool swallowed it, and the turn must still end
             raise asyncio.CancelledError
         return result
+
+    async def _judged(self, attempt: _Attempt, output: Output, judge: Judge) -> str:
+        """Puts the answer that may be shown in the output, and returns any complaint about it."""
+        assert output.ends
+        if attempt.made is None:
+            attempt.made = []
+            self._note_made(attempt, output)
+        output.ends, complaint = await judge(self._turn, output.ends)
+        output.text = output.ends.output
+        return complaint or ""
 
     async def _reported(self, call: Call, work: Awaitable[Output]) -> Output:
         """A failure is the call's result, unless it is the turn's."""
@@ -149,11 +173,17 @@ class Step:
             self._note_made(attempt, produced[-1])
             return copy.copy(produced[-1])
 
-        outermost = wrapped(chain.tools, await self._turn.context(), proceed, output_of)
+        async def outermost(call: Call) -> Output:
+            context = await self._turn.context()
+            with self._turn.sponsor(context):
+                layers = wrapped(chain.tools, context, proceed, output_of)
+                output: Output = await layers(_as_given(call))
+            return output
+
         try:
-            output: Output = await outermost(_as_given(made))
+            output = await outermost(made)
         except _Edited as edited:  # middleware has yet to see what would run
-            output = await outermost(_as_given(edited.call))
+            output = await outermost(edited.call)
         finally:
             attempt.consumes = tuple(turn for each in produced for turn in each.consumes)
         if produced and not output.error:  # other words do not undo what the call did

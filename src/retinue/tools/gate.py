@@ -65,8 +65,10 @@ class Gate:
         # As the function would get them, with its defaults and types: "900" is 900.
         fields = type(parsed).model_fields.items()
         arguments = {field.alias or name: getattr(parsed, name) for name, field in fields}
-        context = ToolContext(self._turn, call.id, await self._turn.dependencies())
-        return bool(await call_any(tool.confirm, context, arguments))
+        turn, context = self._turn, await self._turn.context()
+        with turn.sponsor(context):
+            given = ToolContext(turn, call.id, context.deps)
+            return bool(await call_any(tool.confirm, given, arguments))
 
     async def _question(self, tool: Tool, call: Call, parsed: Any, doubt: str) -> Interaction:
         turn, shown = self._turn, msgspec.json.decode(call.arguments)

@@ -10,6 +10,8 @@ from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.host import delegating
 from retinue.host.caller_values import running_call
+from retinue.host.sponsors import Sponsor
+from retinue.host.tree_state import TreeState
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
 from retinue.tools.tool import Output, ToolContext
@@ -27,6 +29,14 @@ class RunningCall:
     is_over: bool = False
     _outer: Token[Any] = field(init=False)
 
+    @property
+    def tree(self) -> TreeState:
+        return self.context.turn.tree
+
+    @property
+    def app(self) -> str:
+        return self.context.turn.session.app
+
     def __enter__(self) -> None:
         self._outer = running_call.set(self)
 
@@ -43,9 +53,9 @@ class RunningCall:
         return f"{id} {work.key}" if work.key else f"{id} {what} {asked[what]}"
 
 
-def enclosing_call() -> RunningCall | None:
-    """None also in a task or thread that has outlived its tool."""
-    call: RunningCall | None = running_call.get()
+def enclosing_call() -> RunningCall | Sponsor | None:
+    """None also in a task or thread that has outlived its tool or other function."""
+    call: RunningCall | Sponsor | None = running_call.get()
     return None if call is None or call.is_over else call
 
 

@@ -15,7 +15,7 @@ from retinue.errors import Blocked, Forbidden, Refused, suggestion
 from retinue.journal.transaction import Transaction
 from retinue.tree import caps, groups, handoffs, inbox, jobs, lifecycle, periods, repeats
 from retinue.tree.requests import Continue, Dispatch, Join, Mirror, Outsider, Start, TurnDefinitions
-from retinue.tree.scope import remetered
+from retinue.tree.scope import remetered, sponsored
 
 MAX_TASK_CHARACTERS = 10_000_000
 
@@ -201,6 +201,7 @@ def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
             user_id=parent.user_id,
             principal=parent.principal,
             conversation=request.conversation,
+            sponsor=parent.sponsor,
             created=tx.now,
             updated=tx.now,
         )
@@ -254,6 +255,8 @@ def _add_turn(
     overrides = merged_overrides(chosen, previous)
     holders = handoffs.holders_of(known.definitions, session) if session.holders else [target]
     scope = handoffs.scope_of(holders, overrides, above, meter)
+    if isinstance(by, Outsider) and by.sponsor:
+        scope = sponsored(scope, *by.sponsor)
     inherited = by.budgets if isinstance(by, Outsider) else scope.recurring
     if known.definitions.budgets or scope.recurring or inherited:
         scope.recurring = periods.recurring(known.definitions.budgets, inherited)
@@ -318,9 +321,19 @@ def _open_target(definitions: Definitions, session: SessionRow, expected: str | 
     lifecycle.require_open(session)
     if session.kind == "subagent":
         raise Refused(f"session {session.id} is a coding agent's own subagent. Ask its parent.")
-    if expected and expected != session.target:
-        raise Refused(f'session {session.id} is with "{session.target}", not "{expected}".')
+    require_target(session, expected)
     return session_target(definitions, session)
+
+
+def require_target(session: SessionRow, expected: str | None) -> None:
+    if not expected or expected == session.target:
+        return
+    if session.holders and expected == session.agent:
+        raise Refused(
+            f'session {session.id} began with "{session.target}". Go on running that: the '
+            f'session knows that "{expected}" holds it.'
+        )
+    raise Refused(f'session {session.id} is with "{session.target}", not "{expected}".')
 
 
 def _permitted_target(
@@ -373,10 +386,11 @@ def _new_session(
             parent.user_id,
             parent.principal,
         )
-        session.conversation = request.conversation
+        session.conversation, session.sponsor = request.conversation, parent.sponsor
     elif isinstance(by, Outsider):
         session.app, session.user_id, session.principal = by.app, by.user, by.token
         session.chat = int(request.chat)
+        session.sponsor = by.sponsor[1] if by.sponsor else None
         session.folder = storable(request.folder or request.overrides.workspace or "") or None
         session.search = searchable(title) if request.title else None
     if isinstance(by, Outsider) and request.program and request.program.source:

@@ -8,7 +8,7 @@ import msgspec
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item
-from retinue.core.records import Nested, Overrides, Recurring
+from retinue.core.records import Nested, Overrides, Recurring, Scope
 from retinue.definitions.bundle import Definitions
 from retinue.definitions.program import Program
 
@@ -108,6 +108,8 @@ class Outsider(msgspec.Struct, frozen=True):
     """See `Spec.captured`."""
     budgets: tuple[Recurring, ...] = ()
     """Those in force now, which go before any of their names in a session's older definitions."""
+    sponsor: tuple[Scope, str] | None = None
+    """The scope of the turn that pays, and its root. See `host/sponsors.py`."""
 
 
 @dataclass(eq=False)

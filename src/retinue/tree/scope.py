@@ -64,6 +64,20 @@ def scope_for(target: Target, chosen: Overrides, above: Scope | None, meter: str
     return replace(above, **changes)
 
 
+def sponsored(scope: Scope, sponsor: Scope, root: str) -> Scope:
+    """It also spends from the budgets of a turn of the tree `root`, and may do no more."""
+    shared = (replace(each, root=each.root or root) for each in sponsor.budgets)
+    mode = min(scope.permission_mode, sponsor.permission_mode, key=PERMISSION_MODES.index)
+    own = scope.grants[-1].rules if scope.grants else ()
+    return replace(
+        scope,
+        budgets=(*scope.budgets, *shared),
+        permission_mode=mode,
+        grants=(*_grants_above(sponsor), Grant(mode, own)) if own else sponsor.grants,
+        deny=tuple(dict.fromkeys((*sponsor.deny, *scope.deny))),
+    )
+
+
 def _grants_above(above: Scope) -> tuple[Grant, ...]:
     rules = above.grants[-1].rules if above.grants else ()
     return (*above.grants[:-1], Grant(above.permission_mode, rules))
@@ -81,4 +95,5 @@ def needs_workspace(agent: AgentDefinition) -> bool:
 
 def remetered(scope: Scope, meter: str) -> Scope:
     """The same caps on a new meter, for an outside input to a session below the root."""
-    return replace(scope, budgets=tuple(replace(each, meter=meter) for each in scope.budgets))
+    budgets = (replace(each, meter=meter, root=None) for each in scope.budgets)
+    return replace(scope, budgets=tuple(budgets))

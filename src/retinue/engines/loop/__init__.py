@@ -1,6 +1,6 @@
 """The built-in engine: ask the model, run its tool calls, and go round until it answers."""
 
-from retinue.core.events import Message, Reply
+from retinue.core.events import Message, Reply, ToolResult
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
@@ -49,7 +49,8 @@ async def run(turn: Turn) -> Outcome:
     history, timed_out = conversation.history, False
     while True:
         if calls := history.open_calls():
-            step = Step(turn, conversation.tools, history.begun)
+            judge = conversation.answers.accept if turn.checks_output else None
+            step = Step(turn, conversation.tools, history.begun, judge)
             await step.run(calls, parallel=conversation.agent.tool_execution == "parallel")
             timed_out = step.timed_out
         if conversation.may_hand_off and (handoff := wanted_handoff(turn, conversation.tools)):
@@ -81,10 +82,17 @@ async def run(turn: Turn) -> Outcome:
 
 
 async def _verdict(conversation: Conversation, answer: Outcome) -> tuple[Outcome, str | None]:
-    last = conversation.history.items()[-1]
-    if isinstance(last, Reply) and conversation.turn.checks_output:
-        return answer, last.complaint  # it was judged before it was stored
-    return await conversation.answers.accept(conversation.turn, answer)
+    """Under an output check, a reply or a final tool's result was judged before it was stored."""
+    turn = conversation.turn
+    if turn.checks_output:
+        last = conversation.history.items()[-1]
+        if isinstance(last, Reply):
+            return answer, last.complaint
+        results = (event for event in reversed(turn.events) if isinstance(event, ToolResult))
+        source = next((result for result in results if result.ends == answer), None)
+        if source and source.complaint is not None:
+            return answer, source.complaint
+    return await conversation.answers.accept(turn, answer)
 
 
 def _exhausted(turn: Turn, steps: int, timed_out: bool) -> str | None:

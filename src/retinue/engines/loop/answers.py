@@ -19,7 +19,7 @@ from retinue.errors import DefinitionError, Retry
 from retinue.host.middleware import revised
 from retinue.host.plan import Plan
 from retinue.host.turn import Turn
-from retinue.threads import call_any
+from retinue.threads import call_any, takes
 from retinue.tools.tool import CompactSchema, explain
 
 WITHHELD = "[An answer that was not accepted is left out here.]"
@@ -49,8 +49,10 @@ class Answers:
         text = answer.output
         try:
             if self._validator and is_usable:
-                validate = partial(call_any, self._validator, await turn.context())
-                text = await revised(text, self._adapter, validate)
+                context = await turn.context()
+                validate = partial(call_any, self._validator, context)
+                with turn.sponsor(context):
+                    text = await revised(text, self._adapter, validate)
         except Retry as retry:
             complaint = _asking_again(retry)
         try:
@@ -65,6 +67,15 @@ class Answers:
         if outcome.output != reply.text or reply.calls:
             reply = reworded(reply, outcome.output)
         return replace(reply, calls=(), complaint=complaint or "")
+
+    async def judged_remark(self, turn: Turn, reply: Reply) -> Reply:
+        """A reply whose text stands beside tool calls. What cannot be checked is left out."""
+        remark, complaint = self.parsed(Outcome("result", reply.text))
+        try:
+            text = "" if complaint else await turn.checked(remark.output, self._adapter)
+        except Retry:
+            text = ""
+        return reply if text == reply.text else reworded(reply, text)
 
     def parsed(self, answer: Outcome) -> tuple[Outcome, str | None]:
         if answer.kind != "result":
@@ -118,6 +129,8 @@ def answers_of(plan: Plan, target: Target) -> Answers:
         owner = agent if agent.output_validator else typed
         path = owner.output_validator
         validator = plan.object(path, owner.folder) if path else None
+        if path and not takes(validator, 2):
+            raise DefinitionError(f'the validator of "{owner.name}" must take (ctx, output).')
         try:
             return Answers(TypeAdapter(wanted) if wanted and wanted is not str else None, validator)
         except PydanticUserError as error:

@@ -90,9 +90,12 @@ class Conversation:
                 is_hopeless = window and sum(map(tokens_of, given)) > window
                 if is_hopeless or overflows > OVERFLOW_ATTEMPTS or not await self._fit(must=True):
                     raise ContextOverflow(f"{error}{set_aside.blame(given, size)}") from None
-        if self.turn.checks_output and not (reply.calls and may_call):
+        if self.turn.checks_output:
             try:
-                reply = await self.answers.judged(self.turn, reply)
+                if not (reply.calls and may_call):
+                    reply = await self.answers.judged(self.turn, reply)
+                elif reply.text.strip():
+                    reply = await self.answers.judged_remark(self.turn, reply)
             except Exception:
                 self._log.put_aside()
                 raise

@@ -34,9 +34,11 @@ async def guarded_reply(turn: Turn, request: Request, log: RequestLog) -> Reply:
 
     # Middleware may change these in place, and the history must not change with them.
     items, tools = [*map(copy.copy, request.items)], [*map(copy.copy, request.tools)]
-    outermost = wrapped(chain.models, await turn.context(), proceed, _as_reply)
+    context = await turn.context()
+    outermost = wrapped(chain.models, context, proceed, _as_reply)
     try:
-        reply: Reply = await outermost(dataclasses.replace(request, items=items, tools=tools))
+        with turn.sponsor(context):
+            reply: Reply = await outermost(dataclasses.replace(request, items=items, tools=tools))
         original = received.pop(reply.id, None)
     except Exception:
         log.put_aside()

@@ -22,7 +22,7 @@ class MeterQueries(Queries):
         self._tx.execute(
             "INSERT INTO meters (root, id, tokens, usd) VALUES (?, ?, ?, ?) ON CONFLICT (id) DO "
             "UPDATE SET tokens = meters.tokens + excluded.tokens, usd = meters.usd + excluded.usd",
-            *(root, budget.meter, usage.tokens, usage.usd or 0.0),
+            *(budget.root or root, budget.meter, usage.tokens, usage.usd or 0.0),
         )
 
     def hold(self, budget: Budget, root: str, tokens: int, usd: float) -> None:
@@ -32,7 +32,7 @@ class MeterQueries(Queries):
             "VALUES (?, ?, 0, 0, ?, ?) ON CONFLICT (id) DO UPDATE SET held_tokens = "
             "meters.held_tokens + excluded.held_tokens, "
             "held_usd = meters.held_usd + excluded.held_usd",
-            *(root, budget.meter, tokens, usd),
+            *(budget.root or root, budget.meter, tokens, usd),
         )
 
     def lock(self, budgets: Iterable[Budget]) -> None:

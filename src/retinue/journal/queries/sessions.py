@@ -32,6 +32,8 @@ class Visible:
     """With `user`, also those of every user who is not just a token."""
     under: SessionRow | None = None
     """Only this one and those below it."""
+    sponsored: bool = False
+    """With `user`, also the trees that checked their runs, which may hold what was blocked."""
 
     def condition(self) -> tuple[str, list[Any]]:
         """SQL that holds for the rows of `sessions` that are visible, and its values."""
@@ -41,6 +43,7 @@ class Visible:
                 f" OR substr(sessions.user_id, 1, 6) != '{OWN_USER}'" if self.named_users else ""
             )
             sql += f" AND (sessions.user_id = ?{others})"
+            sql += "" if self.sponsored else " AND sessions.sponsor IS NULL"
             values.append(self.user)
         if self.under:
             sql += " AND sessions.root = ? AND sessions.path LIKE ?"
@@ -52,6 +55,7 @@ class Visible:
         return (
             session.app == self.app
             and (self.user in (None, session.user_id) or (self.named_users and is_named))
+            and (self.user is None or self.sponsored or not session.sponsor)
             and (self.under is None or self.under.id in session.lineage)
         )
 
@@ -115,6 +119,8 @@ class SessionQueries(Queries):
             if value is not None:
                 where.append(f"{column} = ?")
                 values.append(value)
+        if wanted.user is not None and not wanted.parent:
+            where.append("sponsor IS NULL")
         if wanted.folder:
             below = wanted.folder.rstrip("/") + "/"
             where.append("substr(folder || '/', 1, ?) = ?")
@@ -142,6 +148,11 @@ class SessionQueries(Queries):
 
     def of_tree(self, root: str) -> list[SessionRow]:
         return self._tx.session_rows("root = ?", root)
+
+    def sponsored_by(self, root: str) -> list[SessionRow]:
+        """The roots of the trees that this one paid for, and of those that they paid for."""
+        found = self._tx.session_rows("sponsor = ? AND parent IS NULL AND id != sponsor", root)
+        return [*found, *(below for each in found for below in self.sponsored_by(each.id))]
 
     def open_under(self, top: SessionRow) -> list[SessionRow]:
         """A session and those below it, apart from the closed ones."""
