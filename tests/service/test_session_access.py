@@ -39,6 +39,17 @@ def test_a_session_reaches_only_its_subtree_and_approves_nothing():
     assert "turn has ended" in retinue("list", env=stale, code=2).stderr
 
 
+def test_a_shell_call_that_waits_for_a_gated_job_leaves_the_tree_to_a_person(provider):
+    save("  - {name: a, model: 'openai:m', tools: [shell]}")
+    provider.script["m"] = runs_its_task
+    script = "retinue job wait $(retinue job run 'echo ran')"
+    given = ("--allow", f"shell(={script})", "--timeout", 60)
+    waiting = retinue_json("request", "-q", "a", script, *given, code=124)
+    assert waiting["error"] == "it waits for a person."
+    retinue("approve", waiting["interactions"][0]["interaction_id"])
+    assert retinue("wait", waiting["session_id"]).stdout.startswith("ran\n")
+
+
 def test_a_shell_job_or_command_from_a_session_obeys_its_permission_mode(provider):
     save("  - {name: a, model: 'openai:m', tools: [shell], allow: ['shell(retinue *)']}")
     provider.script["m"] = lambda seen: "Done." if seen.steps else runs_its_task(seen)

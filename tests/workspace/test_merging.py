@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -169,6 +170,72 @@ async def test_a_merge_lands_beside_uncommitted_work_and_a_follow_up_starts_from
     assert [each.path for each in (await session.diff()).files] == ["more"]
 
 
+@pytest.mark.parametrize("then", ["", f"; git add -A; {COMMIT} -m Add"])
+async def test_the_files_of_a_repository_inside_a_worktree_are_not_lost(repo, work, then):
+    nested = f"git init -q lib; echo only > lib/code; (cd lib; git add -A; {COMMIT} -m Lib)"
+    session = await work(nested + then)
+    result, before, report = await session.result(), state(repo), await session.merge()
+    assert "none of the files of the repository in lib" in (report.detail if then else result.error)
+    assert report.status == ("rejected" if then else "blocked") and state(repo) == before
+    assert Path(result.worktree, "lib/code").exists()
+
+
+async def test_a_repository_without_commits_does_not_hide_the_rest_of_a_diff(repo, work):
+    found = await (await work("git init -q lib; touch new")).diff()
+    assert [each.path for each in found.files] == ["new"] and "lib" in found.uncommitted
+
+
+@pytest.mark.parametrize("switch", ["main", "-b other", "--detach"])
+async def test_work_is_committed_on_no_branch_but_the_sessions_own(repo, work, switch):
+    git(repo, "checkout", "-qb", "feature")
+    session = await work(f"git checkout -q {switch}; touch new", base="main")
+    result = await session.result()
+    assert result.branch == f"retinue/coder-{session.id}"
+    assert git(repo, "branch", "--contains", result.branch) == f"+ {result.branch}"
+    git(repo, "checkout", "-q", "main")
+    assert (await session.merge()).status == "merged" and Path("new").exists()
+
+
+async def test_a_session_that_leaves_its_commits_behind_is_told(repo, work):
+    leave = f"touch a; git add a; {COMMIT} -m A; git checkout -qb other main; touch b"
+    result = await (await work(leave)).result()
+    assert "moved to other, which lacks its earlier commits" in result.error
+    assert git(repo, "log", "-1", "--format=%s", result.branch) == "A"
+
+
+@pytest.mark.parametrize("squash", [False, True])
+async def test_what_lands_is_signed_if_the_user_signs(repo, work, squash, tmp_path_factory):
+    need(shutil.which("ssh-keygen"), "ssh-keygen")
+    key = tmp_path_factory.mktemp("keys") / "key"
+    for setting in [("commit.gpgSign", "yes"), ("gpg.format", "ssh"), ("user.signingKey", key)]:
+        git(repo, "config", *setting)
+    session, before = await work("touch new"), state(repo)
+    report = await session.merge(squash=squash)
+    assert report.status == "blocked" and "could not sign" in report.detail
+    assert state(repo) == before
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    assert (await session.merge(squash=squash, message="Add\n\nWhy.")).status == "merged"
+    write(key.parent, {"signers": f"* {key.with_suffix('.pub').read_text()}"})
+    trusting = ("-c", f"gpg.ssh.allowedSignersFile={key.parent}/signers")
+    assert git(repo, *trusting, "log", "-1", "--format=%G? %B") == "G Add\n\nWhy."
+    assert len(git(repo, "log", "-1", "--format=%P").split()) == (1 if squash else 2)
+
+
+async def test_diff_takes_paths_from_the_working_folder_or_the_root(repo, work):
+    id = (await work("mkdir src; touch src/a src/b top")).id
+    (repo / "src").mkdir()
+    for path, found in [
+        ("a", "src/a"),
+        ("src/a", "src/a"),
+        ("../top", "top"),
+        (repo / "top", "top"),
+    ]:
+        files = retinue_json("diff", id, path, cwd=repo / "src")["files"]
+        assert [each["path"] for each in files] == [found]
+    assert "No changes in typo." in retinue("diff", id, "typo").stderr
+    assert "outside the repository" in retinue("diff", id, "../x", code=2).stderr
+
+
 async def test_what_cannot_land_changes_nothing(repo, work):
     clash, broken = await work("echo mine > file"), await work("touch broken")
     overlap, ignored = (
@@ -260,6 +327,22 @@ async def test_a_parent_merges_under_its_permission_mode(repo, mode, allow, asks
     assert all("+hi" in each.diff for each in asked)
 
 
+def test_a_merge_in_a_sessions_shell_waits_for_an_approval_that_shows_the_diff(repo, provider):
+    script = "id=$(retinue job run --agent maker --worktree Go); retinue job wait $id"
+    provider.script["m"] = [call("shell", command=f"{script}; retinue merge $id"), "Done."]
+    provider.script["w"] = [call("write_file", path="new", content="hi\n"), "Made."]
+    save(
+        "  - {name: lead, model: 'openai:m', tools: [shell], permission_mode: accept-edits}\n"
+        "  - {name: maker, model: 'openai:w', tools: [write_file]}"
+    )
+    waiting = retinue_json("request", "lead", "Go.", code=124)
+    retinue("approve", waiting["interactions"][0]["interaction_id"])
+    [merge] = retinue_json("wait", waiting["session_id"], code=124)["interactions"]
+    assert merge["tool"] == "merge_changes" and "+hi" in merge["diff"] and not Path("new").exists()
+    retinue("approve", merge["interaction_id"])
+    assert retinue("wait", waiting["session_id"]).stdout == "Done.\n" and Path("new").exists()
+
+
 async def test_a_parent_sends_a_conflict_back_to_a_child_that_has_only_file_tools(repo):
     def editor(name, *texts):
         steps = [
@@ -315,6 +398,13 @@ def test_the_commands_review_send_back_merge_and_clear_up(repo):
         json.loads(ask("sh", f"{script} | retinue session return --finish -"))[0]["status"]
         == "merged"
     )
+
+
+def test_a_chat_says_its_answer_once_and_then_the_changes(repo, provider):
+    provider.script["m"] = ["Nothing to do."]
+    save("  - {name: a, model: 'openai:m', isolation: worktree}")
+    said = retinue("chat", "a", input="Go.\n").stdout
+    assert said.count("Nothing to do.") == 1 and "No changes were committed" in said
 
 
 async def test_a_turn_that_is_resumed_before_its_worktree_exists_makes_one(repo):

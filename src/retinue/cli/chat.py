@@ -175,8 +175,9 @@ class Chat:
         elif isinstance(event, TurnEnded) and not each.depth:
             if event.outcome.kind != "result":
                 self._note(f"{event.outcome.kind}: {event.outcome.error}")
-            elif event.outcome.output != self._last_said:  # forwarded, or a strategy's
-                self._print(f"{event.outcome.output}\n")
+            elif event.outcome.output != self._last_said:  # forwarded, a strategy's, or added to
+                unsaid = event.outcome.output.removeprefix(f"{self._last_said}\n\n")
+                self._print(f"{unsaid}\n")
         elif line and each.type != "asked":  # which is asked here
             self._note(line)
 

@@ -8,8 +8,8 @@ import socket
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,14 @@ class Access:
         """Set once an explicit return is on disk."""
         self.requests: set[asyncio.Task[Any]] = set()
         self._made = Counter[str]() if replays else None
+        self.off_the_clock: Callable[[], AbstractContextManager[None]] = nullcontext
+        """That of the tool call which runs the process, if one does."""
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Wraps the time that the process is blocked on other sessions or on a person."""
+        with self.off_the_clock(), self.turn.activity.blocked:
+            yield
 
     @property
     def returned(self) -> Outcome | None:

@@ -8,14 +8,15 @@ from retinue.core.changes import ChangedFile, Changes, MergeReport, WorktreeStat
 from retinue.core.events import Log, Merged, WorkspaceChosen
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.values import storable
-from retinue.errors import NotFound
+from retinue.errors import NotFound, Refused
 from retinue.journal.journal import Journal
 from retinue.journal.transaction import Transaction
 from retinue.tree.rules import unreadable
 from retinue.workspace import merging
-from retinue.workspace.boundary import SetupError
+from retinue.workspace.boundary import SetupError, within
 from retinue.workspace.checkouts import listed
 from retinue.workspace.merging import MergeOptions, NotMerged
+from retinue.workspace.preparing import top_of
 from retinue.workspace.worktrees import Record, Worktree
 
 MAX_PATCH_CHARACTERS = 10_000_000
@@ -79,7 +80,8 @@ async def changes_of(work: Work, paths: Sequence[str] = (), deny: Sequence[str] 
     """`deny` are the reader's rules."""
     worktree, state = work.worktree, await state_of(work)
     git, tip = worktree.repository, await worktree.tip()
-    uncommitted = [name for _, name in await worktree.uncommitted()] if tip else []
+    changed = await worktree.uncommitted() if tip else []
+    uncommitted = [name for _, name in changed]
     found = Changes(
         session_id=worktree.record.session,
         branch=worktree.branch,
@@ -94,7 +96,9 @@ async def changes_of(work: Work, paths: Sequence[str] = (), deny: Sequence[str] 
     )
     if tip:
         start = worktree.checkout.base if state == "merged" else await worktree.start_of(tip)
-        ends = (start, await worktree.snapshot(uncommitted) if uncommitted else tip)
+        nested = worktree.nested_repositories([name for how, name in changed if how == "??"])
+        files = [name for name in uncommitted if name not in nested]
+        ends = (start, await worktree.snapshot(files) if files else tip)
     elif work.merged:
         ends = (work.merged.before, work.merged.after)
     else:
@@ -116,6 +120,21 @@ async def changes_of(work: Work, paths: Sequence[str] = (), deny: Sequence[str] 
         patch = await git.git(*diff, "--src-prefix=a/", "--dst-prefix=b/", "--", *chosen)
         found.patch = storable(patch[:MAX_PATCH_CHARACTERS]) + "\n"
         found.is_cut = len(patch) > MAX_PATCH_CHARACTERS
+    return found
+
+
+def from_root(work: Work, paths: Sequence[str], folder: str) -> list[str]:
+    """A path may be given from the repository's root, as a diff shows it, or from `folder`."""
+    tops = (work.worktree.folder, top_of(work.worktree.checkout))
+    found = []
+    for path in paths:
+        full = os.path.normpath(os.path.join(folder, path))
+        readings = [os.path.relpath(full, top) for top in tops if folder and within(full, top)]
+        if within(os.path.normpath(os.path.join(tops[0], path)), tops[0]):
+            readings += [] if os.path.isabs(path) and readings else [path]
+        if not readings:
+            raise Refused(f"{path} is outside the repository.")
+        found += readings
     return found
 
 

@@ -97,9 +97,9 @@ async def report(turn: Turn, worktree: Worktree, outcome: Outcome) -> Outcome:
     try:
         await committing.commit(worktree, turn.plan.redact(f"{session.agent}: {session.title}"))
         if summary := await committing.summary(worktree):
-            branch = await worktree.inside.git("branch", "--show-current")
-            where = f"branch {branch}" if branch else f"commit {await worktree.tip()}"
-            changes = f"Changes are on {where}, checked out in {worktree.folder}:\n{summary}"
+            changes = (
+                f"Changes are on branch {branch}, checked out in {worktree.folder}:\n{summary}"
+            )
         else:
             branch, changes = None, f"No changes were committed on branch {branch}."
             if not session.children:
@@ -114,7 +114,7 @@ async def report(turn: Turn, worktree: Worktree, outcome: Outcome) -> Outcome:
     if left_out := worktree.checkout.left_out:
         changes += f"\n{_LEFT_OUT}{left_out}."
     if branch is not None:
-        outcome = replace(outcome, branch=branch or None, worktree=worktree.folder)
+        outcome = replace(outcome, branch=branch, worktree=worktree.folder)
     changes = storable(changes)
     if turn.target.typed_by:  # its output must stay valid JSON
         return replace(outcome, changes=changes)

@@ -127,7 +127,7 @@ class Caller:
 
     def waiting(self) -> AbstractContextManager[None]:
         """Wraps the time that the caller is blocked on other sessions."""
-        return self.access.turn.activity.blocked if self.access else nullcontext()
+        return self.access.waiting() if self.access else nullcontext()
 
     async def read(self, function: Callable[[Transaction], T]) -> T:
         return await self.host.journal.read(function)

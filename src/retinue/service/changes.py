@@ -3,19 +3,20 @@
 import asyncio
 import dataclasses
 import os
+from collections.abc import Mapping
 from functools import partial
 
 from retinue.core.changes import Changes, MergeReport, WorktreeView
 from retinue.core.records import SessionRow
 from retinue.errors import Conflict, DefinitionError, NotFound, Refused
-from retinue.host import changes
+from retinue.host import asking, changes
 from retinue.host.changes import Work
 from retinue.journal.transaction import Transaction
 from retinue.service import dispatching, operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
 from retinue.tools import permissions
-from retinue.tools.changes import merge_actions
+from retinue.tools.changes import merge_actions, merge_diff
 from retinue.workspace import worktrees
 from retinue.workspace.merging import MergeOptions
 from retinue.workspace.worktrees import Worktree
@@ -28,7 +29,8 @@ async def get_changes(caller: Caller, request: operations.GetChanges) -> Changes
     caller.require(*READ)
     work = await caller.read(lambda tx: _find(tx, caller, request.id, _path(caller), write=False))
     deny = caller.access.turn.scope.deny if caller.access else ()
-    return await changes.changes_of(work, request.paths, deny)
+    paths = changes.from_root(work, request.paths, request.folder)
+    return await changes.changes_of(work, paths, deny)
 
 
 def has_worktree(tx: Transaction, session: SessionRow) -> bool:
@@ -44,9 +46,13 @@ async def merge_changes(caller: Caller, request: operations.MergeChanges) -> lis
     path = (request.environ or {}).get("PATH") or _path(caller)
     find = partial(_find, caller=caller, path=path, write=True)
     found = await caller.read(lambda tx: [find(tx, id=id) for id in request.ids])
-    await _require_permission(caller, request)
+    await _require_permission(caller, request, found)
     options = MergeOptions(
-        squash=request.squash, verify=request.verify, into=request.into, message=request.message
+        squash=request.squash,
+        verify=request.verify,
+        into=request.into,
+        message=request.message,
+        environ=request.environ or _environ(caller),
     )
     reports = []
     for id in dict.fromkeys(work.worktree.record.session for work in found):
@@ -95,18 +101,30 @@ async def remove_worktrees(
     return views
 
 
-async def _require_permission(caller: Caller, request: operations.MergeChanges) -> None:
+async def _require_permission(
+    caller: Caller, request: operations.MergeChanges, found: list[Work]
+) -> None:
     """A session's process is held to what the tool `merge_changes` is."""
     if caller.access:
         turn = caller.access.turn
         shown = {"ids": request.ids, "verify": request.verify, "squash": request.squash}
-        actions, key = merge_actions(request.verify), os.urandom(8).hex()
-        await permissions.require(turn, turn.session.engine, key, "merge_changes", shown, actions)
+        shown |= {"message": request.message} if request.message else {}
+        engine, key = turn.session.engine, os.urandom(8).hex()
+        actions, diff = merge_actions(request.verify), partial(merge_diff, found)
+        try:
+            with caller.waiting():
+                await permissions.require(turn, engine, key, "merge_changes", shown, actions, diff)
+        except asyncio.CancelledError:
+            asking.withdraw(turn, key, "the command that asked has ended.")
+            raise
+
+
+def _environ(caller: Caller) -> Mapping[str, str]:
+    return caller.access.turn.plan.environ if caller.access else os.environ
 
 
 def _path(caller: Caller) -> str:
-    environ = caller.access.turn.plan.environ if caller.access else os.environ
-    return environ.get("PATH") or os.defpath
+    return _environ(caller).get("PATH") or os.defpath
 
 
 def _find(tx: Transaction, caller: Caller, id: str, path: str, *, write: bool) -> Work:

@@ -62,6 +62,11 @@ def merge_actions(verify: str | None) -> list[Action]:
     return [Action("merge_changes"), *([Action("shell", verify)] if verify else ())]
 
 
+async def merge_diff(found: list[Work]) -> str:
+    """What a person is shown who is asked to approve a merge."""
+    return "\n".join([_described(await changes.changes_of(work)) for work in found])
+
+
 async def _show(ctx: ToolContext, arguments: _Show) -> Output:
     turn = ctx.turn
     if not arguments.id:
@@ -73,7 +78,9 @@ async def _show(ctx: ToolContext, arguments: _Show) -> Output:
 
 async def _merge(ctx: ToolContext, arguments: _Merge) -> Output:
     turn, reports = ctx.turn, []
-    options = MergeOptions(squash=arguments.squash, verify=arguments.verify)
+    options = MergeOptions(
+        squash=arguments.squash, verify=arguments.verify, environ=turn.plan.environ
+    )
     for id in await turn.read(lambda tx: _ids(tx, turn, arguments)):
         work = await turn.read(partial(_find, turn=turn, id=id, below=True))
         reports.append(report := await changes.merge(turn.journal, work, options))
@@ -88,11 +95,10 @@ async def _merge(ctx: ToolContext, arguments: _Merge) -> Output:
 
 
 async def _diff(turn: Turn, arguments: _Merge) -> str:
-    patches = []
-    for id in await turn.read(lambda tx: _ids(tx, turn, arguments)):
-        work = await turn.read(partial(_find, turn=turn, id=id, below=True))
-        patches.append(_described(await changes.changes_of(work)))
-    return "\n".join(patches)
+    def find(tx: Transaction) -> list[Work]:
+        return [_find(tx, turn, id, below=True) for id in _ids(tx, turn, arguments)]
+
+    return await merge_diff(await turn.read(find))
 
 
 def _ids(tx: Transaction, turn: Turn, arguments: _Merge) -> list[str]:

@@ -1,6 +1,6 @@
 """Whether a call runs, waits for a person or is denied. Every engine decides it here."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from retinue.core.interactions import Action, Interaction
 from retinue.core.records import PermissionMode, Scope
+from retinue.core.values import storable
 from retinue.definitions.rules import read_rule
 from retinue.errors import Refused
 from retinue.host import asking
@@ -84,6 +85,7 @@ async def require(
     tool: str,
     arguments: dict[str, Any],
     actions: Sequence[Action],
+    diff: Callable[[], Awaitable[str]] | None = None,
 ) -> None:
     """Hold what a session of that engine asks Retinue to run to the rules of the shell tool."""
     scope = turn.scope
@@ -92,6 +94,8 @@ async def require(
     doubt = doubt_about(scope, actions)
     if engine not in _UNGATED_ENGINES and (doubt or not is_free(scope, actions, "shell")):
         draft = approval(scope, Interaction("approval", doubt, tool, arguments), actions)
+        if diff:
+            draft.diff = turn.plan.redact(storable(await diff()))
         answer = await asking.ask(turn, key, draft)
         if not answer.approved:
             raise Refused(f"denied, so it did not run. {answer.comment}".strip())

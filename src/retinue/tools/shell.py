@@ -69,6 +69,7 @@ async def _call(ctx: ToolContext, arguments: _Arguments) -> Output:
         ) as process,
     ):
         assert process.stdout
+        access.off_the_clock = ctx.off_the_clock
         try:
             async with asyncio.timeout(arguments.timeout_seconds):
                 while chunk := await process.stdout.read(2**20):

@@ -5,7 +5,7 @@ import fcntl
 import hashlib
 import os
 from asyncio.subprocess import DEVNULL, STDOUT
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -39,8 +39,14 @@ class GitFolder:
         readable = (*self.boundary.readable, *folders)
         return replace(self, boundary=replace(self.boundary, readable=readable))
 
-    async def git(self, *arguments: str, input: str = "", index: str | None = None) -> str:
-        env = {"PATH": self.path} | ({"GIT_INDEX_FILE": index} if index else {})
+    async def git(
+        self,
+        *arguments: str,
+        input: str = "",
+        index: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> str:
+        env = {**(env or {}), "PATH": self.path} | ({"GIT_INDEX_FILE": index} if index else {})
         offline = replace(self.boundary, network=()) if self.boundary.confined else self.boundary
         return await git(offline, *arguments, env=env, input=input)
 
@@ -70,7 +76,8 @@ class GitFolder:
     async def commit(self, message: str, hooks: str) -> str | None:
         """Commit the index, with the hooks. Gives what they said if they rejected it."""
         options = [*await self.identity(), "-c", f"core.hooksPath={hooks}"]
-        return await self.complaint(git_command(*options, "commit", "-q", "-m", message))
+        unsigned = ("--no-gpg-sign", "-m", message)  # nobody may be there to unlock a key
+        return await self.complaint(git_command(*options, "commit", "-q", *unsigned))
 
     async def complaint(self, argv: Sequence[str]) -> str | None:
         """Run a command, and give the end of its output if it fails."""

@@ -17,10 +17,13 @@ async def commit(worktree: Worktree, message: str) -> None:
     own = await inside.git("rev-parse", "--absolute-git-dir")
     if any(os.path.isdir(os.path.join(own, name)) for name in ("rebase-merge", "rebase-apply")):
         raise SetupError("a rebase is unfinished. Finish it, or abort it.")
+    await _return_to_own_branch(worktree)
     is_merging = os.path.exists(os.path.join(own, "MERGE_HEAD"))
     rejected_tree = complaint = None
     for _ in range(2):  # a hook that formats files rejects the first attempt
         changed = await worktree.uncommitted()
+        if nested := worktree.nested_repositories([name for s, name in changed if s == "??"]):
+            raise SetupError(about_nested(nested))
         tree = await worktree.snapshot([name for _, name in changed]) if changed else "HEAD"
         await _require_resolved(worktree, changed, tree)
         if tree == rejected_tree or not (changed or is_merging):
@@ -37,6 +40,29 @@ async def commit(worktree: Worktree, message: str) -> None:
         raise SetupError(
             f"a submodule or a hook left changes in {listed(left)}. Commit them there."
         )
+
+
+def about_nested(names: list[str]) -> str:
+    return (
+        f"git would keep none of the files of the repository in {listed(names)}. "
+        "Delete its .git to add them, or else ignore it or make it a submodule."
+    )
+
+
+async def _return_to_own_branch(worktree: Worktree) -> None:
+    """Another branch may be the user's, which only a merge may move. No file changes."""
+    inside, own = worktree.inside, f"refs/heads/{worktree.branch}"
+    current = await inside.git("branch", "--show-current")
+    if current == worktree.branch:
+        return
+    left = await inside.commit_of(own)
+    if left and left != worktree.checkout.base and not await inside.contains("HEAD", left):
+        raise SetupError(
+            f"it has moved to {current or 'a commit'}, which lacks its earlier commits. "
+            f"Check out {worktree.branch} again."
+        )
+    await inside.git("update-ref", own, "HEAD")
+    await inside.git("symbolic-ref", "HEAD", own)
 
 
 async def summary(worktree: Worktree) -> str:

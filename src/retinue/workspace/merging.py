@@ -6,7 +6,7 @@ by one fast-forward, so that whatever fails or is killed before that has changed
 
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
@@ -14,12 +14,20 @@ from retinue.core.changes import MergeStatus
 from retinue.workspace import preparing
 from retinue.workspace.boundary import SetupError, resolved
 from retinue.workspace.checkouts import GitFolder, listed, locked, short_hash, workspaces_folder
+from retinue.workspace.committing import about_nested
 from retinue.workspace.processes import run_regardless
 from retinue.workspace.repositories import git_command
 from retinue.workspace.worktrees import Worktree
 
 ATTEMPTS = 3
 """How often the target may move during the check before the merge gives up."""
+_LINK_MODE = "160000"
+_SIGN = "commit.gpgSign"
+_SIGNING_VARIABLES = (
+    *("SSH_AUTH_SOCK", "SSH_ASKPASS", "GNUPGHOME", "GPG_TTY"),
+    *("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"),
+)
+"""How git's signing program finds the key's agent, and that finds the person."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +36,8 @@ class MergeOptions:
     verify: str | None = None
     into: str | None = None
     message: str | None = None
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The variables of whoever asks, for signing."""
 
 
 @dataclass
@@ -62,6 +72,7 @@ async def land(
                 if after == before:
                     return before, after
                 if await repository.commit_of(f"refs/heads/{into}") == before:
+                    after = await _signed(scratch, after, options.environ)
                     await _keep_submodule_commits(worktree, before, after)
                     await _fast_forward(worktree, into, after, lock)
                     return before, after
@@ -119,12 +130,15 @@ async def _merge(
         raise NotMerged("conflict", f"It has conflict markers in {listed(marked)}.", marked)
     if copied := await _copied_files_in(worktree, before, tip):
         raise NotMerged("rejected", f"Its commits hold {listed(copied)}, which was only copied in.")
+    if nested := await _nested_repositories_in(scratch, before, tree):
+        raise NotMerged("rejected", f"As it is committed, {about_nested(nested)}")
     try:
         await preparing.prepare(scratch, worktree.checkout)
     except SetupError as error:
         raise NotMerged("failed", f"On the merged result, {error}") from None
     if complaint := await scratch.commit(message, worktree.hooks):
-        raise NotMerged("rejected", f"Git or one of its hooks rejected the merge:\n{complaint}")
+        subject = message.partition("\n")[0]
+        raise NotMerged("rejected", f'Git or a hook rejected the merge "{subject}":\n{complaint}')
     after = await scratch.git("rev-parse", "HEAD")
     workspace = scratch.at(os.path.normpath(os.path.join(scratch.folder, worktree.checkout.prefix)))
     if options.verify and (
@@ -140,6 +154,35 @@ async def _copied_files_in(worktree: Worktree, before: str, tip: str) -> list[st
         return []
     log = ("log", "-z", "--format=", "--name-only", "--no-renames", f"{before}..{tip}")
     return sorted(copied.intersection(await worktree.repository.names(*log)))
+
+
+async def _nested_repositories_in(scratch: GitFolder, before: str, tree: str) -> list[str]:
+    """New links to commits that no submodule declares. Only the worktree has what they hold."""
+    raw = await scratch.names("diff-tree", "-r", "-z", "--diff-filter=AT", before, tree)
+    entries = zip(raw[::2], raw[1::2], strict=True)
+    links = [name for modes, name in entries if modes.split()[1] == _LINK_MODE]
+    declared = await preparing.submodules(scratch) if links else {}
+    return [name for name in links if name not in declared]
+
+
+async def _signed(scratch: GitFolder, commit: str, environ: Mapping[str, str]) -> str:
+    """The same commit with the user's signature, if their git signs commits."""
+    if (
+        scratch.boundary.sandbox
+    ):  # it hides their keys, and its session may have changed gpg.program
+        return commit
+    if await scratch.ask("config", "--type=bool", "--default=false", _SIGN) != "true":
+        return commit
+    parents, _, message = (
+        await scratch.git("log", "-1", "--no-show-signature", "--format=%P%n%B", commit)
+    ).partition("\n")
+    arguments = [word for parent in parents.split() for word in ("-p", parent)]
+    env = {name: environ[name] for name in _SIGNING_VARIABLES if name in environ}
+    sign = (*await scratch.identity(), "commit-tree", "-S", *arguments, f"{commit}^{{tree}}")
+    try:
+        return await scratch.git(*sign, input=f"{message}\n", env=env)
+    except SetupError as error:
+        raise NotMerged("blocked", f"{_SIGN} is on, and git could not sign: {error}") from None
 
 
 async def _keep_submodule_commits(worktree: Worktree, before: str, after: str) -> None:

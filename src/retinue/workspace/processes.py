@@ -47,6 +47,9 @@ class Extras(TypedDict, total=False):
     """Ports of our 127.0.0.1 that stay reachable under any network policy."""
     terminal: bool
     """The program takes over our terminal, so it stays in our process group."""
+    brief: bool
+    """It starts nothing and soon ends by itself. Unless it is confined, it then gets no warden,
+    which would cost several times what it does."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,9 @@ async def wrap_process(
         if not os.path.isdir(cwd):
             raise SetupError(f"cannot run {argv[0]}: the folder {cwd} does not exist.")
         program = _find(argv[0], cwd, env)
+        if extras.get("brief") and not boundary.confined:
+            yield Launch([program, *argv[1:]], env, cwd)
+            return
         bridged = ",".join(map(str, ports)) if boundary.network is not None else ""
         inner = [*_WARDEN, "listen", bridged] if bridged else []
         if boundary.confined:

@@ -18,12 +18,13 @@ _GITHUB_TREE = re.compile(r"(https://github\.com/[^/]+/[^/]+)/(?:tree|blob)/([^/
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
-    "commit.gpgSign=false",
     "core.quotePath=false",
     "submodule.recurse=false",
     "gc.auto=0",
     "maintenance.auto=false",
 )
+_BRIEF = ("rev-parse", "merge-base", "config")
+"""Commands that are only used to read, and run no filter, driver or hook."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ async def git(
     """Run it inside the boundary, since whoever works there may have changed its settings."""
     env = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     stdin = PIPE if input else DEVNULL
-    async with start_process(git_command(*arguments), boundary, stdin=stdin, env=env) as process:
+    argv = git_command(*arguments)
+    brief = arguments[0] in _BRIEF or arguments == ("branch", "--show-current")
+    async with start_process(argv, boundary, stdin=stdin, env=env, brief=brief) as process:
         output, complaint = await process.communicate(os.fsencode(input) or None)
     if process.returncode:
         raise SetupError(" ".join((complaint or output).decode(errors="replace").split())[-1000:])

@@ -194,6 +194,15 @@ class Worktree:
             if not (state in ("??", "!!") and name in made) and (ignored or state != "!!")
         ]
 
+    def nested_repositories(self, untracked: list[str]) -> list[str]:
+        """Git lists an untracked repository, such as a clone, in place of its files."""
+        folders = ((name, os.path.join(self.folder, name)) for name in untracked)
+        return [
+            name
+            for name, folder in folders
+            if not os.path.islink(folder) and preparing.is_populated(folder)
+        ]
+
     async def snapshot(self, changed: list[str]) -> str:
         """The tree that committing these files would give. The session's index is not touched."""
         index = os.path.join(self._own, f"index-{os.urandom(4).hex()}")

@@ -42,4 +42,6 @@ def command(ids: tuple[str, ...], as_json: bool, **options: Any) -> None:
             say(f"\nMerge again after: retinue wait {sent}")
         elif any(report.status in ("conflict", "failed", "rejected") for report in reports):
             say("\nTo have the session put that right, add --send-back.")
+            if any(report.status == "rejected" for report in reports):
+                say("If it is the commit's message that is at fault, give another with -m.")
     sys.exit(0 if all(report.has_landed for report in reports) else 1)

@@ -15,7 +15,8 @@ class GetChanges(Operation[Changes]):
 
     id: Id
     paths: list[Folder] = []
-    """Only these files or folders, from the repository's root."""
+    """Only these files or folders, from the repository's root or from `folder`."""
+    folder: Folder = ""
 
 
 class MergeChanges(Operation[list[MergeReport]]):
