@@ -1,6 +1,7 @@
 """Checks across definitions: every name leads somewhere, and nothing leads back to itself."""
 
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
@@ -18,6 +19,7 @@ from retinue.definitions.code import import_object
 from retinue.definitions.models import OBJECT_PREFIX, ModelDefinition, model_id
 from retinue.definitions.orchestrations import OrchestrationDefinition
 from retinue.definitions.resources import HttpTool
+from retinue.definitions.rules import CLAUDE_NAMES
 from retinue.errors import DefinitionError, MissingCode, Problem, near_miss, suggestion
 
 Path = tuple[str | int, ...]
@@ -100,7 +102,24 @@ def unknown_tool_warnings(definition: Definition, known: Definitions) -> list[st
         f'"{definition.name}" selects the unknown tool "{name}". Unless an MCP server offers it, '
         f"it is left out.{near_miss(name, _tool_names(known))}"
         for name in unknown_tools(definition, known)
+    ] + [
+        f'"{definition.name}" denies "{rule}", which stops nothing unless a tool has that name. '
+        f'Did you mean "{meant}"?'
+        for rule, meant in _misspelt_denials(definition, known)
     ]
+
+
+def _misspelt_denials(definition: Definition, known: Definitions) -> Iterator[tuple[str, str]]:
+    """A rule may name any tool further down, so only a likeness to a built-in one gives it away."""
+    if not isinstance(definition, AgentDefinition):
+        return
+    real = _tool_names(known) | {tool.rpartition(":")[2] for tool in definition.tools}
+    for rule in definition.deny:
+        if "(" in rule or rule in real:
+            continue
+        close = get_close_matches(rule.lower(), BUILT_IN_TOOLS, n=1, cutoff=0.85)
+        if meant := CLAUDE_NAMES.get(rule.capitalize()) or next(iter(close), None):
+            yield rule, meant
 
 
 def _tool_names(known: Definitions) -> set[str]:
