@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,23 @@ def test_each_job_of_a_busy_group_has_its_own_code_and_variables(projects, datab
     assert retinue("job", "wait", queued).stdout == "edited a free\n"
     (a / "done").touch()
     assert "g: 5 done." in retinue("job", "wait", "--group", "g", cwd=a).stderr
+
+
+def test_the_time_that_a_job_had_no_process_is_not_working_time(projects, server):
+    a, _ = projects
+    (a / "hold").touch()
+    with (a / "team.yaml").open("a") as file:
+        file.write("\norchestrations: [{name: steps, strategy: sequential, participants: [lead]}]")
+    id = job("--agent", "team.yaml", "Go.", "--group", "g", cwd=a)
+    pid = int(appears(a / "pid"))
+    held = time.time()
+    retinue("job", "wait", job("true", "--group", "g", cwd=a))  # the group goes on meanwhile
+    os.kill(pid, signal.SIGKILL)
+    lost = time.time() - held
+    (a / "hold").unlink()
+    retinue("job", "wait", id)
+    run = server.api.post("/operations/get-run", json={"id": id}).json()
+    assert 0 < run["duration_ms"] / 1000 < run["ended_at"] - run["started_at"] - lost
 
 
 def test_jobs_in_several_processes_share_their_groups_budget(projects, provider):

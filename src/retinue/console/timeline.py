@@ -97,9 +97,8 @@ def timeline(tx: Transaction, top: SessionRow) -> Timeline:
         for id, created, started, ended in tx.turns.times_in_tree(top.root)
         if id in bars
     ]
-    root = tx.session(top.root)
     active = joined((created, ended) for _, created, _, ended in turns)
-    clock = Clock(active, downtime(tx, root, suspended=summaries.is_suspended(tx, root)))
+    clock = Clock(active, downtime(tx, top))
     at = clock.at
     below: dict[str | None, list[tuple[float, float, str]]] = {}
     for id, created, started, ended in turns:
@@ -133,7 +132,7 @@ def _spans(tx: Transaction, top: SessionRow) -> Iterator[tuple[str, str, float, 
         elif type == "answered":
             yield id, "person", asks[id].pop(), time
         elif type == "resumed":
-            if timing.alone:
+            if timing.alone or id != top.root:  # only a job apart has a process of its own
                 yield id, "lost", timing.since, time
         elif timing.waiting:
             waits.setdefault(id, time)

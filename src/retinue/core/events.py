@@ -51,7 +51,7 @@ class Waiting(Event, tag="waiting"):
 class Resumed(Event, tag="resumed"):
     """A process took up work that none had run from `since` on.
 
-    On a root it is of the whole tree, unless a worker's loss held up this session `alone`.
+    It is of the whole tree, or job apart, unless a worker's loss held up this session `alone`.
     """
 
     since: float

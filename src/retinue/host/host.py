@@ -27,7 +27,7 @@ from retinue.journal.transaction import Transaction
 from retinue.tree import owners
 from retinue.tree.crashes import take_over
 from retinue.tree.dispatch import session_target
-from retinue.tree.summaries import is_suspended
+from retinue.tree.owners import is_suspended
 from retinue.tree.working_time import note_resumption
 
 logger = logging.getLogger("retinue")

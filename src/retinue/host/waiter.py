@@ -20,8 +20,8 @@ from retinue.host.host import Host
 from retinue.journal.transaction import Transaction
 from retinue.threads import in_thread
 from retinue.tree import interactions
-from retinue.tree.owners import top_of
-from retinue.tree.summaries import how_to_resume, is_suspended, result_of
+from retinue.tree.owners import is_suspended, top_of
+from retinue.tree.summaries import how_to_resume, result_of
 
 OnInteraction = Callable[[Interaction], Any]
 """Returns True or False, or a form's values by question id. None leaves it to someone else."""

@@ -36,6 +36,7 @@ from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
 from retinue.tree import lifecycle, placement, summaries
+from retinue.tree.owners import is_suspended
 from retinue.tree.repeats import root_id
 
 
@@ -148,7 +149,7 @@ def status_of_session(
     tx: Transaction, session: SessionRow, view: SessionView | None = None
 ) -> SessionStatus:
     """`view` saves summing the session up again."""
-    suspended = session.has_work and summaries.is_suspended(tx, session)
+    suspended = session.has_work and is_suspended(tx, session)
     return SessionStatus(
         **structs.asdict(view or summaries.summary(tx, session)),
         pending_interactions=tx.interactions.pending_under(session),

@@ -14,7 +14,8 @@ from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ, WRITE
 from retinue.tree import interactions
-from retinue.tree.summaries import how_to_resume, is_suspended
+from retinue.tree.owners import is_suspended
+from retinue.tree.summaries import how_to_resume
 
 
 async def list_pending(caller: Caller, request: operations.ListPending) -> list[PendingInteraction]:

@@ -18,7 +18,7 @@ from retinue.service import dispatching, operations
 from retinue.service.browsing import cursor_at, page_start
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ, WRITE
-from retinue.tree.summaries import is_suspended
+from retinue.tree.owners import is_suspended
 from retinue.tree.working_time import Clock, downtime
 
 
@@ -104,7 +104,7 @@ class _Runs:
             duration_ms=round(self._clock(session, attempts).seconds * 1000),
             usage=self._tx.turns.usage_caused_by(turn),
             failed_calls=outcome.failed_calls if outcome else 0,
-            suspended=self._is_suspended(session),
+            suspended=session.has_work and is_suspended(self._tx, session),
         )
 
     def details(self, session: SessionRow) -> RunDetails:
@@ -129,12 +129,9 @@ class _Runs:
         turns = self._tx.turns.of_session(session)
         return [turn for turn in turns if turn.chain == turns[-1].chain]
 
-    def _is_suspended(self, session: SessionRow) -> bool:
-        return session.has_work and is_suspended(self._tx, session)
-
     def _clock(self, session: SessionRow, attempts: list[TurnRow]) -> Clock:
         tx = self._tx
-        down = downtime(tx, tx.session(session.root), suspended=self._is_suspended(session))
+        down = downtime(tx, session)
         return Clock(((turn.created, turn.ended or tx.now) for turn in attempts), down)
 
     def _contribution(self, call: TurnRow, roles: dict[str, str]) -> ContributionView:

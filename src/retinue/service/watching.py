@@ -21,7 +21,8 @@ from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
 from retinue.tree import handoffs
-from retinue.tree.summaries import event_view, is_suspended, place_event
+from retinue.tree.owners import is_suspended
+from retinue.tree.summaries import event_view, place_event
 
 PAGE = 500
 PAGE_CHARACTERS = 4 * 2**20

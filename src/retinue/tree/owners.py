@@ -18,6 +18,12 @@ def top_of(tx: Transaction, session: SessionRow) -> SessionRow:
     return root
 
 
+def is_suspended(tx: Transaction, session: SessionRow) -> bool:
+    """Whether its tree, or its job apart, has work that no process runs."""
+    top = top_of(tx, session)
+    return bool(top.busy) and not top.placed and not tx.is_alive(top.owner)
+
+
 def set_apart(tx: Transaction, turn: TurnRow) -> None:
     """Have a turn's job run apart, unless it is already at work on something else."""
     root = tx.session(turn.root)

@@ -10,7 +10,7 @@ from retinue.core.results import RunResult
 from retinue.core.views import EventView, SessionView
 from retinue.journal.transaction import Transaction
 from retinue.tree import handoffs, lifecycle, periods
-from retinue.tree.owners import top_of
+from retinue.tree.owners import is_suspended, top_of
 
 SUMMARY_CHARACTERS = 400
 
@@ -68,12 +68,6 @@ def ended_result(turn: TurnRow, outcome: Outcome, usage: Usage) -> RunResult:
     result.budget = periods.budget_of(outcome.meter)
     result.branch, result.worktree = outcome.branch, outcome.worktree
     return result
-
-
-def is_suspended(tx: Transaction, session: SessionRow) -> bool:
-    """Whether its tree, or its job apart, has work that no process runs."""
-    top = top_of(tx, session)
-    return bool(top.busy) and not top.placed and not tx.is_alive(top.owner)
 
 
 def how_to_resume(tx: Transaction, session: SessionRow) -> str:

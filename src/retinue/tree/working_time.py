@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from retinue.core.events import Resumed
 from retinue.core.records import SessionRow
 from retinue.journal.transaction import Transaction
+from retinue.tree.owners import is_suspended, top_of
 
 Span = tuple[float, float]
 
@@ -26,15 +27,19 @@ class Clock:
         return min(self._passed[i] + time - self._starts[i], self._passed[i + 1]) if i >= 0 else 0
 
 
-def downtime(tx: Transaction, root: SessionRow, *, suspended: bool) -> list[Span]:
-    """When a tree had work and no process. Each span starts at the last thing that it stored."""
+def downtime(tx: Transaction, session: SessionRow) -> list[Span]:
+    """When its tree, or its job apart, had work and no process.
+
+    Each span starts at the last thing that was stored there.
+    """
+    top = top_of(tx, session)
     spans = [
         (entry.event.since, entry.time)
-        for entry in tx.history.of_session(root.id, Resumed)
+        for entry in tx.history.of_session(top.id, Resumed)
         if isinstance(entry.event, Resumed) and not entry.event.alone
     ]
-    if suspended and not _waits_for_people(tx, root):
-        spans.append((tx.history.last_activity(root), tx.now))
+    if is_suspended(tx, top) and not _waits_for_people(tx, top):
+        spans.append((tx.history.last_activity(top), tx.now))
     return joined(spans)
 
 
@@ -44,11 +49,16 @@ def note_resumption(tx: Transaction, session: SessionRow, *, alone: bool = False
         tx.append(session.root, session.id, session.running, Resumed(since, alone))
 
 
-def seconds_by_session(tx: Transaction, root: SessionRow, *, suspended: bool) -> dict[str, float]:
-    down, spans = downtime(tx, root, suspended=suspended), dict[str, list[Span]]()
+def seconds_by_session(tx: Transaction, root: SessionRow) -> dict[str, float]:
+    spans: dict[str, list[Span]] = {}
     for turn in tx.turns.times_in_tree(root.id):
         spans.setdefault(turn.session, []).append((turn.created, turn.ended or tx.now))
-    return {id: length(without(joined(own), down)) for id, own in spans.items()}
+    below = tx.sessions.of_tree(root.id) if root.is_group else ()
+    tops = {each.id: top_of(tx, each).id for each in below}
+    down = {top: downtime(tx, tx.session(top)) for top in {root.id, *tops.values()}}
+    return {
+        id: length(without(joined(own), down[tops.get(id, root.id)])) for id, own in spans.items()
+    }
 
 
 def _waits_for_people(tx: Transaction, session: SessionRow) -> bool:

@@ -19,6 +19,7 @@ from retinue.service import browsing, dispatching, operations, people
 from retinue.service.configuration import readable_names
 from retinue.service.scopes import READ, WRITE, scope_of_kind
 from retinue.tree import summaries
+from retinue.tree.owners import is_suspended
 from retinue.tree.repeats import RETRYABLE
 
 router = APIRouter()
@@ -79,7 +80,7 @@ async def list_sessions(
             "waiting": [
                 (views.get(id) or summaries.summary(tx, tx.session(id)), asks[id]) for id in waiting
             ],
-            "suspended": {id for id in views if summaries.is_suspended(tx, tx.session(id))},
+            "suspended": {id for id in views if is_suspended(tx, tx.session(id))},
         }
 
     return page(

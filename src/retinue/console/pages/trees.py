@@ -42,7 +42,7 @@ async def agents(
 
     def read(tx: Transaction, session: SessionRow) -> Values:
         views, root = summaries.subtree(tx, session), tx.session(session.root)
-        seconds = seconds_by_session(tx, root, suspended=summaries.is_suspended(tx, root))
+        seconds = seconds_by_session(tx, root)
         values: Values = {
             "view": views[0],
             "rows": outline(views, seconds, choice),

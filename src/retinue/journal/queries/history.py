@@ -153,13 +153,19 @@ class HistoryQueries(Queries):
         return self._tx.value("SELECT max(seq) FROM events WHERE root = ?", root) or 0
 
     def last_activity(self, session: SessionRow, *, alone: bool = False) -> float:
-        """When a session's tree, or the session `alone`, last did something before now."""
-        column, id = ("session", session.id) if alone else ("root", session.root)
+        """When a session's subtree, or the session `alone`, last did something before now."""
+        if alone or not session.children:
+            where, values = "session = ?", [session.id]
+        elif session.parent:
+            where = "session IN (SELECT id FROM sessions WHERE root = ? AND path LIKE ?)"
+            values = [session.root, f"{session.path}%"]
+        else:
+            where, values = "root = ?", [session.root]
         sql = (
-            f"SELECT time FROM events WHERE {column} = ? AND time < ? AND "
+            f"SELECT time FROM events WHERE {where} AND time < ? AND "
             "type NOT IN ('mail', 'turn_queued') ORDER BY seq DESC LIMIT 1"
         )
-        return float(self._tx.value(sql, id, self._tx.now) or self._tx.now)
+        return float(self._tx.value(sql, *values, self._tx.now) or self._tx.now)
 
     def last_progress(self, session: str) -> int:
         """The `seq` at which a session last began a turn or finished some part of one."""
