@@ -241,3 +241,11 @@ async def test_a_turn_that_returns_mentions_the_approvals_that_wait_below_it():
 def test_a_rule_that_would_not_mean_what_it_says_is_refused(rule, complaint):
     with pytest.raises(DefinitionError, match=complaint):
         Agent("a", deny=[rule])
+
+
+def test_a_misspelt_deny_rule_is_pointed_out():
+    rules = "[shel, bash, shell, delete_file, spawn_helper, 'read_file(.env)']"
+    Path("team.yaml").write_text(f"agents: [{{name: a, tools: [shell], deny: {rules}}}]")
+    for command in ("check", "apply"):
+        said = retinue(command, "team.yaml").stderr
+        assert said.count("stops nothing") == said.count('Did you mean "shell"?') == 2

@@ -30,10 +30,9 @@ from retinue.service.scopes import WRITE
 from retinue.tools.nesting import RunningCall
 from retinue.tree import dispatch, repeats
 from retinue.tree.jobs import require_group
-from retinue.tree.owners import top_of
+from retinue.tree.owners import is_suspended, top_of
 from retinue.tree.repeats import root_id
 from retinue.tree.requests import Continue, Join, Outsider, Start, Work
-from retinue.tree.summaries import is_suspended
 
 
 class Local(msgspec.Struct, frozen=True, kw_only=True):
