@@ -10,7 +10,17 @@ from support.provider import KEY
 from support.reuse import NOTHING, Desk
 from support.trees import relay
 
-from retinue import Agent, DefinitionError, File, Middleware, Runtime, TurnFailed, tool, workflow
+from retinue import (
+    Agent,
+    DefinitionError,
+    File,
+    Middleware,
+    Refused,
+    Runtime,
+    TurnFailed,
+    tool,
+    workflow,
+)
 from retinue.definitions.resources import HttpTool, McpServer
 from retinue.testing import ModelError, Recording, ScriptedModel, call
 
@@ -211,3 +221,19 @@ def test_a_bad_file_is_refused_with_its_cause(text, cause):
         Path("bad.yaml").write_text(text)
     with pytest.raises(DefinitionError, match=cause):
         Recording("bad.yaml")
+
+
+async def test_a_file_that_was_cut_short_is_refused():
+    path = (await recorded(Desk().lead())).path
+    path.write_text(path.read_text().partition("prompts:")[0])
+    with pytest.raises(DefinitionError, match='a prompt of "lead" is missing'):
+        Recording(path)
+
+
+async def test_recording_replaces_only_a_recording():
+    path = (await recorded(Desk().lead())).path
+    assert (await recorded(Desk().lead(), "Again.")).task == "Again."
+    path.write_text("agents: []")
+    with pytest.raises(Refused, match="exists and is no recording"):
+        await recorded(Desk().lead())
+    assert path.read_text() == "agents: []"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.console import define
 from support.programs import retinue, retinue_json, spawn
+from support.server import ok
 from support.trees import assert_sound
 from support.workers import Workers
 
@@ -187,3 +188,39 @@ async def test_a_rerun_that_is_killed_again_and_again_repeats_nothing(provider, 
     assert len(Path("effects.log").read_text().split()) == 24
     async with Runtime() as runtime:
         await assert_sound(runtime.session("second"))
+
+
+def test_regenerating_a_message_repeats_no_call_at_any_depth(server, provider):
+    def reply(seen):
+        if seen.steps % 2:
+            return f"Done #{len(provider.requests)}."
+        return call("spawn_leaf", task="Act.") if seen.model == "lead" else call("act", action="a")
+
+    def say(key, **fields):
+        message = {"id": key, "role": "user", "parts": [{"type": "text", "text": "Go."}]}
+        url = f"/sessions/{id}/ai-stream"
+        assert "Done #" in server.api.post(url, json={"messages": [message]} | fields).text
+        return len(Path("effects.log").read_text().split())
+
+    provider.script = dict.fromkeys(("lead", "leaf"), reply)
+    retinue("apply", "team.yaml")
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+    assert say("a") == say("a", trigger="regenerate-message") == say("a", messageId="a") == 1
+    note, task = provider.asked("lead")[-1].said
+    assert "still stands" in note and note.count("spawn_leaf") == 1 and task == "Go."
+    answers = [m["content"] for m in ok(server.api.get(f"/sessions/{id}/messages"))]
+    assert [each for each in answers if each in ("Done #4.", "Done #8.")] == [
+        "Done #4.",
+        "Done #8.",
+    ]
+    assert "replaces the last turn" in retinue("inspect", id).stdout
+    assert say("b") == 2
+
+    fork = ok(server.api.post("/operations/fork", json={"session": id, "step": 8}))["session_id"]
+    server.api.get(f"/sessions/{fork}/events?until=quiet")
+    usage = ok(server.api.get(f"/sessions/{fork}"))["total"]
+    assert (usage["requests"], usage["reused"], Path("effects.log").read_text()) == (
+        1,
+        15,
+        "a\na\n",
+    )

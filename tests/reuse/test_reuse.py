@@ -306,6 +306,9 @@ async def test_one_user_takes_nothing_from_another(runtime):
         with pytest.raises(NotFound):
             await another.run(desk.lead(), "Go.", reuse=adas.session_id)
     assert (await runtime.run(desk.lead(), "Go.", user="ada", reuse=adas.session_id)).usage.reused
+    for _ in range(2):
+        unnamed = await runtime.run(desk.lead(), "Go.", id="again", reuse=adas.session_id)
+        assert (await runtime.session(unnamed.session_id).info()).user == "ada"
 
 
 @on_sqlite

@@ -126,6 +126,8 @@ def local_time(seconds: float) -> str:
 def describe_interaction(interaction: Interaction) -> str:
     """Everything that is being approved or asked, with nothing cut."""
     who = " > ".join(interaction.path)
+    if interaction.kind == "approval" and not interaction.tool:
+        return plain(f"{who} asks: {interaction.prompt}")
     if interaction.kind == "approval":
         return plain(f"{who} wants to {_deed(interaction)}\n{interaction.prompt}".rstrip())
     lines = [f"{who} asks: {interaction.prompt}"]

@@ -253,6 +253,14 @@ class Answered(Event, tag="answered"):
     answer: Answer
 
 
+class AnswerReused(Event, tag="answer_reused"):
+    """What a person said in an earlier tree held here too. See `RecordedTurn.answers`."""
+
+    call_id: str
+    tool: str
+    answer: Answer
+
+
 class Handoff(Event, tag="handoff"):
     """An orchestration passes text to a member, or an agent passes its session to another."""
 
@@ -392,7 +400,7 @@ class StepEnded(Event, tag="step_ended"):
     sealed: str | None = None
     """If a secret was removed from `value` or the error's message, that text as it was."""
     given: str = ""
-    """If it has a key, a digest of its arguments, which only another tree's reuse looks at."""
+    """A digest of a question, or of the arguments of a step with a key, for other trees' reuse."""
     reused: str = ""
     """If it was taken from an earlier tree, its session and place there."""
 
@@ -480,6 +488,7 @@ StoredEvent = (
     | Mail
     | Asked
     | Answered
+    | AnswerReused
     | Handoff
     | Log
     | Printed

@@ -55,6 +55,11 @@ class Interaction(Value):
     parameters: dict[str, Any] | None = None
     """The schema that edited arguments must fit. Without one, they cannot be edited."""
 
+    @property
+    def wording(self) -> str:
+        """A form of one question has only that question's label."""
+        return self.prompt or " ".join(question.label for question in self.questions)
+
 
 class PendingInteraction(Interaction, omit_defaults=False):
     """An interaction as a person is shown it."""

@@ -57,8 +57,12 @@ class RecordedTurn(Value):
     program: RecordedProgram | None = None
     not_run: tuple[str, ...] = ()
     """The calls that neither started nor were denied by a person."""
-    answers: dict[str, Answer] = {}
-    """By call, what a person said when asked to approve it."""
+    answers: dict[str, dict[str, Answer]] = {}
+    """What people said to approvals, by call and then by the tool that they were asked about.
+
+    That is the call's own, or the one that would read what a delegation attaches."""
+    unanswered: tuple[str, ...] = ()
+    """The questions that a workflow asked and that no person answered."""
     made: dict[str, list[Made]] = {}
     """In a file, what stands for `ToolResult.sealed`."""
     stopped_by_parent: bool = False

@@ -70,4 +70,6 @@ class Comparison(View):
     a: Side
     b: Side
     parting: Parting | None
-    """None if they did the same, apart from ids, times and the order in which siblings ended."""
+    """None if they did the same, apart from ids, times and the order in which siblings ended.
+
+    What an unfinished tree has yet to do, or to get an answer to, is not compared."""

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Aside, Call, Item, Message, Reply, StepEnded, ToolResult
-from retinue.core.interactions import Answer
+from retinue.core.interactions import Answer, Interaction
 from retinue.core.prompts import StoredPrompt, ToolSpec
 
 
@@ -50,6 +50,9 @@ class Reuse(Protocol):
 
     async def step(self, step: StepEnded) -> StepEnded | None:
         """How a step with this name and these inputs ended."""
+
+    async def question(self, step: StepEnded, asked: Interaction) -> StepEnded | None:
+        """What a person said to the same question of a workflow's, if that still holds."""
 
     def served_tools(self, server: str) -> list[ToolSpec]:
         """What an MCP server offered."""

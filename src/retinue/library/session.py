@@ -158,8 +158,7 @@ class Session(Generic[Output]):
         made = await reusing.get_recording(self._caller, operations.GetRecording(self.id, withheld))
         for warning in made.warnings:
             logging.getLogger("retinue").warning("%s", warning)
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        await in_thread(lambda: Path(path).write_text(made.text, encoding="utf-8"))
+        await in_thread(lambda: reusing.save_recording(made, Path(path)))
 
     async def messages(self) -> list[MessageView]:
         """The whole conversation, oldest first. Each item has a `role` and a `text`."""

@@ -272,13 +272,14 @@ async def _accept(
     user: str | None,
     local: Local,
 ) -> TurnRow:
-    by, values = outsider(caller, user), local.values or CallerValues(contextvars.copy_context())
+    values = local.values or CallerValues(contextvars.copy_context())
     for url in filter(is_url, given.files):
         from retinue.workspace.web import download
 
         work.attachments += ((await download(url, None)).attachment(),)
     if _reuses(given) or local.recording:
-        await _prepare_reuse(caller, given, work, user, local)
+        user = await _prepare_reuse(caller, given, work, user, local)
+    by = outsider(caller, user)
     return await intake.accept(caller.host, work, by, values, given.environ, given.keys)
 
 
@@ -294,8 +295,8 @@ async def _prepare_reuse(
     work: Start | Continue,
     user: str | None,
     local: Local,
-) -> None:
-    """A request that is repeated needs the old tree no more, which may have been erased."""
+) -> str | None:
+    """It gives the user to run as. A repeated request needs no old tree, which may be erased."""
     from retinue.service import reusing
 
     def look(tx: Transaction) -> tuple[bool, str | None]:
@@ -307,9 +308,11 @@ async def _prepare_reuse(
         return is_repeat, user or (session.user_id if session else None)
 
     assert isinstance(given, operations.Reusing)
-    is_repeat, user = await caller.read(look)
-    if not is_repeat or given.recording or local.recording:
-        await reusing.prepare(caller, given, work, user, local.recording)
+    is_repeat, known = await caller.read(look)
+    if is_repeat and not (given.recording or local.recording):
+        return user
+    owner = await reusing.prepare(caller, given, work, known, local.recording)
+    return user if known else owner
 
 
 async def _run_key(caller: Caller, id: str, user: str | None) -> str:

@@ -1,6 +1,7 @@
 """Giving a run an earlier one to reuse, recording a tree, and comparing two."""
 
 import os
+from pathlib import Path
 
 import msgspec
 
@@ -30,8 +31,11 @@ async def prepare(
     work: Work,
     user: str | None,
     recording: Recording | None,
-) -> None:
-    """Have the work reuse what the request names. `recording` is one that was read here."""
+) -> str | None:
+    """Have the work reuse what the request names. `recording` is one that was read here.
+
+    It gives the user to run as, which is the reused tree's: the new one holds that user's data.
+    """
     if given.recording:
         caller.require("admin")  # it says what the model replies, and what classes to import
         text = given.recording
@@ -42,8 +46,8 @@ async def prepare(
     if not recording:
         if not given.reuse:
             raise Refused("rerun names what to do again in a run that is reused. Give that run.")
-        recording = await caller.read_session(
-            given.reuse, lambda tx, top: _recording_for(tx, top, user)
+        recording, user = await caller.read_session(
+            given.reuse, lambda tx, top: (_recording_for(tx, top, user), top.user_id)
         )
     _require_known(given.rerun, recording)
     rerun = Rerun(recording, tuple(given.rerun), is_replay, caller.has("approve"))
@@ -53,6 +57,7 @@ async def prepare(
         work.overrides.recorded_models = _models_of(recording)
     else:
         work.overrides.reused_from = recording.sessions[0].id
+    return user
 
 
 async def get_recording(caller: Caller, request: operations.GetRecording) -> RecordingFile:
@@ -76,6 +81,17 @@ async def get_recording(caller: Caller, request: operations.GetRecording) -> Rec
     writer = files.Writer(scrubber(pool.redact), withheld=request.withheld)
     text = await in_thread(lambda: writer.text_of(recording))
     return RecordingFile(text, len(recording.sessions), writer.requests, writer.warnings())
+
+
+def save_recording(made: RecordingFile, path: Path) -> None:
+    """It replaces only a recording, since a team's file is a likely slip."""
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(4096)
+        if start.strip() and b"\nrecording:" not in b"\n" + start:
+            raise Refused(f"{path} exists and is no recording. Name another file, or remove it.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(made.text, encoding="utf-8")
 
 
 async def compare(caller: Caller, request: operations.Compare) -> Comparison:

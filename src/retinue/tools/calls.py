@@ -21,7 +21,7 @@ from retinue.host.middleware import ToolCall, wrapped
 from retinue.host.reusing import Reuse
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.secrets import seal
-from retinue.tools import nesting, paging
+from retinue.tools import nesting, paging, regenerating
 from retinue.tools.gate import Gate
 from retinue.tools.permissions import Denied
 from retinue.tools.results import output_of
@@ -40,6 +40,8 @@ class _Attempt(msgspec.Struct):
     """One call on its way through middleware, which may change or repeat it, and approval."""
 
     call: Call
+    original: Call
+    """As the model made it."""
     seconds: float = 0
     has_started: bool = False
     is_final: bool = False
@@ -95,7 +97,7 @@ class Step:
 
     async def call(self, call: Call) -> ToolResult:
         """Make one call and queue its result for the journal."""
-        attempt = _Attempt(call)
+        attempt = _Attempt(call, call)
         if self._turn.scope.middleware:
             output = await self._reported(call, self._guarded(attempt))
         else:
@@ -205,14 +207,15 @@ class Step:
         tool = self._tools.get(attempt.call.name)
         if not (old := await reuse.result(attempt.call, tool, len(attempt.made or ()))):
             return None
-        attempt.is_reused, attempt.is_final = True, bool(tool and tool.final)
-        return Output(old.text, old.attachments, old.error, old.data, ends=old.ends)
+        return _as_reused(attempt, tool, old)
 
     async def _perform(self, attempt: _Attempt, *, guarded: bool = False) -> Output:
         call, reuse = attempt.call, self._turn.reuse
         if reuse and (reused := await self._reused(attempt, reuse)):
             return reused
         tool, arguments = await self._admit(call)
+        if old := await regenerating.earlier_result(self._turn, tool, attempt.original):
+            return _as_reused(attempt, tool, old)
         if tool.confirm or tool.effect or self._turn.scope.deny:
             attempt.gate = attempt.gate or Gate(self._turn)
             was_edited = bool(attempt.gate.edit)
@@ -266,6 +269,11 @@ class Step:
             if _is_cancelled():
                 raise
             raise ToolError("The tool cancelled itself.") from None
+
+
+def _as_reused(attempt: _Attempt, tool: Tool | None, old: ToolResult) -> Output:
+    attempt.is_reused, attempt.is_final = True, bool(tool and tool.final)
+    return Output(old.text, old.attachments, old.error, old.data, ends=old.ends)
 
 
 def _was_changed(call: Call, result: ToolResult, made: list[Made]) -> bool:

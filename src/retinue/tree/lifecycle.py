@@ -11,7 +11,6 @@ from retinue.core.events import (
     Mail,
     Message,
     Reply,
-    Rewound,
     ToolResult,
     ToolStarted,
     TurnEnded,
@@ -24,7 +23,7 @@ from retinue.core.records import SessionRow, Spec, State, TurnRow, turn_id
 from retinue.errors import Conflict, Refused
 from retinue.journal.snapshots import keep_saved_snapshot
 from retinue.journal.transaction import Transaction
-from retinue.tree import caps, handoffs, inbox, jobs, placement
+from retinue.tree import caps, handoffs, inbox, jobs, placement, rewinds
 
 
 def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
@@ -121,10 +120,7 @@ def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
         placement.offer(tx, turn)
     spec = turn.spec
     if spec.replaces and spec.blocked is None:
-        begun = tx.history.of_session(
-            session.id, TurnStarted, turns=(spec.replaces, turn.number - 1)
-        )
-        tx.append(turn.root, session.id, turn.number, Rewound(len(begun)))
+        rewinds.rewind(tx, turn)
     if turn.number > 1:
         follows_old_order = bool(spec.scope.reuse) and session.engine == "loop"
         inbox.drain(tx, session, outcomes=not follows_old_order)

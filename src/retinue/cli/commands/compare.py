@@ -25,6 +25,8 @@ def _lines(comparison: Comparison) -> Iterator[str]:
     yield from table_lines([_HEADINGS, _row("a", comparison.a), _row("b", comparison.b)])
     if parting := comparison.parting:
         yield from ("", _where(parting), parting.diff)
+    elif "pending" in (comparison.a.outcome, comparison.b.outcome):
+        yield "\nThey have done the same so far. A request is compared once it has its answer."
     else:
         yield "\nThey did the same."
 

@@ -19,8 +19,9 @@ def command(id: str, file: str, withheld: bool, as_json: bool) -> None:
     """Write a run to a file that tests can replay. A FILE of - is standard output."""
     recording = call_directly(operations.GetRecording(id, withheld))
     if file != "-":
-        Path(file).parent.mkdir(parents=True, exist_ok=True)
-        Path(file).write_text(recording.text, encoding="utf-8")
+        from retinue.service.reusing import save_recording
+
+        save_recording(recording, Path(file))
     if as_json:
         out_json(recording)
         return

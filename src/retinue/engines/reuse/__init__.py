@@ -57,7 +57,11 @@ async def _follower_of(turn: Turn) -> Follower | None:
 
 async def _follow(turn: Turn, follower: Follower, engine: Engine) -> Outcome:
     if turn.target.agent and turn.target.engine != "loop":
-        return await programs.reuse_whole(follower) or await engine(turn)
+        if outcome := await programs.reuse_whole(follower):
+            return outcome
+        if await _is_a_workflows_call(turn):  # which would not have started it on a spent budget
+            await turn.check_budget()
+        return await engine(turn)
     turn.reuse = follower
     try:
         return await engine(turn)
@@ -65,6 +69,13 @@ async def _follow(turn: Turn, follower: Follower, engine: Engine) -> Outcome:
         assert follower.cutter
         await follower.cutter.make()
         return await engine(turn)
+
+
+async def _is_a_workflows_call(turn: Turn) -> bool:
+    parent = turn.session.parent
+    if not parent or turn.row.epoch:
+        return False
+    return await turn.read(lambda tx: tx.session(parent).engine) in ("workflow", "orchestration")
 
 
 async def _finish(turn: Turn, track: Track, outcome: Outcome) -> Outcome:

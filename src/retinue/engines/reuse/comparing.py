@@ -44,6 +44,8 @@ class _Difference(NamedTuple):
 class _Comparison:
     def __init__(self, a: Tree, b: Tree) -> None:
         self._stored = a.stored
+        every = (*a.stored.sessions.values(), *b.stored.sessions.values())
+        self._unfinished = {session.id for session in every if session.has_work}
         self._trees = (Earlier(a.recording, settled=True), Earlier(b.recording, settled=True))
 
     def differences(self) -> Iterator[_Difference]:
@@ -58,14 +60,25 @@ class _Comparison:
                 yield found
             is_whole = any(task.turns[0].program for task in (*a.tasks, *b.tasks))
             if not is_whole or (a.children and b.children):  # a reused program has none
-                pending += _paired_children(a, b)
+                children = _paired_children(a, b)
+                pending += (each for each in children if not self._may_yet_come(each, (a, b)))
+
+    def _may_yet_come(self, pair: tuple[object, object], sessions: Pair) -> bool:
+        """What an unfinished session lacks is no difference."""
+        lacking = (session for each, session in zip(pair, sessions, strict=True) if not each)
+        return any(session and session.id in self._unfinished for session in lacking)
 
     def _first_between(self, a: OldSession, b: OldSession) -> _Difference | None:
         for one, other in _paired_work(a, b):
+            if self._may_yet_come((one, other), (a, b)):
+                continue
             if kind := self._kind(one, other):
                 seq = self._seq(a, one.place if one else _LATER)
+                if (not one and _ended_early(a)) or (not other and _ended_early(b)):
+                    return _Difference(seq, "outcome", (a, b))
                 return _Difference(seq, kind, (a, b), (one, other))
-        if _outcome_lines(a) != _outcome_lines(b):
+        have_ended = not self._unfinished & {a.id, b.id}
+        if have_ended and _outcome_lines(a) != _outcome_lines(b):
             return _Difference(self._seq(a, _LATER), "outcome", (a, b))
         return None
 
@@ -174,6 +187,11 @@ def _matched(
         left = {other for alike in waiting.values() for other in alike}
         ones, others = unpaired, [other for other in others if other in left]
     return [*pairs, *((one, None) for one in ones), *((None, other) for other in others)]
+
+
+def _ended_early(session: OldSession) -> bool:
+    outcome = session.tasks[-1].outcome if session.tasks else None
+    return bool(outcome and outcome.kind != "result")
 
 
 def _outcome_lines(session: OldSession) -> list[str]:

@@ -11,7 +11,7 @@ from retinue.core.events import Aside, Call, Edited, Reply, StepEnded, ToolResul
 from retinue.core.recordings import Made, RecordedEvent, RecordedSession, RecordedTurn, Recording
 from retinue.definitions.yaml_text import read_yaml
 from retinue.definitions.yaml_writing import to_yaml
-from retinue.engines.loop.sent_requests import sent_requests
+from retinue.engines.loop.sent_requests import reply_of_request, sent_requests
 from retinue.engines.reuse.earlier import Earlier
 from retinue.engines.reuse.meaning import Scrub
 from retinue.engines.reuse.programs import SECRET_PART
@@ -35,10 +35,18 @@ def read_recording(text: bytes | str, source: str) -> Recording:
         recording = msgspec.convert(data, Recording)
         if not recording.sessions or not Earlier(recording).root.tasks:
             raise ValueError("it has no turn.")
+        _require_prompts(recording)
     except (msgspec.MsgspecError, LookupError, ValueError) as error:
         cause = str(error).replace("$.", "") if isinstance(error, ValueError) else repr(error)
         raise DefinitionError(f"{source}: the recording is damaged: {cause}") from None
     return recording
+
+
+def _require_prompts(recording: Recording) -> None:
+    for session in recording.sessions:
+        for reply in filter(None, map(reply_of_request, session.history())):
+            if reply.prompt not in recording.prompts:
+                raise ValueError(f'a prompt of "{session.target}" is missing. Was it cut short?')
 
 
 class Writer:
@@ -88,7 +96,10 @@ class Writer:
         return replace(
             turn,
             events=[self._event(event, finals) for event in turn.events],
-            answers={id: replace(answer, by="recording") for id, answer in turn.answers.items()},
+            answers={
+                id: {tool: replace(answer, by="recording") for tool, answer in given.items()}
+                for id, given in turn.answers.items()
+            },
             made={result.call_id: self._made(result) for result in sealed},
             program=program,
         )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import (
+    AnswerReused,
     Aside,
     Call,
     CallEnded,
@@ -19,7 +20,7 @@ from retinue.core.events import (
     ToolResult,
     ToolStarted,
 )
-from retinue.core.interactions import Answer
+from retinue.core.interactions import Answer, Interaction
 from retinue.core.outcomes import Usage
 from retinue.core.prompts import StoredPrompt, ToolSpec
 from retinue.core.recordings import Made
@@ -153,6 +154,8 @@ class Follower:
             await self.track.wait_for_parent(old.turn, asyncio.Event().wait())
         if is_cut_off and self._earlier.is_settled(old.turn):
             return None if is_live and old.turn.stopped_by_parent else stored
+        if is_live and self._was_attaching_denied(call, old):
+            return stored
         if is_live:
             return await self._as_it_was_seen(call, stored)
         if not tool or self._runs_again(call, tool):
@@ -177,10 +180,21 @@ class Follower:
 
     def answer(self, call: Call) -> Answer | None:
         old = self._old_call(call, 0)
-        answer = old.turn.answers.get(call.id) if old else None
+        answer = old.turn.answers.get(call.id, {}).get(call.name) if old else None
         if not answer or self._names_any(call.name):
             return None
-        return answer if self._rerun.may_approve or not answer.approved else None
+        if answer.approved and not self._rerun.may_approve:
+            return None
+        self._turn.record(AnswerReused(call.id, call.name, answer))
+        return answer
+
+    def _was_attaching_denied(self, call: Call, old: OldCall) -> bool:
+        """Then the delegation started no child, and its stored result is all that it did."""
+        for tool, answer in old.turn.answers.get(call.id, {}).items():
+            if tool != call.name and not answer.approved and not self._names_any(call.name):
+                self._turn.record(AnswerReused(call.id, tool, answer))
+                return True
+        return False
 
     def attached(self, call_id: str, key: str) -> tuple[Attachment, ...]:
         task = self._earlier.tasks_with_files.get(key.rpartition("/")[2])
@@ -230,10 +244,49 @@ class Follower:
         if not self._names_any(step.name, step.name.rpartition(".")[2]):
             key = step_key(step, self._earlier.scrub)
             if work := await self._taking.take(turn, key, self.track.session, lambda _: True):
-                assert isinstance(work.event, StepEnded)
-                here = {"key": step.key, "position": step.position, "late": False}
-                return replace(work.event, reused=work.id, **here)
+                return _in_place_of(step, work)
             if self._rerun.strict:
                 raise replays.other_work(turn, f'runs the step "{step.name}" with other inputs')
         self._taking.part(turn.session.id)
         return None
+
+    async def question(self, step: StepEnded, asked: Interaction) -> StepEnded | None:
+        """An approval covers whatever the function does next, which nothing here can foresee. So
+        it holds only where that cannot differ: in a replay, or in a turn before a fork's cut."""
+        turn, task = self._turn, self.track.task
+        if self._names_any(step.name):
+            return None
+        is_all_the_same = await self._is_all_the_same()
+
+        def holds(work: Work) -> bool:
+            assert isinstance(work.event, StepEnded)
+            answer = msgspec.json.decode(work.event.value, type=Answer)
+            if work.task is not task:
+                return False
+            if asked.kind == "approval" and answer.approved:
+                return self._rerun.may_approve and self._earlier.is_settled(work.turn)
+            return is_all_the_same or self._earlier.is_settled(work.turn)
+
+        key = step_key(step, self._earlier.scrub)
+        if work := await self._taking.take(turn, key, self.track.session, holds):
+            return _in_place_of(step, work)
+        was_open = task and any(asked.wording in each.unanswered for each in task.turns)
+        if self._rerun.strict and not was_open:
+            raise replays.other_work(turn, f'asks "{asked.wording}"')
+        return None
+
+    async def _is_all_the_same(self) -> bool:
+        """The turn has the old one's task, and the tree has done nothing for real so far."""
+        turn, task = self._turn, self.track.task
+        if not task or self.parted.done():
+            return False
+        given = (event.text for event in task.turns[0].events if isinstance(event, Message))
+        if without_ids(next(given, "")) != without_ids(turn.task):
+            return False
+        usage = await turn.read(lambda tx: tx.turns.usage_of_tree(turn.row.root))
+        return not usage.requests  # which another process may have sent
+
+
+def _in_place_of(step: StepEnded, work: Work) -> StepEnded:
+    assert isinstance(work.event, StepEnded)
+    return replace(work.event, reused=work.id, key=step.key, position=step.position, late=False)

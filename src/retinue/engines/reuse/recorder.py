@@ -7,7 +7,7 @@ from typing import Literal, cast, get_args
 
 from retinue.core import events
 from retinue.core.events import Entry
-from retinue.core.interactions import Answer
+from retinue.core.interactions import Answer, Interaction
 from retinue.core.outcomes import Usage
 from retinue.core.prompts import ModelSpec
 from retinue.core.recordings import (
@@ -141,6 +141,8 @@ class _Recorder:
             _note_calls(recorded, [entry.event for entry in entries])
             results = [e for e in recorded.events if isinstance(e, events.ToolResult)]
             self._keep_files([*joined, *results])
+        elif session.engine == "workflow":
+            recorded.unanswered = _unanswered([entry.event for entry in entries])
         elif session.engine not in _SEEN_INTO and cause == "task":
             recorded.program = self._program(turn)
         parent = self._tree.sessions.get(session.parent or "")
@@ -212,8 +214,16 @@ def _is_recorded(session: SessionRow, entry: Entry) -> bool:
 def _note_calls(turn: RecordedTurn, happened: list[events.Event]) -> None:
     calls: list[str] = []
     started: set[str] = set()
-    asked: dict[str, str] = {}
-    answers: dict[str, Answer] = {}
+    asked: dict[str, Interaction] = {}
+    denied: set[str] = set()
+
+    def note(call: str, tool: str, answer: Answer) -> None:
+        if answer.approved:
+            turn.answers.setdefault(call, {}).setdefault(tool, answer)
+        else:
+            turn.answers.setdefault(call, {})[tool] = answer
+            denied.add(call)
+
     for event in happened:
         if isinstance(event, events.Reply):
             calls += [call.id for call in event.calls]
@@ -222,10 +232,21 @@ def _note_calls(turn: RecordedTurn, happened: list[events.Event]) -> None:
         ):
             started.add(event.call_id)
         elif isinstance(event, events.Asked) and event.interaction.kind == "approval":
-            asked[event.interaction.id] = event.interaction.call_id or ""
+            asked[event.interaction.id] = event.interaction
         elif isinstance(event, events.Answered) and event.answer.by != "runtime":
-            answers.setdefault(asked.get(event.interaction_id, ""), event.answer)
-    answers.pop("", None)
-    turn.answers = answers
-    denied = {id for id, answer in answers.items() if not answer.approved}
+            approval = asked.get(event.interaction_id)
+            if approval and approval.call_id:
+                note(approval.call_id, approval.tool or "", event.answer)
+        elif isinstance(event, events.AnswerReused):
+            note(event.call_id, event.tool, event.answer)
     turn.not_run = tuple(id for id in calls if id not in started and id not in denied)
+
+
+def _unanswered(happened: list[events.Event]) -> tuple[str, ...]:
+    waiting: dict[str, str] = {}
+    for event in happened:
+        if isinstance(event, events.Asked):
+            waiting[event.interaction.id] = event.interaction.wording
+        elif isinstance(event, events.Answered) and event.answer.by != "runtime":
+            waiting.pop(event.interaction_id, None)
+    return tuple(waiting.values())

@@ -62,7 +62,9 @@ class Calls:
         try:
             if not self._replay.catching_up.reattach(stored_key):
                 await self._replay.catching_up.until_caught_up(is_new=True)
-                if (limit := await self._spent()) and not await self._has_result(stored_key):
+                # Reused work is free, so there it is for the child to find the budget spent.
+                limit = self._replay.limit if turn.reuse else await self._spent()
+                if limit and not await self._has_result(stored_key):
                     await self._replay.halt(limit)
             elif key in self._replay.cancelled:
                 await self._replay.catching_up.until_cancelled_again(name)

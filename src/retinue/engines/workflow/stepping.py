@@ -49,9 +49,8 @@ class Steps:
         position, stored = self._replay.next_position(), self._steps.unclaimed.pop(key, None)
         if key in self._replay.noted:
             self._replay.catching_up.wanted(key)
-        return self._answer(
-            replace(stored or StepEnded(key, "ask", inputs={}), position=position), draft
-        )
+        step = stored or StepEnded(key, "ask", inputs={}, given=values.key_digest(to_json(draft)))
+        return self._answer(replace(step, position=position), draft)
 
     async def _answer(self, step: StepEnded, draft: Interaction) -> Answer:
         with self._replay.entered(), self._turn.activity.blocked:
@@ -60,7 +59,10 @@ class Steps:
             else:
                 await self._replay.catching_up.until_caught_up(is_new=True)
                 if step.value == "null":
-                    step.value = to_json(await self._ask_person(step.key, draft))
+                    step = await self._taken(step, draft) or step
+                if step.value == "null":
+                    answer = await self._ask_person(step.key, draft)
+                    step.value = to_json(replace(answer, by=""))  # which `Answered` holds
                 await self._replay.note(step)
         return msgspec.json.decode(step.value, type=Answer)
 
@@ -79,10 +81,12 @@ class Steps:
             await self._restore(step, asked)
         return _ending_of(step)
 
-    async def _taken(self, step: StepEnded) -> StepEnded | None:
-        """From an earlier tree."""
+    async def _taken(self, step: StepEnded, asked: Interaction | None = None) -> StepEnded | None:
+        """From an earlier tree. `asked` is given for a question to a person."""
+        if not (reuse := self._turn.reuse):
+            return None
         try:
-            return await self._turn.reuse.step(step) if self._turn.reuse else None
+            return await (reuse.question(step, asked) if asked else reuse.step(step))
         except Interruption as interruption:
             await self._replay.abort(interruption)
 
