@@ -32,7 +32,7 @@ from retinue.testing import ScriptedModel, call
 SIZES = (50, 500)
 RETINUE = [sys.executable, "-m", "retinue"]
 GIT = ["git", "-c", "user.name=Bench", "-c", "user.email=bench@localhost"]
-TOOLS = 'async def lookup(query: str) -> str:\n    """Look it up."""\n    return query * 200\n'
+TOOLS = 'async def lookup(query: str) -> str:\n    """Look it up."""\n    return query * 20\n'
 
 
 def team(size: int) -> dict:
