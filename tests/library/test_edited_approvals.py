@@ -65,6 +65,6 @@ def test_over_http_and_in_the_console(server, provider):
     id, interaction = waiting()
     console = reader(server)
     assert 'name="arguments"' in console.get(f"/sessions/{id}").text
-    form = {"decision": "approve", "arguments": json.dumps(EDITED)}
+    form = {"decision": "edited", "arguments": json.dumps(EDITED)}
     assert console.post(f"/sessions/{id}/interactions/{interaction}", data=form).status_code == 303
     assert answer_of(id) == TOLD
