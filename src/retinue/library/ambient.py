@@ -13,7 +13,7 @@ from retinue import settings
 from retinue.errors import DefinitionError
 from retinue.host.sponsors import Sponsor
 from retinue.library.recording import Recording
-from retinue.library.runtime import Runtime, entered, open_runtimes
+from retinue.library.runtime import Runtime, entered, open_runtimes, shared_by
 from retinue.tools.nesting import enclosing_call
 
 
@@ -36,7 +36,7 @@ async def ambient_runtime(options: Mapping[str, Any] | None = None) -> AsyncIter
     """
     loop = asyncio.get_running_loop()
     if call := enclosing_call():
-        shared = call.tree.shared
+        shared = shared_by(call)
         may_outlast = isinstance(call, Sponsor) and call.loop is loop
         for key, borrowed in list(_borrowed.items()) if may_outlast else ():
             if borrowed.runtime.host is shared.host:

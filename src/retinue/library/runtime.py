@@ -22,6 +22,7 @@ from retinue.definitions.bundle import TARGET_KINDS
 from retinue.errors import StoreError
 from retinue.host.caller_values import CallerValues
 from retinue.host.host import Host
+from retinue.host.shared import Shared
 from retinue.host.sponsors import Sponsor
 from retinue.host.sweep import sweeping
 from retinue.journal.transaction import Transaction
@@ -226,7 +227,7 @@ class Runtime(AppCalls):
 
     def inside(self, call: Enclosing) -> "Runtime":
         """This runtime's definitions, on the host that runs a tool or other function."""
-        host = call.tree.shared.host
+        host = shared_by(call).host
         if host is self.host:
             return self
         runtime = copy.copy(self)
@@ -234,7 +235,7 @@ class Runtime(AppCalls):
         return runtime
 
     def shares_store_with(self, call: Enclosing) -> bool:
-        return (call.app, call.tree.shared.journal.url) == (self.app, self.host.journal.url)
+        return (call.app, shared_by(call).journal.url) == (self.app, self.host.journal.url)
 
     def _enclosing_call(self) -> Enclosing | None:
         call = enclosing_call()
@@ -256,6 +257,10 @@ class Runtime(AppCalls):
 
     def _resumes(self, tx: Transaction, root: SessionRow) -> bool:
         return root.app == self.app and root.target in self._resumed
+
+
+def shared_by(call: Enclosing) -> Shared:
+    return call.tree.shared if isinstance(call, Sponsor) else call.context.turn.shared
 
 
 def _require_no_deps(target: Target | str) -> None:

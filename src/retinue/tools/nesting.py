@@ -11,7 +11,6 @@ from retinue.core.records import TurnRow
 from retinue.host import delegating
 from retinue.host.caller_values import running_call
 from retinue.host.sponsors import Sponsor
-from retinue.host.tree_state import TreeState
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
 from retinue.tools.tool import Output, ToolContext
@@ -28,10 +27,6 @@ class RunningCall:
     loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
     is_over: bool = False
     _outer: Token[Any] = field(init=False)
-
-    @property
-    def tree(self) -> TreeState:
-        return self.context.turn.tree
 
     @property
     def app(self) -> str:
