@@ -84,8 +84,9 @@ async def test_old_images_do_not_make_a_request_grow_without_bound(runtime):
 
 def rejecting(*poisons):
     def reply(seen):
-        if any(poison in json.dumps(seen.body) for poison in poisons):
-            return web.json_response({"error": {"message": "cannot take that"}}, status=400)
+        if found := [poison for poison in poisons if poison in json.dumps(seen.body)]:
+            quoting = f"cannot take that: {found[0]}"
+            return web.json_response({"error": {"message": quoting}}, status=400)
         return " | ".join(seen.said)
 
     return reply

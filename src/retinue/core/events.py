@@ -208,6 +208,12 @@ class SetAside(Event, tag="set_aside"):
     reason: str
     attachments_of: tuple[int, ...] = ()
     whole: tuple[int, ...] = ()
+    cause: str = ""
+    """The provider's words, for people alone: they may quote the very text that it rejects."""
+
+    @property
+    def explained(self) -> str:
+        return f"{self.reason} {self.cause}".strip()
 
 
 class Rewound(Event, tag="rewound"):

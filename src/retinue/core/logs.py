@@ -42,7 +42,7 @@ def log_text(event: events.Event) -> str:
             turns = "turn" if event.turns == 1 else f"{event.turns} turns"
             return f"The next message replaces the last {turns}."
         case events.SetAside():
-            return f"{'Input' if event.whole else 'An attachment'} was set aside: {event.reason}"
+            return f"{'Input' if event.whole else 'An attachment'} was set aside: {event.explained}"
         case events.Delayed(deadline=None):
             return f"Waiting for the provider. {event.reason}"
         case events.Delayed(deadline=float() as deadline):

@@ -96,8 +96,8 @@ async def _summarize(lines: list[Message], room: int, ask: Ask) -> str:
                 raise
             summaries.append(await _summarize(part, half, ask))
             continue
-        except Rejected as error:
-            summaries.append(await _around_rejected(part, room, ask, error))
+        except Rejected:
+            summaries.append(await _around_rejected(part, room, ask))
             continue
         if is_summary(reply):
             summaries.append(reply.text)
@@ -111,7 +111,7 @@ async def _summarize(lines: list[Message], room: int, ask: Ask) -> str:
     return "\n\n".join(summaries)
 
 
-async def _around_rejected(part: list[Message], room: int, ask: Ask, error: Rejected) -> str:
+async def _around_rejected(part: list[Message], room: int, ask: Ask) -> str:
     """Only a line that the provider rejects by itself is left out."""
     if len(part) > 1:
         halves = part[: len(part) // 2], part[len(part) // 2 :]
@@ -119,7 +119,7 @@ async def _around_rejected(part: list[Message], room: int, ask: Ask, error: Reje
     if part[0].attachments:
         return await _summarize([Message(part[0].text)], room, ask)
     await ask(Message("user: Hello."))  # which raises if the fault is not in the line
-    return f"[Something here is left out, since the provider rejected it. {str(error)[:300]}]"
+    return "[Something here is left out, since the provider rejected it.]"
 
 
 def _parts(lines: list[Message], room: int) -> Iterator[list[Message]]:

@@ -59,7 +59,6 @@ def suspects(items: Sequence[Item], spared: Sequence[Item], cause: str) -> Itera
     A provider does not say which item it means. `spared` is what the turn is to answer: an answer
     without it would be a wrong one.
     """
-    reason = f"the provider rejected it. {cause[:300]}"
     backs = [back for back, item in enumerate(reversed(items), 1) if _may_go(item, spared)]
     unseen = _since_last_reply(items)
     new = tuple(back for back in backs if back <= unseen)
@@ -73,7 +72,7 @@ def suspects(items: Sequence[Item], spared: Sequence[Item], cause: str) -> Itera
     ]
     for attachments, whole in dict.fromkeys(choices):
         if attachments or whole:
-            yield SetAside(reason, attachments, whole)
+            yield SetAside("the provider rejected it.", attachments, whole, cause[:300])
 
 
 def _may_go(item: Item, spared: Sequence[Item]) -> bool:
