@@ -468,3 +468,26 @@ def test_a_kill_at_any_stage_leaves_the_repository_sound(repo, moment, tmp_path_
     git(repo, "fsck")
     assert git(repo, "log", "--merges", "--oneline").count("Merge") == 1 and Path("z").exists()
     assert git(repo, "branch") == "* main" and len(git(repo, "worktree", "list").splitlines()) == 1
+
+
+async def test_forgetting_frees_the_branch_also_after_a_prune_and_not_from_a_backup(
+    repo, home, tmp_path_factory, monkeypatch
+):
+    async with Runtime() as runtime:
+        done = {}
+        for user in ("ada", "bob"):
+            model = ScriptedModel([call("shell", command=f"echo zq{user} > new"), "Done."])
+            agent = Agent("a", model=model, tools=["shell"])
+            done[user] = await runtime.run(agent, "Go.", user=user, worktree=True, **FREELY)
+        copy = tmp_path_factory.mktemp("copy")
+        await runtime.backup(copy)
+        with monkeypatch.context() as patch:
+            patch.setenv("RETINUE_HOME", str(copy))
+            retinue("forget", "--user", "ada", "--yes")
+        assert Path(done["ada"].worktree, "new").exists()
+
+        await runtime.prune(0)
+        await runtime.forget(user="ada")
+    assert not list(home.glob(f"workspaces/{done['ada'].session_id}*"))
+    assert Path(done["bob"].worktree, "new").exists()
+    git(repo, "branch", "-D", done["ada"].branch)

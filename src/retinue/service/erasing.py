@@ -1,8 +1,9 @@
 """Erasing trees and all that is one user's, so that none of their text is left in the home."""
 
 import asyncio
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import partial
 
 from retinue.core.records import SessionRow
@@ -16,7 +17,7 @@ from retinue.service.callers import Caller
 from retinue.service.scopes import WRITE
 from retinue.service.steering import end_work
 from retinue.tree import lifecycle
-from retinue.workspace.leftovers import erase_files
+from retinue.workspace import leftovers
 
 
 async def delete(caller: Caller, request: operations.Delete) -> ErasedTree:
@@ -41,7 +42,8 @@ async def forget(caller: Caller, request: operations.Forget) -> Forgotten:
     )
     count = sum(memories.values())
     if not request.dry_run:
-        await _erase_trees(caller, roots)
+        pruned = await asyncio.to_thread(leftovers.pruned_of, caller.app, user)
+        await _erase_trees(caller, roots, pruned)
         # Read again, since the trees may have stored more while they were being stopped.
         for collection in await caller.read(lambda tx: tx.removal.memories_of(caller.app, user)):
             await journal.write(collection.token, partial(_forget_memories, collection))
@@ -57,31 +59,48 @@ async def prune(caller: Caller, request: operations.Prune) -> list[ErasedTree]:
     before, journal = time.time() - request.days * 86400, caller.host.journal
     found = await caller.read(lambda tx: tx.removal.idle_roots(caller.app, before))
     if not request.dry_run:
-        found = await _remove(
-            caller, found, lambda tx, root: tx.removal.is_idle(root, before), workspaces=False
-        )
+        await asyncio.to_thread(leftovers.note_users, await _users_by_session(caller, found))
+        found = await _remove(caller, found, lambda tx, root: tx.removal.is_idle(root, before))
         await journal.write(_rooms(caller), lambda tx: tx.rooms.delete_posts(caller.app, before))
         await journal.write("meters", lambda tx: tx.meters.drop_ended(caller.app))
         await _scrub(caller, passages=False)
     return list(map(_erased, found))
 
 
-async def _erase_trees(caller: Caller, roots: Sequence[SessionRow]) -> None:
-    """They are closed first, so that their programs end and nothing more can be dispatched."""
+async def _erase_trees(
+    caller: Caller, roots: Sequence[SessionRow], pruned: Set[str] = frozenset()
+) -> None:
+    """They are closed first, so that their programs end and nothing more can be dispatched.
+
+    Their workspaces go before their rows, so that an erasure that is killed can be repeated.
+    """
 
     def close(tx: Transaction, root: SessionRow) -> None:
         lifecycle.close(tx, root, f"{caller.name} erased it.")
 
     await asyncio.gather(*(end_work(caller, root, close) for root in roots))
-    await _remove(caller, roots, lambda tx, root: True, workspaces=True)
+    sessions = (await _users_by_session(caller, roots)).keys() | pruned
+    await leftovers.erase_workspaces(sessions, os.environ.get("PATH", os.defpath))
+    await _remove(caller, roots, lambda tx, root: True)
+
+
+async def _users_by_session(
+    caller: Caller, roots: Sequence[SessionRow]
+) -> dict[str, tuple[str, str]]:
+    """The app and user of every session in these trees."""
+    return await caller.read(
+        lambda tx: {
+            session: (root.app, root.user_id or "")
+            for root in roots
+            for session in tx.removal.sessions_of(root.id)
+        }
+    )
 
 
 async def _remove(
     caller: Caller,
     roots: Sequence[SessionRow],
     may_go: Callable[[Transaction, SessionRow], bool],
-    *,
-    workspaces: bool,
 ) -> list[SessionRow]:
     def remove(root: SessionRow, tx: Transaction) -> Leftovers | None:
         return tx.removal.remove_tree(root.id) if may_go(tx, root) else None
@@ -90,7 +109,7 @@ async def _remove(
     left = await asyncio.gather(*(journal.write(root.id, partial(remove, root)) for root in roots))
     sessions = {id for each in left if each for id in each.sessions}
     conversations = {id for each in left if each for id in each.conversations}
-    await asyncio.to_thread(erase_files, sessions, conversations, workspaces=workspaces)
+    await asyncio.to_thread(leftovers.erase_files, sessions, conversations)
     return [root for root, removed in zip(roots, left, strict=True) if removed]
 
 

@@ -49,13 +49,16 @@ class RemovalQueries(Queries):
             CollectionId(app, name, user): count for name, count in self._tx.all(sql, app, user)
         }
 
+    def sessions_of(self, root: str) -> list[str]:
+        return self._tx.column("SELECT id FROM sessions WHERE root = ?", root)
+
     def remove_tree(self, root: str) -> Leftovers:
         """The tree must be quiet."""
         tx = self._tx
         sessions = "SELECT id FROM sessions WHERE root = ?"
         saved = "SELECT body FROM events WHERE root = ? AND type = 'conversation_saved'"
         ids = {json.loads(body).get("conversation", "") for body in tx.column(saved, root)}
-        left = Leftovers(tx.column(sessions, root), [id for id in ids if len(id) >= _SHORTEST_ID])
+        left = Leftovers(self.sessions_of(root), [id for id in ids if len(id) >= _SHORTEST_ID])
 
         tx.execute("DELETE FROM joined WHERE turn IN (SELECT id FROM turns WHERE root = ?)", root)
         tx.execute(f"DELETE FROM room_messages WHERE sender_session IN ({sessions})", root)
