@@ -2,11 +2,13 @@
 
 import json
 import random
+from datetime import date
+from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
-from retinue import Agent, Orchestration, TurnFailed
+from retinue import Agent, Orchestration, Refused, TurnFailed, workflow
 from retinue.testing import ScriptedModel
 
 
@@ -108,3 +110,79 @@ async def test_a_drafted_plan_is_not_carried_out():
     with pytest.raises(TurnFailed, match="no usable plan"):
         await team.run("Go")
     assert not worker.requests
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "value"),
+    [
+        (
+            Decimal,
+            "12345678901234567.89",
+            '"12345678901234567.89"',
+            Decimal("12345678901234567.89"),
+        ),
+        (list[float], "[1e999]", "[0.1]", [0.1]),
+        (date, "0", '"2024-01-02"', date(2024, 1, 2)),
+        (list[Decimal], "[true]", "[19.99, 0.0]", [Decimal("19.99"), 0]),
+    ],
+)
+async def test_a_number_that_its_type_would_change_is_asked_for_again(kind, first, second, value):
+    assert await answer(kind, first, second) == value
+
+
+async def test_a_stored_answer_is_not_read_as_a_type_that_it_no_longer_fits():
+    class Renamed(BaseModel):
+        accepted: bool = False
+
+    class Fewer(BaseModel):
+        approved: bool
+
+    def run(kind):
+        return Agent("a", model=ScriptedModel([DECOY]), output_type=kind).run("Go", id="once")
+
+    await run(Verdict)
+    for kind in (Renamed, Flight):
+        with pytest.raises(Refused, match="does not fit the output type as it is now"):
+            await run(kind)
+    assert (await run(Fewer)).output.approved
+
+
+class Shown(BaseModel):
+    total: int = Field(0, serialization_alias="Total")
+
+
+class Read(BaseModel):
+    total: int = Field(0, validation_alias="Total")
+
+
+class Login(BaseModel):
+    token: SecretStr
+
+
+def carriers(value):
+    """Each way in which a program's own value passes through the store."""
+    kind = type(value)
+
+    @workflow
+    async def stepping(ctx, task):
+        return str(await ctx.step(lambda: value, key="value") == value)
+
+    @workflow
+    async def returning(ctx, task) -> kind:
+        return value
+
+    model = ScriptedModel(['{"token": "other"}' if kind is Login else "{}"])
+    validated = Agent("a", model=model, output_type=kind, output_validator=lambda ctx, _: value)
+    return stepping, returning, validated
+
+
+async def test_a_value_that_is_written_under_another_name_comes_back_whole():
+    value = Shown(total=5)
+    assert [(await each.run("Go")).output for each in carriers(value)] == ["True", value, value]
+
+
+@pytest.mark.parametrize(("value", "part"), [(Read(Total=5), "total"), (Login(token="x"), "token")])
+async def test_a_value_that_would_come_back_changed_is_refused(value, part):
+    for each in carriers(value):
+        with pytest.raises(TurnFailed, match=f"{part} would come back as another value"):
+            await each.run("Go")

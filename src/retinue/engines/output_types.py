@@ -1,22 +1,25 @@
 """Turning a turn's stored answer back into a value of the type that its target declared."""
 
 import inspect
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any, Protocol, get_type_hints
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypeVar
 
 from retinue.core.results import RunResult
 from retinue.definitions.bundle import Definitions, Target
 from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.definitions.program import Program
+from retinue.errors import Refused
 
 Output = TypeVar("Output", default=Any, covariant=True)
 Load = Callable[[str, str | None], Any]
 """Gives the object at a path, which resolves from a folder."""
+_UNREAD = ("extra_forbidden", "unexpected_keyword_argument")
 
 
 class Declared(Protocol[Output]):
@@ -54,4 +57,44 @@ def output_type(definitions: Definitions, target: Target, agent: str | None, loa
 
 
 def typed(output: str, type: Any) -> Any:
-    return output if type in (None, str) else adapter(type).validate_json(output)
+    """The type may have changed since the answer was stored, as for a run that is asked again."""
+    if type in (None, str):
+        return output
+    reader = adapter(type)
+    try:
+        value = reader.validate_json(output)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc'])) or 'it'}: {first['msg']}"
+    else:
+        if not (key := _unread_key(reader, output, value)):
+            return value
+        cause = f'it has "{key}", which the type would replace with a default'
+    raise Refused(
+        f"the stored answer does not fit the output type as it is now ({cause}). "
+        "Run it under another id, or read it with the type that it was given in."
+    )
+
+
+def _unread_key(reader: TypeAdapter[Any], output: str, value: Any) -> str | None:
+    """A key that was dropped from an object that was also given a default, as after a renaming."""
+    kept = reader.dump_python(value, by_alias=True, warnings=False)
+    if not (suspects := set(_in_place_of_others(json.loads(output), kept))):
+        return None
+    try:
+        reader.validate_json(output, extra="forbid")  # a type may read names that it does not write
+    except ValidationError as error:
+        unread = (each["loc"][-1] for each in error.errors() if each["type"] in _UNREAD)
+        return next((str(key) for key in unread if key in suspects), None)
+    return None
+
+
+def _in_place_of_others(given: Any, kept: Any) -> Iterator[str]:
+    if isinstance(given, dict) and isinstance(kept, dict):
+        if kept.keys() - given.keys():
+            yield from given.keys() - kept.keys()
+        for key in given.keys() & kept.keys():
+            yield from _in_place_of_others(given[key], kept[key])
+    elif isinstance(given, list) and isinstance(kept, list | tuple):
+        for pair in zip(given, kept, strict=False):
+            yield from _in_place_of_others(*pair)

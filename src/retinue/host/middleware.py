@@ -13,6 +13,7 @@ from retinue.core.attachments import Attachment
 from retinue.core.events import Reply
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
+from retinue.core.round_trips import typed_json
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
 from retinue.errors import DefinitionError, near_miss
@@ -148,9 +149,9 @@ async def revised(text: str, type: TypeAdapter[Any] | None, revise: Callable[[An
         return storable(value)
     if value == type.validate_json(text):
         return text
-    changed = type.dump_json(type.validate_python(value), by_alias=True, round_trip=True)
+    changed = typed_json(value, type, round_trip=True)
     type.validate_json(changed)  # an attribute that was set has not been validated
-    return changed.decode()
+    return changed
 
 
 def chain_of(plan: Plan, scope: Scope) -> Chain:

@@ -12,7 +12,7 @@ from retinue.core.events import Reply
 from retinue.core.outcomes import Outcome
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
-from retinue.engines.final_value import final_json
+from retinue.engines.final_value import final_typed
 from retinue.engines.loop.guarding import reworded
 from retinue.engines.loop.history import answer_in
 from retinue.errors import DefinitionError, Retry
@@ -85,8 +85,7 @@ class Answers:
         if not self._adapter:
             return answer, None
         try:
-            text, data = final_json(answer.output)
-            _validate(self._adapter, text, data)
+            text = final_typed(answer.output, self._adapter)
         except ValidationError as error:
             return answer, f"The answer does not fit the schema. {explain(error)} Send only JSON."
         except ValueError as error:
@@ -96,27 +95,6 @@ class Answers:
 
 def _asking_again(retry: Retry) -> str:
     return storable(f"The answer was not accepted: {retry}\nCorrect it, and answer again.")
-
-
-def _validate(adapter: TypeAdapter[Any], text: str, data: Any) -> None:
-    """No key may be dropped, or a union would turn a faulty member into its emptiest one."""
-    value = adapter.validate_json(text)
-    kept = adapter.dump_python(value, by_alias=True, warnings=False)
-    if _drops_keys(data, kept) and adapter.validate_json(text, extra="forbid") != value:
-        raise ValueError("it fits more than one member of the schema.")
-
-
-def _drops_keys(given: Any, kept: Any) -> bool:
-    if isinstance(given, dict):
-        if not isinstance(kept, dict) or not given.keys() <= kept.keys():
-            return True
-        return any(_drops_keys(value, kept[key]) for key, value in given.items())
-    if isinstance(given, list):
-        is_parallel = isinstance(kept, list | tuple) and len(kept) == len(given)
-        return not is_parallel or any(map(_drops_keys, given, kept))
-    if isinstance(given, bool) and type(kept) in (int, float):
-        raise ValueError(f"it has {json.dumps(given)} in place of a number.")
-    return False
 
 
 def answers_of(plan: Plan, target: Target) -> Answers:

@@ -6,6 +6,7 @@ from typing import Any
 
 from retinue.core.outcomes import Outcome
 from retinue.core.records import Scope
+from retinue.core.round_trips import typed_json
 from retinue.definitions.bundle import Target
 from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.engines.output_types import adapter, returned_by
@@ -43,8 +44,7 @@ async def run(turn: Turn) -> Outcome:
             value.close()
             raise RetinueError('the workflow returned a call that it never awaited. Add "await".')
         if declared not in (None, str):
-            typed = adapter(declared)
-            return typed.dump_json(typed.validate_python(value), by_alias=True).decode()
+            return typed_json(value, adapter(declared))
         if value is None or isinstance(value, str):
             return value or ""
         return adapter(Any).dump_json(value).decode()

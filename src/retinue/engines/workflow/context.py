@@ -226,7 +226,7 @@ class WorkflowContext(Generic[Deps]):
         async def perform() -> values.Stored:
             value = call() if is_async else await in_thread(call)
             value = await value if inspect.isawaitable(value) else value
-            return values.dump_value(value, inputs.name)
+            return values.dump_value(value, inputs.name, returned_by(call.func))
 
         async def value_of(ending: Awaitable[StepEnded]) -> Any:
             return values.load_value(await ending, returned_by(call.func))

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from retinue.core.events import Raised, StepEnded
 from retinue.core.failures import without_credentials
+from retinue.core.round_trips import faithful_json
 from retinue.core.values import storable
 from retinue.definitions.code import import_object, path_of
 from retinue.engines.output_types import adapter
@@ -52,22 +54,29 @@ class Stored(NamedTuple):
     type: str | None
 
 
-def dump_value(value: Any, name: str) -> Stored:
+def dump_value(value: Any, name: str, declared: Any = None) -> Stored:
+    kind = None if type(value) in _PLAIN else path_of(type(value))
+
+    def dump(by_alias: bool) -> str:
+        return json.dumps(value, default=partial(to_jsonable_python, by_alias=by_alias))
+
     try:
-        text = json.dumps(value, default=to_jsonable_python)
+        with suppress(TypeError):
+            return Stored(json.dumps(value), kind)
+        text = faithful_json(value, dump, lambda text: load_stored(Stored(text, kind), declared))
     except (TypeError, ValueError) as error:
         raise TypeError(f'the step "{name}" returned what JSON cannot hold: {error}') from None
-    return Stored(text, None if type(value) in _PLAIN else path_of(type(value)))
+    return Stored(text, kind)
 
 
 def load_value(step: StepEnded, declared: Any) -> Any:
     """The first run reads its value back too, so that it sees just what a replay will."""
+    return load_stored(Stored(step.value, step.value_type), declared)
+
+
+def load_stored(stored: Stored, declared: Any = None) -> Any:
     if declared:
-        return adapter(declared).validate_python(json.loads(step.value))
-    return load_stored(Stored(step.value, step.value_type))
-
-
-def load_stored(stored: Stored) -> Any:
+        return adapter(declared).validate_python(json.loads(stored.json))
     if stored.type:
         with suppress(MissingCode, TypeError):
             return adapter(import_object(stored.type)).validate_json(stored.json)
