@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from support.trees import Gate
 
-from retinue import Agent, workflow
-from retinue.testing import ScriptedModel
+from retinue import Agent, TurnFailed, workflow
+from retinue.testing import ScriptedModel, call
 
 
 async def nested(layers, awaitable):
@@ -89,3 +89,41 @@ async def test_a_step_and_a_call_that_end_together_keep_their_order(rounds, data
 
     live, replayed = await run_and_replay(race)
     assert live == replayed
+
+
+@pytest.mark.parametrize("slow", ["step", "call"])
+@pytest.mark.parametrize("quick", ["step", "call"])
+async def test_a_retry_keeps_the_winner_and_does_not_act_for_the_loser(slow, quick, database):
+    decided, billed, faults = asyncio.Event(), [], [OSError("down")] * 2
+
+    async def work(which: str) -> str:
+        """Work."""
+        if which == "slow":
+            await decided.wait()
+        return which
+
+    def finish():
+        if faults:
+            raise faults.pop()
+
+    def begin(ctx, kind, name):
+        if kind == "step":
+            return ctx.step(work, name, key=name)
+        model = ScriptedModel([call("work", which=name), name])
+        return ctx.run(Agent(name, model=model, tools=[work]), "Go")
+
+    @workflow
+    async def flow(ctx, task):
+        await ctx.step(str, "before")
+        won, tasks = await first_of(slow=begin(ctx, slow, "slow"), quick=begin(ctx, quick, "quick"))
+        await ctx.step(billed.append, won, key=f"bill {won}")
+        decided.set()
+        await asyncio.wait(tasks)
+        await ctx.step(finish, key="finish")
+        return won
+
+    for retry in (False, True):
+        with pytest.raises(TurnFailed, match="down"):
+            await flow.run("Go", id="run", retry=retry)
+    assert (await flow.run("Go", id="run", retry=True)).output == '["quick"]'
+    assert billed == [["quick"]]

@@ -62,10 +62,8 @@ class Calls:
         try:
             if not self._replay.catching_up.reattach(stored_key):
                 await self._replay.catching_up.until_caught_up(is_new=True)
-                # Reused work is free, so there it is for the child to find the budget spent.
-                limit = self._replay.limit if turn.reuse else await self._spent()
-                if limit and not await self._has_result(stored_key):
-                    await self._replay.halt(limit)
+                if key not in self._replay.kept:  # a wait here would lose it its place in a race
+                    await self._require_budget(stored_key)
             elif key in self._replay.cancelled:
                 await self._replay.catching_up.until_cancelled_again(name)
             with self._replay.counted(key):
@@ -98,6 +96,12 @@ class Calls:
                 turn.record(CallCancelled(key, time.monotonic() - started))
                 turn.write(lambda tx: _stop(tx, stored_key))
             raise
+
+    async def _require_budget(self, stored_key: str) -> None:
+        """Reused work is free, so there it is for the child to find the budget spent."""
+        limit = self._replay.limit if self._turn.reuse else await self._spent()
+        if limit and not await self._has_result(stored_key):
+            await self._replay.halt(limit)
 
     async def _downloaded(self, request: Start, stored_key: str) -> tuple[Attachment, ...]:
         """A child that has begun keeps the files that it began with."""

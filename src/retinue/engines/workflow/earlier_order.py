@@ -1,4 +1,4 @@
-"""Handing outcomes to a workflow in the order that an earlier tree's got them.
+"""Handing outcomes to a workflow in the order of an earlier tree or an earlier attempt.
 
 Reused calls all end at once. A function that acts on whichever ends first would otherwise take
 another path than it did, for no change that anyone made.
@@ -6,18 +6,28 @@ another path than it did, for no change that anyone made.
 
 import asyncio
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from retinue.core.events import CallEnded, Event, StepEnded
 from retinue.engines.workflow.order import HOPS
-from retinue.host.reusing import Reuse
+
+
+def kept_ranks(events: Iterable[Event]) -> dict[str, int]:
+    """By key, the place of each outcome that a retry keeps. What failed is done again."""
+    kept = dict.fromkeys(
+        event.key
+        for event in events
+        if (isinstance(event, StepEnded) and not event.error)
+        or (isinstance(event, CallEnded) and event.outcome == "result")
+    )
+    return {key: rank for rank, key in enumerate(kept)}
 
 
 class EarlierOrder:
-    """It gives up once any work is done for real, which would hold up all that is behind it."""
-
-    def __init__(self, reuse: Reuse) -> None:
-        self._ranks, self._parted = reuse.ranks, reuse.parted
+    def __init__(self, ranks: Mapping[str, int], parted: "asyncio.Future[None]") -> None:
+        """It gives up once `parted`: ranked work is then done for real, and may be slow."""
+        self._ranks, self._parted = ranks, parted
         self._under_way: list[int] = []
         self._over: set[int] = set()
         self._gates: dict[int, asyncio.Future[None]] = {}

@@ -3,7 +3,8 @@
 Each outcome is noted in the turn's history as it is handed to the function. After a crash the
 function starts over: noted outcomes come back in that order, calls in flight reattach, and
 nothing new starts until all of them were asked for. A retry is a new turn with its own notes.
-It reuses what earlier attempts finished, and leaves the function free to take another path.
+It reuses what earlier attempts finished, in the order that they did, and leaves the function free
+to take another path.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from retinue.core.outcomes import Outcome
 from retinue.core.values import storable
 from retinue.engines.workflow import values
 from retinue.engines.workflow.catching_up import CatchingUp
-from retinue.engines.workflow.earlier_order import EarlierOrder
+from retinue.engines.workflow.earlier_order import EarlierOrder, kept_ranks
 from retinue.errors import MissingCode, RetinueError, StoreError
 from retinue.host.reusing import Interruption
 from retinue.host.turn import Superseded, Turn
@@ -47,7 +48,12 @@ class Replay:
         self.cancelled = {e.key: e.seconds for e in own_events if isinstance(e, CallCancelled)}
         self.catching_up = CatchingUp(turn, self.noted, self.end)
         self.order = self.catching_up.order
-        self._earlier = EarlierOrder(turn.reuse) if turn.reuse else None
+        self.kept = kept_ranks(self.history) if self.attempt > 1 else {}
+        self._earlier: EarlierOrder | None = None
+        if self.kept:
+            self._earlier = EarlierOrder(self.kept, asyncio.get_running_loop().create_future())
+        elif turn.reuse:
+            self._earlier = EarlierOrder(turn.reuse.ranks, turn.reuse.parted)
         self._occurrences = Counter[str]()
         self.inside: set[asyncio.Task[Any] | None] = set()
         self._live = self.failed_calls = self._asked_by_main = 0

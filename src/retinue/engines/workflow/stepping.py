@@ -63,7 +63,8 @@ class Steps:
                 if step.value == "null":
                     answer = await self._ask_person(step.key, draft)
                     step.value = to_json(replace(answer, by=""))  # which `Answered` holds
-                await self._replay.note(step)
+                with self._replay.counted(step.key):
+                    await self._replay.note(step)
         return msgspec.json.decode(step.value, type=Answer)
 
     async def _ask_person(self, key: str, draft: Interaction) -> Answer:
