@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,10 @@ def test_init_writes_a_team_that_runs_and_doctor_says_what_is_missing(provider, 
     assert retinue("run", "team.yaml", "Why is the sky blue?").stdout == "Scattering.\n"
     healthy = retinue("doctor").stdout
     assert "use openai:m" in healthy and provider.environ["OPENAI_API_KEY"] not in healthy
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert set(extras) <= {line.split()[1] for line in healthy.splitlines()}
     monkeypatch.delenv("OPENAI_API_KEY")
     (problem,) = (each for each in retinue_json("doctor", code=1) if each["status"] == "problem")
     assert "Set OPENAI_API_KEY" in problem["detail"]

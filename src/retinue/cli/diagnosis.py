@@ -17,6 +17,7 @@ from retinue.service.upkeep import unreadable_secrets
 
 _EXTRAS = {
     "local": ("mistralrs", "the embedded model"),
+    "embeddings": ("numpy", "search by meaning"),
     "postgres": ("procrastinate", "PostgreSQL and workers"),
     "documents": ("markitdown", "HTML, PDF and Word knowledge"),
     "claude": ("claude_agent_sdk", "Claude Code"),
