@@ -120,7 +120,8 @@ def test_a_worktree_childs_changes_are_merged_as_they_were_read(page, server, pr
     git(worktree, "commit", "-qam", "More")
     press(page, "Merge")
     expect(page.locator("#merge-report")).to_contain_text("not those you saw")
-    tab(page, "Changes")
+    with page.expect_navigation():
+        page.get_by_role("link", name="Reload the changes").click()
     expect(page.locator("#patch .added")).to_have_count(2)
     page.get_by_label("Check").fill("echo broken; false")
     press(page, "Merge")

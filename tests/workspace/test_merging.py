@@ -253,6 +253,25 @@ async def test_what_cannot_land_changes_nothing(repo, work):
     assert len(git(repo, "branch").splitlines()) == 5
 
 
+async def test_only_the_changes_that_were_seen_land(repo, work):
+    session, twin = await work("touch new"), await work("touch new")
+    first = await session.diff()
+    write(Path(first.worktree), {"second": "2\n"})
+    seen = await session.diff("second")
+    git(first.worktree, "add", "second")
+    git(first.worktree, "commit", "-qm", "Second")
+    before = state(repo)
+    for report in (await session.merge(seen=first), await twin.merge(seen=first)):
+        assert report.status == "blocked" and "not those you saw" in report.detail
+    assert state(repo) == before
+
+    git(write(repo, {"file": "theirs\n"}), "commit", "-qam", "Theirs")
+    meanwhile = f"cd {first.worktree}; touch unread; git add unread; {COMMIT} -m Unread"
+    report = await session.merge(seen=seen, verify=meanwhile)
+    assert report.status == "merged" and "holds more" in report.detail
+    assert set(git(repo, "ls-files").split()) == {".gitignore", "file", "other", "new", "second"}
+
+
 async def test_a_commit_during_the_check_is_merged_and_checked_too(repo, work):
     session = await work("touch new")
     meanwhile = f"test -f late || {{ cd {repo}; touch late; git add late; {COMMIT} -m Late; }}"

@@ -34,6 +34,8 @@ class Changes(View):
     uncommitted: list[str]
     withheld: list[str]
     """Files that the reader's deny rules keep from it."""
+    version: str = ""
+    """Names all of these changes, whichever paths are shown. A merge takes it as `seen`."""
 
 
 class MergeReport(View):

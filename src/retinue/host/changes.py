@@ -1,5 +1,6 @@
 """Showing, merging and clearing away sessions' worktrees, for people and for parents alike."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -95,10 +96,12 @@ async def changes_of(work: Work, paths: Sequence[str] = (), deny: Sequence[str] 
         withheld=[],
     )
     if tip:
-        start = worktree.checkout.base if state == "merged" else await worktree.start_of(tip)
         nested = worktree.nested_repositories([name for how, name in changed if how == "??"])
         files = [name for name in uncommitted if name not in nested]
-        ends = (start, await worktree.snapshot(files) if files else tip)
+        start = await worktree.start_of(tip)
+        end = await worktree.snapshot(files) if files else tip
+        found.version = await _version(worktree, start, end)
+        ends = (worktree.checkout.base if state == "merged" else start, end)
     elif work.merged:
         ends = (work.merged.before, work.merged.after)
     else:
@@ -156,6 +159,10 @@ async def merge(journal: Journal, work: Work, options: MergeOptions) -> MergeRep
                 f"{worktree.folder} has uncommitted changes: {listed(changed)}. "
                 "Have the session finish its work, or commit them there.",
             )
+        if options.seen is not None:  # `tip` is what lands, whatever is committed from now on
+            version = await _version(worktree, await worktree.start_of(tip), tip)
+            if version not in options.seen:
+                raise NotMerged("blocked", "The changes are not those you saw. Read them again.")
         before = after = tip
         if tip != worktree.checkout.base:
             title = f"{session.agent}: {session.title}" if session else worktree.branch
@@ -213,6 +220,13 @@ async def remove_if_unchanged(journal: Journal, work: Work, tip: str | None) -> 
         has_other_work = tip and branch and not await worktree.repository.contains(tip, branch)
         await worktree.remove(keep_branch=bool(has_other_work))
     return True
+
+
+async def _version(worktree: Worktree, start: str, end: str) -> str:
+    """By content, so that committing what was read as uncommitted does not change it."""
+    trees = await worktree.repository.git("rev-parse", f"{start}^{{tree}}", f"{end}^{{tree}}")
+    named = f"{worktree.record.session} {await worktree.target()} {trees}"
+    return hashlib.sha256(storable(named).encode()).hexdigest()[:32]
 
 
 def _note(tx: Transaction, session: SessionRow, merged: Merged) -> None:

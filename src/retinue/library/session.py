@@ -256,11 +256,18 @@ class Session(Generic[Output]):
         into: str | None = None,
         message: str | None = None,
         send_back: bool = False,
+        seen: Changes | None = None,
     ) -> MergeReport:
-        """Land its branch. The report says if a conflict or the check kept it from that."""
+        """Land its branch. The report says if a conflict or the check kept it from that.
+
+        With `seen`, which `diff` gave, it is blocked if the changes are no longer those.
+        """
         from retinue.service.changes import merge_changes
 
-        request = operations.MergeChanges([self.id], squash, verify, into, message, send_back)
+        versions = [seen.version] if seen else None
+        request = operations.MergeChanges(
+            [self.id], squash, verify, into, message, send_back, seen=versions
+        )
         return (await merge_changes(self._caller, request))[0]
 
     async def stop(self, reason: str | None = None) -> bool:

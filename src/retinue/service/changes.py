@@ -53,6 +53,7 @@ async def merge_changes(caller: Caller, request: operations.MergeChanges) -> lis
         into=request.into,
         message=request.message,
         environ=request.environ or _environ(caller),
+        seen=request.seen,
     )
     reports = []
     for id in dict.fromkeys(work.worktree.record.session for work in found):

@@ -38,6 +38,8 @@ class MergeOptions:
     message: str | None = None
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables of whoever asks, for signing."""
+    seen: list[str] | None = None
+    """The versions of the changes that were reviewed, if no others are to land."""
 
 
 @dataclass

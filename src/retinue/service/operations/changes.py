@@ -34,6 +34,8 @@ class MergeChanges(Operation[list[MergeReport]]):
     folder: Folder = ""
     environ: dict[str, str] | None = None
     """The caller's variables, for the check's PATH and the follow-up's keys."""
+    seen: Annotated[list[Id], Meta(max_length=1000)] | None = None
+    """The `version` of each one's changes as they were read. Any other is `blocked`."""
 
 
 class ListWorktrees(Operation[list[WorktreeView]]):
