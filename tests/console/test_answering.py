@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 from support import console
-from support.console import define, press, start, tab
+from support.console import define, press, start
 from support.programs import eventually
 from support.scripts import git, repository
 from support.server import ok

@@ -6,7 +6,7 @@ import threading
 from aiohttp import web
 from playwright.sync_api import expect
 from support import console
-from support.console import Trickle, define, press, start, tab
+from support.console import Trickle, define, held, press, reader, start, tab
 from support.programs import eventually, spawn
 from support.provider import never
 from support.server import ok, team
@@ -188,8 +188,17 @@ def test_a_killed_run_has_one_state_and_true_times(page, server, provider, tmp_p
     expect(page.locator("#heading .badge, #tree .badge")).to_have_text(
         ["Suspended", "Finished", "Suspended"]
     )
-    press(page, "Resume")
+    expect(page.locator("#suspension")).to_contain_text("the server's keys pay")
+    writer = reader(server, server.token("sessions:read", "sessions:write"))
+    shown = writer.get(f"/sessions/{id}").text
+    assert f"retinue resume {id}" in shown and "Resume in this server" not in shown
+    child = page.locator("#tree a").first.get_attribute("id")[1:]
+    assert writer.post(f"/sessions/{child}/send", data={"text": "More."}).status_code == 409
+    assert writer.post(f"/sessions/{id}/resume").status_code == 409
+    assert len(provider.requests) == 2
+    press(page, "Resume in this server")
     expect(state(page)).to_have_text("Finished")
+    assert "moved this tree to the server" in writer.get(f"/sessions/{id}/logs").text
     expect(page.locator("#tree a").last).to_contain_text("Go on from the work of a.")
     times = page.locator("#tree a > :nth-child(3)").all_inner_texts()
     tab(page, "Timeline")
@@ -215,7 +224,7 @@ def test_a_chat_shows_what_is_queued_under_way_retried_and_handed_over(page, ser
         teams: [{name: team, entry_agent: desk, relations: [{from: desk, to: expert, handoff: true}]}]
         """,
     )
-    gate = threading.Event()
+    gate, retried = threading.Event(), threading.Event()
 
     def limited(seconds):
         body = {"error": {"message": "Slow down."}}
@@ -223,7 +232,7 @@ def test_a_chat_shows_what_is_queued_under_way_retried_and_handed_over(page, ser
 
     provider.script = {
         "desk": [Trickle(gate), call("hand_off_to_expert")],
-        "expert": [limited("0.1"), "Solved.", limited("50")],
+        "expert": [limited("0.1"), held(retried, "Solved."), limited("50")],
     }
     page.goto(f"sessions/{start(server, 'team', 'Help.')}")
     expect(page.locator("#draft")).to_contain_text("So far So far")
@@ -240,7 +249,9 @@ def test_a_chat_shows_what_is_queued_under_way_retried_and_handed_over(page, ser
     box.press("Enter")
     expect(page.locator(".queued.from-user")).to_contain_text("It is urgent.")
     gate.set()
-    expect(page.locator(".tool summary", has_text="Slow down.")).to_contain_text("Trying again")
+    expect(page.locator("#transcript .notice")).to_contain_text("Slow down. Trying again in 0.1")
+    expect(state(page)).to_have_text("Retrying")
+    retried.set()
     expect(page.locator("#transcript")).to_contain_text("Solved.")
     expect(page.locator(".from-user", has_text="It is urgent.")).to_have_count(1)
     expect(page.locator(".tool summary", has_text="Handoff")).to_contain_text("desk → expert")
@@ -253,4 +264,4 @@ def test_a_chat_shows_what_is_queued_under_way_retried_and_handed_over(page, ser
     page.get_by_label("Message expert").fill("Thanks.")
     press(page, "Send")
     expect(state(page)).to_have_text("Retrying")
-    expect(page.locator("#transcript .notice")).to_contain_text("Waiting for the provider")
+    expect(page.locator("#outage")).to_contain_text("Waiting for the provider")

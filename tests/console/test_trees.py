@@ -6,8 +6,9 @@ import pytest
 from playwright.sync_api import expect
 from support import console
 from support.batch_provider import BatchProvider
-from support.console import Trickle, press, start, tab
-from support.programs import retinue
+from support.console import Trickle, define, press, start, tab
+from support.programs import eventually, retinue
+from support.provider import Events, messages_events, never
 from support.server import Server, ok, team
 from support.workers import Workers
 
@@ -62,8 +63,9 @@ def test_a_large_tree_is_sorted_searched_folded_and_zoomed(page, server, tmp_pat
     expect(rows).to_have_count(1)
     rows.first.locator(".twisty").click()
     expect(rows).to_have_count(3)
-    rows.last.click()
+    rows.last.press("Enter")
     expect(page.locator("#child")).to_be_visible()
+    expect(rows.last).to_be_focused()
     expect(rows).to_have_count(3)
     page.get_by_label("State").select_option("Went wrong")
     expect(page.locator("#tree")).to_contain_text("No child matches")
@@ -86,6 +88,36 @@ def test_a_large_tree_is_sorted_searched_folded_and_zoomed(page, server, tmp_pat
     assert float(bars.get_attribute("data-seconds")) == pytest.approx(whole / 8, rel=0.05)
     page.get_by_role("link", name="Cost the most").click()
     expect(page.locator("#child")).to_contain_text("Check item 317.")
+
+    retinue("run", "big:sweep", "Check.", "--id", "again", "--reuse", "big")
+    assert "Both did the same" not in page.request.get("sessions/again/compare").text()
+    page.goto("sessions/again/compare")
+    expect(page.locator("#parting")).to_have_text("Both did the same.")
+
+
+def test_a_reply_with_very_many_calls_shows_the_first(page, server, provider):
+    define(server, 'agents: [{name: busy, model: "openai-chat:m", tools: [manage_tasks]}]')
+    provider.script["m"] = [[call("manage_tasks", action="list")] * 120, "Listed."]
+    page.goto("sessions/new?target=busy")
+    expect(page.get_by_label("Task")).to_be_focused()
+    page.keyboard.type("List.\n")
+    expect(page.locator("#transcript")).to_contain_text("Listed.")
+    expect(page.locator(".tool")).to_have_count(100)
+    page.get_by_role("link", name="Show all 120 calls").click()
+    expect(page.locator(".tool")).to_have_count(120)
+
+
+def test_a_web_search_shows_its_sources_as_links(page, server, provider):
+    define(server, 'agents: [{name: finder, model: "anthropic:m", tools: [web_search]}]')
+    source = {"url": "https://example.com/a", "title": "<b>Tides</b>"}
+    block = ({"type": "text", "text": ""}, [{"type": "citations_delta", "citation": source}])
+    found = Events(list(messages_events("Found.", [], 1, [block])))
+    provider.script["m"] = [call("web_search", query="tides"), found, "The moon."]
+    page.goto(f"sessions/{start(server, 'finder', 'Why?')}")
+    expect(page.locator("#transcript")).to_contain_text("The moon.")
+    page.locator(".tool summary", has_text="web_search").click()
+    expect(page.locator(".tool li")).to_have_text("<b>Tides</b> https://example.com/a")
+    expect(page.locator(".tool li a")).to_have_attribute("href", source["url"])
 
 
 def test_usage_adds_up_and_batches_and_sources_show(page, server, provider, tmp_path):
@@ -157,3 +189,22 @@ class TestOnWorkers:
             assert len(provider.requests) == 3
             page.goto("sessions?outcome=result&q=GO")
             expect(page.locator("#list a")).to_have_count(2)
+
+    def test_the_wait_for_a_lost_worker_is_on_the_timeline(
+        self, page, server, provider, tmp_path, monkeypatch
+    ):
+        monkeypatch.setenv("RETINUE_TAKEOVER_SECONDS", "2")
+        team(server, "lead")
+        provider.script = {"lead": [never, "Back."]}
+        with Workers(tmp_path) as workers:
+            (first,) = workers.start()
+            page.goto(f"sessions/{start(server, 'team', 'Go.')}")
+            eventually(lambda: provider.requests)
+            first.kill()
+            workers.start()
+            expect(page.locator("#transcript")).to_contain_text("Back.")
+        expect(page.locator("#transcript .notice")).to_contain_text("no process ran it")
+        tab(page, "Timeline")
+        expect(page.locator(".legend")).to_contain_text("Waiting for a lost worker")
+        expect(page.locator("#bars path.key-lost")).to_be_visible()
+        assert float(page.locator("#bars").get_attribute("data-seconds")) > 1

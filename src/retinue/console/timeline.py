@@ -53,6 +53,10 @@ class Timeline:
     downtime: float
     """How long no process ran it, which is on no bar."""
 
+    @property
+    def has_lost_worker(self) -> bool:
+        return any(bar.spans["lost"] for bar in self.bars)
+
 
 @dataclass
 class Window:

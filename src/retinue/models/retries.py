@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from retinue.core.events import Delayed, Event, Log
+from retinue.core.events import Delayed, Event
 from retinue.models.connection import Connection
 from retinue.models.endpoint import Endpoint
 from retinue.models.protocol import Malformed, ModelError, Outage
@@ -16,8 +16,6 @@ T = TypeVar("T")
 QUICK_RETRIES = 5
 LONGEST_WAIT = 300
 """A longer pause that a provider asks for is no quick retry."""
-NOTICED_WAIT = 10
-"""From this length on, a pause is shown as an outage."""
 
 
 async def with_retries(
@@ -54,9 +52,7 @@ async def with_retries(
             if failure.wait is not None:
                 endpoint.rest(pause)
         if emit:
-            text = f"{failure} Trying again in {pause:.1f} s."
-            is_long = pause >= NOTICED_WAIT
-            emit(Delayed(text, time.time() + pause) if is_long else Log("warning", text))
+            emit(Delayed(f"{failure} Trying again in {pause:.1f} s.", time.time() + pause))
         await asyncio.sleep(pause)
         failures += 1
 

@@ -19,7 +19,7 @@ from retinue.definitions.bundle import SHELL_JOB
 from retinue.definitions.limits import Limits
 from retinue.definitions.program import Program
 from retinue.definitions.rules import checked_rules
-from retinue.errors import Refused
+from retinue.errors import Conflict, Refused
 from retinue.host import intake
 from retinue.host.caller_values import CallerValues
 from retinue.journal.transaction import Transaction
@@ -89,6 +89,11 @@ async def send_message(
         return TurnRef(turn.session, turn.number)
     if not caller.is_local:
         await token_rules.check_continuing(caller, request, work, session, root)
+        if await caller.read(lambda tx: is_left_by_a_program(tx, tx.session(session.id))):
+            raise Conflict(
+                "this tree is suspended, and a server did not start it. Resume it first: with "
+                f'"retinue resume {top.id}", or as an admin here, on the server\'s keys.'
+            )
     elif not local.program:
         projects.import_source(caller.host, top)
     if caller.is_local and not session.turns:
@@ -134,10 +139,23 @@ async def resume(
         )
     if caller.is_local:
         return await take_over(caller, top.id, callers)
-    # An admin may also move a command's tree to this server, where it uses the server's keys.
     if caller.has("admin") and await caller.read(lambda tx: is_suspended(tx, tx.session(root.id))):
-        return await caller.host.resume(top.id)
+        is_resumed = await caller.host.resume(top.id)
+        if is_resumed and not root.served:
+            await caller.host.journal.write(root.id, lambda tx: _note_move(tx, root.id, caller))
+        return is_resumed
     return await caller.host.take_up(top.id)
+
+
+def is_left_by_a_program(tx: Transaction, session: SessionRow) -> bool:
+    """It would run on the server's keys there, so only an admin's `resume` moves it to one."""
+    return not tx.session(session.root).served and is_suspended(tx, session)
+
+
+def _note_move(tx: Transaction, id: str, caller: Caller) -> None:
+    root = tx.session(id)
+    text = f"{caller.name} moved this tree to the server, whose variables it now uses."
+    tx.append(id, id, root.turns, Log("warning", text))
 
 
 async def take_over(caller: Caller, id: str, callers: Sequence[CallerValues]) -> bool:

@@ -47,7 +47,7 @@ def received(new: D, old: Definition | None, warnings: list[str], *, trusted: bo
             return before
         if not trusted and VARIABLE.search(text):
             warnings.append(
-                f'the {where} of "{new.name}" was stored as it is written, since variables are '
+                f'the {where} of "{new.name}" is stored as it is written, since variables are '
                 'not expanded over HTTP. To refer to one, use "retinue apply" on the server.'
             )
         return protect(text) if trusted else seal(text)

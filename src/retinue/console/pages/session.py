@@ -48,6 +48,7 @@ async def session_values(
             "view": status,
             "ancestors": [tx.session(each) for each in session.lineage[:-1]],
             "setback": setback(tx, session),
+            "is_elsewhere": status.suspended and dispatching.is_left_by_a_program(tx, session),
             "has_changes": changes.has_worktree(tx, session),
             "earlier": earlier if earlier and caller.reaches(earlier) else None,
             "base": f"/console/sessions/{session.id}",

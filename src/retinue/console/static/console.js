@@ -135,6 +135,8 @@ document.addEventListener("DOMContentLoaded", () => {
   if (location.search === "?saved=1") history.replaceState(null, "", location.pathname);
   for (const each of all("input[name=zone]")) each.value = clock.resolvedOptions().timeZone;
   for (const each of all("[data-scroll-end]")) each.scrollTop = each.scrollHeight;
-  document.querySelector("#tree [aria-current]")?.scrollIntoView({ block: "nearest" });
+  const chosen = document.querySelector("#tree [aria-current]");
+  chosen?.scrollIntoView({ block: "nearest" });
+  chosen?.focus({ preventScroll: true }); // so that the arrow keys go on from it
   if (main.dataset.live) stayCurrent(main);
 });
