@@ -4,6 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from markupsafe import Markup, escape
+
+from retinue.console.wording import count, money, state
+from retinue.core.logs import duration
 from retinue.core.values import searchable
 from retinue.core.views import SessionView
 from retinue.tree.repeats import RETRYABLE
@@ -67,6 +71,15 @@ def outline(views: list[SessionView], seconds: dict[str, float], choice: Choice)
         if not is_folded:
             pending += reversed(below)
     return rows
+
+
+def figures(row: Row, suspended: bool) -> Markup:
+    """A row's last four cells. Of these only a cost can need escaping, as in "<$0.0001"."""
+    total = row.view.total
+    return Markup(
+        f"{state(row.view, suspended)}<span>{duration(row.seconds)}</span>"
+        f'<span class="tokens">{count(total.tokens)}</span><span>{escape(money(total))}</span>'
+    )
 
 
 def _matching(views: list[SessionView], choice: Choice) -> list[SessionView]:

@@ -105,10 +105,12 @@ def timeline(tx: Transaction, top: SessionRow) -> Timeline:
     clock = Clock(active, downtime(tx, top))
     at = clock.at
     below: dict[str | None, list[tuple[float, float, str]]] = {}
-    for id, created, started, ended in turns:
-        bars[id].spans["other"].append((at(created), at(ended)))
-        bars[id].spans["waiting"].append((at(created), at(started)))
-        below.setdefault(bars[id].view.parent_id, []).append((at(ended), at(started), id))
+    for id, *times in turns:
+        created, started, ended = map(at, times)
+        bars[id].spans["other"].append((created, ended))
+        if started > created:
+            bars[id].spans["waiting"].append((created, started))
+        below.setdefault(bars[id].view.parent_id, []).append((ended, started, id))
     for id, kind, start, end in _spans(tx, top):
         if id in bars:
             bars[id].spans[kind].append((at(start), at(end)))
@@ -149,10 +151,9 @@ def _spans(tx: Transaction, top: SessionRow) -> Iterator[tuple[str, str, float, 
 def _separate(bar: Bar) -> None:
     taken: list[Span] = []
     for kind, spans in bar.spans.items():
-        if spans := joined(spans):
-            bar.spans[kind], taken = without(spans, taken), joined([*taken, *spans])
-        else:
-            bar.spans[kind] = []
+        if spans:
+            bar.spans[kind] = without(joined(spans), joined(taken))
+            taken += spans
 
 
 def _mark_critical(

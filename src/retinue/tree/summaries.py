@@ -2,6 +2,8 @@
 
 from typing import cast
 
+from msgspec import structs
+
 from retinue.core.events import Delta, Edited, Entry, StoredEvent
 from retinue.core.logs import log_text
 from retinue.core.outcomes import Outcome, Usage
@@ -105,7 +107,9 @@ def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
     last = turns[-1] if turns else None
     outcome = last.outcome if last else None
     ended = session.updated if session.is_group else last.ended if last else None
-    usage = sum((turn.usage for turn in turns), Usage())
+    usage = structs.replace(turns[0].usage) if turns else Usage()
+    for turn in turns[1:]:
+        usage += turn.usage
     return SessionView(
         session_id=session.id,
         id=session.id,

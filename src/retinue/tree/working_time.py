@@ -56,9 +56,14 @@ def seconds_by_session(tx: Transaction, root: SessionRow) -> dict[str, float]:
     below = tx.sessions.of_tree(root.id) if root.is_group else ()
     tops = {each.id: top_of(tx, each).id for each in below}
     down = {top: downtime(tx, tx.session(top)) for top in {root.id, *tops.values()}}
-    return {
-        id: length(without(joined(own), down[tops.get(id, root.id)])) for id, own in spans.items()
-    }
+    return {id: _length_without(own, down[tops.get(id, root.id)]) for id, own in spans.items()}
+
+
+def _length_without(spans: list[Span], holes: list[Span]) -> float:
+    if len(spans) == 1 and not holes:  # nearly every session of a large tree
+        start, end = spans[0]
+        return max(end - start, 0)
+    return length(without(joined(spans), holes))
 
 
 def _waits_for_people(tx: Transaction, session: SessionRow) -> bool:
