@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.programs import spawn
+from support.programs import retinue, spawn
 from support.trees import assert_sound
 
 from retinue import Runtime
@@ -80,6 +80,9 @@ async def test_a_killed_tree_resumes_without_loss_or_repeat(provider, database, 
         if process.returncode != -signal.SIGKILL:
             break
         kills += 1
+        if kills == 1:
+            assert "(suspended)" in retinue("list").stdout
+            assert "(suspended)" in retinue("tree", "run").stdout
 
     assert kills and process.returncode == os.EX_OK, errors
     assert json.loads(output)["output"] == " ".join(f"#{leaf}" for leaf in LEAVES)

@@ -20,8 +20,8 @@ _SUBJECTS = ("command", "pattern", "query", "url", "path", "file_path", "filePat
 
 
 def state_of(view: SessionView) -> str:
-    if view.outage:
-        return f"{view.state} (outage)"
+    if view.outage or view.suspended:
+        return f"{view.state} ({'outage' if view.outage else 'suspended'})"
     has_ended = view.state in ("FINISHED", "CLOSED")
     return view.outcome if has_ended and view.outcome and view.outcome != "result" else view.state
 

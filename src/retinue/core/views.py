@@ -53,6 +53,8 @@ class SessionView(View):
     usage: Usage
     total: Usage
     operations: tuple[Literal["stop"], ...]
+    suspended: bool
+    """It has work, and no process runs its tree."""
     outage: str | None
     """Why it, or a session below it, is waiting for its provider."""
     reused_from: str | None
@@ -63,8 +65,6 @@ class SessionStatus(SessionView):
     """A session, and whatever keeps it from moving."""
 
     pending_interactions: list[PendingInteraction]
-    suspended: bool
-    """It has work, and no process runs its tree."""
     no_worker: str | None
     """Why no worker can take its turn."""
 

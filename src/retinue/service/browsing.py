@@ -36,7 +36,6 @@ from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
 from retinue.tree import lifecycle, placement, summaries
-from retinue.tree.owners import is_suspended
 from retinue.tree.repeats import root_id
 
 
@@ -149,11 +148,9 @@ def status_of_session(
     tx: Transaction, session: SessionRow, view: SessionView | None = None
 ) -> SessionStatus:
     """`view` saves summing the session up again."""
-    suspended = session.has_work and is_suspended(tx, session)
     return SessionStatus(
         **structs.asdict(view or summaries.summary(tx, session)),
         pending_interactions=tx.interactions.pending_under(session),
-        suspended=suspended,
         no_worker=placement.no_worker(tx, session),
     )
 

@@ -1,5 +1,6 @@
 """Summing up sessions, trees and turns. Nothing here consumes or changes anything."""
 
+from functools import cache
 from typing import cast
 
 from msgspec import structs
@@ -23,6 +24,7 @@ def summary(tx: Transaction, session: SessionRow) -> SessionView:
     view = _view(session, tx.turns.of_session(session))
     if session.children:
         view.total = tx.turns.usage_of_tree(session.id)
+    view.suspended = session.has_work and is_suspended(tx, session)
     view.outage = next(iter(_outages(tx, session).values()), None)
     return view
 
@@ -37,9 +39,11 @@ def subtree(tx: Transaction, top: SessionRow) -> list[SessionView]:
     for id in turns:
         children.setdefault(rows[id].parent, []).append(rows[id])
     views, pending = {}, [top]
+    has_no_process = cache(lambda id: is_suspended(tx, tx.session(id)))
     while pending:
         row = pending.pop()
         views[row.id] = _view(row, turns.get(row.id, []))
+        views[row.id].suspended = row.has_work and has_no_process(top_of(tx, row).id)
         pending += reversed(children.get(row.id, []))
     outages = _outages(tx, top)
     for view in reversed(views.values()):
@@ -133,5 +137,6 @@ def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
         total=usage,
         reused_from=turns[0].spec.overrides.reused_from if turns else None,
         operations=("stop",) if lifecycle.can_stop(session, last) else (),
+        suspended=False,
         outage=None,
     )
