@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from support.paths import ROOT
 from support.programs import eventually, retinue, retinue_json, spawn
 from support.provider import never
 
+from retinue import Agent, Runtime
+from retinue.cli.diagnosis import diagnose
 from retinue.testing import call
 
 EXAMPLES = ROOT / "examples"
@@ -38,6 +41,21 @@ def test_init_writes_a_team_that_runs_and_doctor_says_what_is_missing(provider, 
     monkeypatch.delenv("OPENAI_API_KEY")
     (problem,) = (each for each in retinue_json("doctor", code=1) if each["status"] == "problem")
     assert "Set OPENAI_API_KEY" in problem["detail"]
+
+
+async def test_doctor_asks_for_a_default_model_only_if_an_agent_may_need_one(monkeypatch):
+    monkeypatch.delenv("RETINUE_MODEL")
+    monkeypatch.setitem(sys.modules, "mistralrs", None)  # as without the local extra
+
+    async def statuses(*agents):
+        async with Runtime() as runtime:
+            for agent in agents:
+                await runtime.save(agent)
+        return [each.status for each in await diagnose() if each.subject == "model"]
+
+    assert await statuses() == ["problem"]
+    assert await statuses(Agent("named", model="openai:m")) == ["absent"]
+    assert await statuses(Agent("bare")) == ["problem"]
 
 
 def test_a_repository_is_reviewed_in_parallel_with_one_report(provider):

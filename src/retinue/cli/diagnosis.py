@@ -32,10 +32,12 @@ _PROGRAMS = {
     "tinyproxy": ("tinyproxy-bin", "network allow-lists"),
 }
 
+Status = Literal["ok", "absent", "problem"]
+
 
 @dataclass
 class Finding:
-    status: Literal["ok", "absent", "problem"]
+    status: Status
     """Something optional is `absent`; a `problem` stands in the way of a run."""
     subject: str
     detail: str
@@ -66,6 +68,7 @@ async def _store(runtime: Runtime) -> AsyncIterator[Finding]:
 
 
 def _models(runtime: Runtime, saved: Definitions, chosen: str | None) -> Iterator[Finding]:
+    chat = [each for each in saved.models if each.kind == "chat"]
     for name in dict.fromkeys((chosen, *saved.names("models"))):
         try:
             definition = model_definition(name, saved, os.environ)
@@ -75,12 +78,18 @@ def _models(runtime: Runtime, saved: Definitions, chosen: str | None) -> Iterato
                 role = f'"{name}" is' if name else "Agents with no model use"
                 yield Finding("ok", "model", f"{role} {model.name}.{price}")
         except RetinueError as error:
-            yield Finding("problem", "model", f"{name or 'default'}: {error}")
+            unset = not (name or os.environ.get("RETINUE_MODEL") or any(m.default for m in chat))
+            status: Status = "absent" if unset and _all_have_models(saved) else "problem"
+            yield Finding(status, "model", f"{name or 'default'}: {error}")
     names = dict.fromkeys(name for each in PROVIDERS.values() for name in each.key_variables)
     if present := [name for name in names if os.environ.get(name)]:
         yield Finding("ok", "keys", f"{', '.join(present)}. A key alone selects no model.")
     else:
         yield Finding("absent", "keys", "For a hosted model, set its key, such as OPENAI_API_KEY.")
+
+
+def _all_have_models(saved: Definitions) -> bool:
+    return bool(saved.agents) and all(each.model or each.engine != "loop" for each in saved.agents)
 
 
 def _optional() -> Iterator[Finding]:
