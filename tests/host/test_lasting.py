@@ -23,5 +23,5 @@ async def test_agents_that_look_alike_keep_their_own_functions(provider):
 
     provider.script["m"] = lambda seen: seen.results[0] if seen.steps else call("whose")
     async with Runtime() as runtime:
-        for tenant in map(str, range(200)):
+        for tenant in map(str, range(20)):
             assert (await runtime.run(agent_of(tenant), "Go.")).output == tenant

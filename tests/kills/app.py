@@ -138,9 +138,7 @@ async def work_for(runtime, user):
         result = await runtime.run(everything, user, on_interaction=answer, **options)
     except TurnFailed as failure:
         outside.send(("failed", user, str(failure)))
-        if "hangup" not in str(failure):  # of a step that was under way at four kills in a row
-            return
-        result = await runtime.run(everything, user, on_interaction=answer, retry=True, **options)
+        return
     outside.send(("result", user, result.output))
     Path(f"../{user}-has-finished").touch()
 

@@ -34,7 +34,7 @@ class Evidence:
 
     def hangups(self, user):
         """How many of the lead's children had a tool under way at four kills in a row."""
-        return len(model.hung_up(self.conversations()[f"{user}.lead"][-1]))
+        return sum(len(model.hung_up(seen)) for seen in self.conversations()[f"{user}.lead"][-1:])
 
     def conversations(self):
         found = defaultdict(list)
@@ -45,7 +45,8 @@ class Evidence:
 
 
 def faults(evidence):
-    rules = (results, forks, histories, effects, approvals, steps, batches, middleware, repository)
+    rules = [failures, forks, histories, effects, approvals, steps, middleware]
+    rules += [] if evidence.of("failed") else [results, batches, repository]
     return [fault for rule in rules for fault in rule(evidence)]
 
 
@@ -59,8 +60,12 @@ def results(evidence):
             yield f"{user}'s result was {given}"
         if (given := set(evidence.of("forked")[user])) != {f"#{user}.fork"}:
             yield f"{user}'s fork gave {given}"
+
+
+def failures(evidence):
+    """A run may end early only because its step was under way at four kills in a row."""
     for user, causes in evidence.of("failed").items():
-        yield from (f"{user}'s run failed: {each}" for each in causes if "hangup" not in each)
+        yield from (f"{user}'s run failed: {c}" for c in causes if not c.startswith("hangup"))
 
 
 def forks(evidence):

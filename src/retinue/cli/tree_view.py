@@ -87,7 +87,7 @@ def _subject(call: events.Call) -> str:
 
 def _event_line(agent: str, depth: int, event: events.Event, subject: str) -> str | None:
     match event:
-        case events.Message(source="parent") if depth:
+        case events.Message(source="parent" | "user") if depth:
             text = f"task: {event.text}"
         case events.ToolStarted():
             text = f"calls {event.tool}: {subject}" if subject else f"calls {event.tool}"
