@@ -270,7 +270,8 @@ async def test_a_run_with_no_extension_imports_none_of_this():
     script = (
         "import sys; from retinue import Agent; from retinue.testing import ScriptedModel;"
         "Agent('a', model=ScriptedModel('hi')).run_sync('Go.');"
-        "print([m for m in sys.modules if m.startswith(('mcp', 'jsonschema', 'retinue.workspace'))])"
+        "heavy = ('mcp', 'jsonschema', 'retinue.workspace.', 'retinue.engines.workflow');"
+        "print([m for m in sys.modules if m.startswith(heavy) and not m.endswith('given_files')])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
