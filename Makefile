@@ -29,5 +29,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.test: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/python
-	$(INSTALL) -r requirements-dev.txt
+	$(INSTALL) --no-compile -r requirements-dev.txt
 	@touch $@

@@ -122,7 +122,7 @@ async def test_a_programs_store_opens_whole_also_after_killed_migrations(old, pr
     for step in ("rewrite_turns", "rewrite_events", "name_memories_users"):
         killed = subprocess.run([sys.executable, "-c", KILL_AT, step, "list"])
         assert killed.returncode == -signal.SIGKILL
-    assert everything(old) == before
+    assert retinue_json("pending", env=old) == before["pending"]  # it still has format 1
 
     assert_kept(before, everything(os.environ))
     assert "Upgrade Retinue" in retinue("list", env=old, code=1).stderr

@@ -1,5 +1,6 @@
 """The `retinue` command. It imports inside `main`, so that an early Ctrl-C ends it quietly."""
 
+import gc
 import sys
 
 USAGE_ERROR = 2
@@ -7,6 +8,7 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, collections take a tenth of the imports' time
     try:
         from retinue.cli.group import cli
 

@@ -112,7 +112,7 @@ READING = {
         apart=f"{OTHERS} parent",
         python=lambda runtime, made: runtime.sessions(),
         cli="list --json",
-        mcp=("tree", {}),
+        mcp=("tree", {"limit": 50}),
         rest="GET /sessions",
         console="GET /sessions",
     ),
