@@ -17,6 +17,8 @@ from retinue import (
     Agent,
     BudgetDefinition,
     DefinitionError,
+    Limits,
+    Orchestration,
     Runtime,
     TextDelta,
     TurnFailed,
@@ -297,3 +299,17 @@ def test_workers_share_a_trees_limit_and_a_users_budget(database, provider, serv
     (budget,) = ok(server.caller("chat", user="bob").get("/usage/budgets"))
     assert (budget["user"], budget["spent_tokens"]) == ("bob", 0)
     assert ok(server.caller("chat", user="bob").get("/usage/budgets?user=ada")) == []
+
+
+async def test_a_budget_with_too_little_left_ends_a_workflow_through_an_orchestration(provider):
+    provider.script["m"] = "Done."
+    first, second = (Agent(name, model="openai-chat:m") for name in ("first", "second"))
+    line = Orchestration("line", strategy="sequential", participants=[first, second])
+
+    @workflow
+    async def all_items(ctx, task):
+        await ctx.map(line, ["short", "long " * 10_000], concurrency=1)
+        return "Half of it."
+
+    with pytest.raises(TurnFailed, match=r"limit-reached.*too little"):
+        await all_items.run("Go.", limits=Limits(tokens=5000))

@@ -9,7 +9,6 @@ import threading
 from collections import Counter
 from pathlib import Path
 
-import pytest
 from support.programs import retinue, spawn
 from support.trees import assert_sound
 

@@ -103,9 +103,9 @@ class Replay:
             self.turn.log(Log("error", f"The workflow raised.\n{traceback_of(error)}"))
             cause = summary_of(error) + values.place_of(error)
         work = "\n\n".join(self._work)
-        return Outcome(
-            "limit-reached" if isinstance(error, LimitReached) else "failed", work, cause
-        )
+        if isinstance(error, LimitReached):  # a caller that shares the budget must end too
+            return Outcome("limit-reached", work, cause, meter=error.meter)
+        return Outcome("failed", work, cause)
 
     def end(self, error: BaseException) -> None:
         """End the turn with an error that the function cannot catch."""
