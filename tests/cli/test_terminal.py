@@ -46,13 +46,14 @@ def test_a_person_approves_what_they_saw_and_typing_ahead_approves_nothing(team,
         screen.shows("allow shell(touch second)")
         screen.shows("Approve?", last=True)
         assert Path("first").exists() and not Path("second").exists()
-        screen.type("n not that one\r")
+        reason = "no way" if command == "run" else "not that one"
+        screen.type("no way\r" if command == "run" else "n not that one\r")
         assert "\n    +++ big\n    @@ -0,0 +1,180 @@\n    +line 0\n    +line 1\n" in screen.shows(
             "+line 179"
         )
         screen.shows("Approve?", last=True)
         screen.type("a\r")
-        screen.shows("Told: Denied, so the tool did not run. not that one")
+        screen.shows(f"Told: Denied, so the tool did not run. {reason}")
         screen.type("\x04")
         assert screen.ends() == 0 and Path("more").exists() and "+++ more" not in screen.text
         assert "[a] calls shell: touch first" in screen.text and screen.text.count("SESSION") <= 1

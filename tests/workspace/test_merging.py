@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from support.programs import eventually, need, retinue, retinue_json, spawn
 from support.scripts import attempt, git, repository, scripted, write
 from support.trees import Gate, results
 
-from retinue import Agent, Environment, Runtime, TurnFailed
+from retinue import Agent, Environment, NeedsInput, Runtime, TurnFailed
 from retinue.testing import ScriptedModel, call
 from retinue.workspace.checkouts import locked, short_hash
 
@@ -346,7 +347,87 @@ async def test_a_parent_merges_under_its_permission_mode(repo, mode, allow, asks
     assert all("+hi" in each.diff for each in asked)
 
 
-def test_a_merge_in_a_sessions_shell_waits_for_an_approval_that_shows_the_diff(repo, provider):
+def slip_in(repo):
+    """Move the one worker's branch."""
+    folder = git(repo, "worktree", "list", "--porcelain").split("worktree ")[-1].split("\n")[0]
+    subprocess.run(f"touch unseen; git add unseen; {COMMIT} -m More", shell=True, cwd=folder)
+
+
+@pytest.mark.parametrize("moves", [False, True])
+async def test_an_approval_lands_only_the_diff_that_it_showed_also_after_a_restart(repo, moves):
+    writes = call("write_file", path="new", content="hi\n")
+    child = scripted("child", writes, tools=["write_file"], isolation="worktree")
+    script = [call("spawn_child", task="Go."), *[call("merge_changes", ids=["child"])] * 2]
+    model = ScriptedModel([*script[: 2 + moves], lambda request: "\n".join(results(request))])
+    lead = Agent("lead", model=model, tools=["merge_changes"], delegates=[child])
+    run, asked = partial(lead.run, "Go.", id="once", permission_mode="accept-edits"), []
+    with pytest.raises(NeedsInput) as waiting:
+        await run()
+    if moves:
+        slip_in(repo)
+    async with Runtime() as runtime:
+        await runtime.respond(waiting.value.interactions[0].id, True)
+    output = (await run(on_interaction=lambda each: bool(asked.append(each)))).output
+    assert ("not those you saw" in output, Path("new").exists()) == (moves, not moves)
+    assert ["unseen" in each.diff for each in asked] == [True] * moves
+
+
+async def test_seen_changes_that_landed_before_a_kill_are_not_called_unseen(repo, work):
+    session = await work("touch new")
+    seen = await session.diff()
+    git(repo, "merge", "-q", seen.branch)
+    assert (await session.merge(seen=seen)).status == "merged"
+
+
+CONVENTIONAL = "grep -q '^fix: ' \"$1\" || { echo 'Start it with fix:'; exit 1; }"
+
+
+@pytest.mark.parametrize("squash", [False, True])
+async def test_work_whose_message_a_hook_rejects_lands_under_the_merges(repo, work, squash):
+    hook(repo, "commit-msg", CONVENTIONAL)
+    hook(repo, "pre-commit", NO_SECRETS)
+    session, before = await work("echo two > file"), state(repo)
+    result, seen = await session.result(), await session.diff()
+    assert result.outcome == "result" and "file | 2" in result.output
+    assert "Start it with fix:" in result.output and "-m MESSAGE" in result.output
+    for message in (None, "Also wrong"):
+        report = await session.merge(message=message, send_back=True)
+        assert (report.status, report.follow_up, state(repo)) == ("blocked", None, before)
+        assert "Start it with fix:" in report.detail
+    report = await session.merge(message="fix: two", squash=squash, seen=seen)
+    assert report.status == "merged" and Path("file").read_text() == "two\n", report.detail
+    assert set(git(repo, "log", "--format=%s", f"{before[0]}..").split("\n")) == {"fix: two"}
+
+    leaky, edited = await work("echo hunter2 > key"), await work("touch a")
+    assert (await leaky.result()).outcome == "failed"
+    Path((await edited.result()).worktree, "half-done").touch()
+    for each in (leaky, edited):
+        assert "has uncommitted changes" in (await each.merge(message="fix: it")).detail
+
+
+@pytest.mark.parametrize(
+    "mess",
+    [
+        "echo x > other; echo x > left.tmp; git init -q nested; git checkout -q spare",
+        "git update-index --skip-worktree other; echo x > other",
+        "rm .git",
+    ],
+)
+def test_each_of_several_merges_is_checked_on_its_own_files_alone(repo, mess):
+    git(repo, "branch", "spare")
+    save()
+    tasks = ("echo a > file", "echo b > file", "touch bad", "touch c")
+    ids, spare = [in_worktree(task) for task in tasks], git(repo, "rev-parse", "spare")
+    check = f'test -z "$(git status -s --ignored)" && grep one other || exit; ls bad; s=$?; {mess}'
+    reports = retinue_json("merge", *ids, "--verify", f"{check}; test $s != 0", code=1)
+    assert [each["status"] for each in reports] == ["merged", "conflict", "failed", "merged"]
+    assert git(repo, "ls-files").split() == [".gitignore", "c", "file", "other"]
+    assert git(repo, "rev-parse", "spare") == spare
+    assert "merging-" not in git(repo, "worktree", "list")
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_merge_in_a_sessions_shell_waits_for_an_approval_of_its_diff(repo, provider, moves):
     script = "id=$(retinue job run --agent maker --worktree Go); retinue job wait $id"
     provider.script["m"] = [call("shell", command=f"{script}; retinue merge $id"), "Done."]
     provider.script["w"] = [call("write_file", path="new", content="hi\n"), "Made."]
@@ -358,11 +439,18 @@ def test_a_merge_in_a_sessions_shell_waits_for_an_approval_that_shows_the_diff(r
     retinue("approve", waiting["interactions"][0]["interaction_id"])
     [merge] = retinue_json("wait", waiting["session_id"], code=124)["interactions"]
     assert merge["tool"] == "merge_changes" and "+hi" in merge["diff"] and not Path("new").exists()
+    if moves:
+        slip_in(repo)
     retinue("approve", merge["interaction_id"])
-    assert retinue("wait", waiting["session_id"]).stdout == "Done.\n" and Path("new").exists()
+    assert retinue("wait", waiting["session_id"]).stdout == "Done.\n"
+    assert Path("new").exists() != moves
 
 
-async def test_a_parent_sends_a_conflict_back_to_a_child_that_has_only_file_tools(repo):
+@pytest.mark.parametrize("message", ["", "fix: both"])
+async def test_a_parent_sends_a_conflict_back_to_a_child_that_has_only_file_tools(repo, message):
+    if message:
+        hook(repo, "commit-msg", CONVENTIONAL)
+
     def editor(name, *texts):
         steps = [
             step
@@ -373,10 +461,11 @@ async def test_a_parent_sends_a_conflict_back_to_a_child_that_has_only_file_tool
 
     script = [[call("spawn_a", task="Go."), call("spawn_b", task="Go.")]]
     script += [
-        call("merge_changes", ids=["a", "b"], send_back=True),
+        call("merge_changes", ids=["a", "b"], send_back=True, message=message),
         call("manage_children", action="wait"),
     ]
-    script += [call("merge_changes", ids=["b"]), lambda request: "\n".join(results(request))]
+    script += [call("merge_changes", ids=["b"], message=message)]
+    script += [lambda request: "\n".join(results(request))]
     children = [editor("a", "a\n"), editor("b", "b\n", "a\nb\n")]
     lead = Agent("lead", model=ScriptedModel(script), tools=["merge_changes"], delegates=children)
     assert "It went back to the session, as turn 2" in (await lead.run("Go.", **FREELY)).output

@@ -68,10 +68,12 @@ class Keyboard:
         choices += ["e: edit"] * bool(asked.parameters)
         say(f"  {'   '.join(choices)}")
         while True:
-            word, _, rest = (await self._prompt("Approve? ")).partition(" ")
-            word = word.lower().rstrip(",:")
-            if word in ("n", "no"):
-                return {"decision": "reject", "comment": rest.strip()}
+            line = await self._prompt("Approve? ")
+            word, _, rest = line.partition(" ")
+            word = word.lower().rstrip(",:.!")
+            if word in ("n", "no"):  # "no" may be part of the reason, as in "no need"
+                reason = line if word == "no" and rest else rest.strip()
+                return {"decision": "reject", "comment": reason}
             if word in ("y", "yes") and not rest:
                 return {"decision": "approve"}
             if word in ("a", "always") and asked.always and not rest:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -27,6 +27,13 @@ class Action(Value, omit_defaults=False):
     """The command line, the path or the URL."""
     names: tuple[str, ...] = ()
     """What else a rule without a pattern may call it, such as its MCP server."""
+
+
+class Preview(NamedTuple):
+    """What a call would change, for the `Interaction` that asks about it."""
+
+    diff: str | None
+    seen: tuple[str, ...] | None = None
 
 
 class Interaction(Value):
@@ -54,6 +61,8 @@ class Interaction(Value):
     """The turn of the root session that waits for it."""
     parameters: dict[str, Any] | None = None
     """The schema that edited arguments must fit. Without one, they cannot be edited."""
+    seen: tuple[str, ...] | None = None
+    """For a merge, the versions of the changes in `diff`. Approving it lands no others."""
 
     @property
     def wording(self) -> str:

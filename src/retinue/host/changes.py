@@ -13,11 +13,12 @@ from retinue.errors import NotFound, Refused
 from retinue.journal.journal import Journal
 from retinue.journal.transaction import Transaction
 from retinue.tree.rules import unreadable
-from retinue.workspace import merging
+from retinue.workspace import committing, merging
 from retinue.workspace.boundary import SetupError, within
 from retinue.workspace.checkouts import listed
 from retinue.workspace.merging import MergeOptions, NotMerged
 from retinue.workspace.preparing import top_of
+from retinue.workspace.scratch import Scratch
 from retinue.workspace.worktrees import Record, Worktree
 
 MAX_PATCH_CHARACTERS = 10_000_000
@@ -141,7 +142,9 @@ def from_root(work: Work, paths: Sequence[str], folder: str) -> list[str]:
     return found
 
 
-async def merge(journal: Journal, work: Work, options: MergeOptions) -> MergeReport:
+async def merge(
+    journal: Journal, work: Work, options: MergeOptions, scratch: Scratch
+) -> MergeReport:
     """Land the branch, and then remove it with its worktree. It is safe to do again."""
     worktree, session = work.worktree, work.session
     into, tip = options.into or await worktree.target(), await worktree.tip()
@@ -153,6 +156,10 @@ async def merge(journal: Journal, work: Work, options: MergeOptions) -> MergeRep
             report.status = "merged" if work.merged else "empty"
             report.detail = "It was merged before." if work.merged else "It has no changes."
             return report
+        title = f"{session.agent}: {session.title}" if session else worktree.branch
+        if await worktree.finished_tree():
+            await committing.commit(worktree, options.message or title)
+            tip = await worktree.inside.git("rev-parse", "HEAD")
         if changed := [name for _, name in await worktree.uncommitted()]:
             raise NotMerged(
                 "blocked",
@@ -160,13 +167,10 @@ async def merge(journal: Journal, work: Work, options: MergeOptions) -> MergeRep
                 "Have the session finish its work, or commit them there.",
             )
         if options.seen is not None:  # `tip` is what lands, whatever is committed from now on
-            version = await _version(worktree, await worktree.start_of(tip), tip)
-            if version not in options.seen:
-                raise NotMerged("blocked", "The changes are not those you saw. Read them again.")
+            await _require_seen(worktree, tip, into, options.seen)
         before = after = tip
         if tip != worktree.checkout.base:
-            title = f"{session.agent}: {session.title}" if session else worktree.branch
-            before, after = await merging.land(worktree, tip, into, title, options)
+            before, after = await merging.land(worktree, tip, into, title, options, scratch)
     except NotMerged as refusal:
         report.status, report.detail = refusal.status, storable(refusal.detail)
         report.conflicts = list(map(storable, refusal.conflicts))
@@ -220,6 +224,13 @@ async def remove_if_unchanged(journal: Journal, work: Work, tip: str | None) -> 
         has_other_work = tip and branch and not await worktree.repository.contains(tip, branch)
         await worktree.remove(keep_branch=bool(has_other_work))
     return True
+
+
+async def _require_seen(worktree: Worktree, tip: str, into: str, seen: Sequence[str]) -> None:
+    if await _version(worktree, await worktree.start_of(tip), tip) in seen:
+        return
+    if not await worktree.repository.contains(f"refs/heads/{into}", tip):  # as after a kill
+        raise NotMerged("blocked", "The changes are not those you saw. Read them again.")
 
 
 async def _version(worktree: Worktree, start: str, end: str) -> str:

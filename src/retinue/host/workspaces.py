@@ -25,7 +25,7 @@ from retinue.journal.transaction import Transaction
 from retinue.tree import caps
 from retinue.workspace import committing, sandbox, worktrees
 from retinue.workspace.boundary import Boundary, SetupError, resolved, within
-from retinue.workspace.checkouts import GitFolder, workspaces_folder
+from retinue.workspace.checkouts import GitFolder, MessageRejected, workspaces_folder
 from retinue.workspace.repositories import Source, clone, is_remote
 from retinue.workspace.worktrees import Record, Worktree
 
@@ -104,6 +104,12 @@ async def report(turn: Turn, worktree: Worktree, outcome: Outcome) -> Outcome:
             branch, changes = None, f"No changes were committed on branch {branch}."
             if not session.children:
                 await _remove_if_untouched(worktree)
+    except MessageRejected as error:  # the work is sound, and whoever merges it can name it
+        summary = await committing.summary(worktree)
+        changes = (
+            f"Changes for branch {branch} are staged in {worktree.folder}:\n{summary}\n{error}"
+        )
+        turn.log(Log("warning", turn.plan.redact(storable(str(error)))))
     except SetupError as error:
         cause = storable(f"its changes are not committed, because {error}")
         changes = f"The work for branch {branch} is kept, uncommitted, in {worktree.folder}."

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from retinue.core.changes import Changes, MergeReport, WorktreeView
@@ -16,9 +16,10 @@ from retinue.service import dispatching, operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
 from retinue.tools import permissions
-from retinue.tools.changes import merge_actions, merge_diff
+from retinue.tools.changes import merge_actions, merge_preview
 from retinue.workspace import worktrees
 from retinue.workspace.merging import MergeOptions
+from retinue.workspace.scratch import Scratch
 from retinue.workspace.worktrees import Worktree
 
 AT_ONCE = 8
@@ -46,27 +47,28 @@ async def merge_changes(caller: Caller, request: operations.MergeChanges) -> lis
     path = (request.environ or {}).get("PATH") or _path(caller)
     find = partial(_find, caller=caller, path=path, write=True)
     found = await caller.read(lambda tx: [find(tx, id=id) for id in request.ids])
-    await _require_permission(caller, request, found)
     options = MergeOptions(
         squash=request.squash,
         verify=request.verify,
         into=request.into,
         message=request.message,
         environ=request.environ or _environ(caller),
-        seen=request.seen,
+        seen=await _permitted_versions(caller, request, found),
     )
     reports = []
-    for id in dict.fromkeys(work.worktree.record.session for work in found):
-        work = await caller.read(partial(find, id=id))
-        reports.append(report := await changes.merge(caller.host.journal, work, options))
-        if request.send_back and (task := await changes.follow_up_for(work, report)):
-            message = operations.SendMessage(
-                session=id, prompt=task, folder=request.folder, environ=request.environ
-            )
-            try:
-                report.follow_up = (await dispatching.send_message(caller, message)).turn
-            except (Refused, DefinitionError) as error:
-                report.detail += f"\nIt could not be sent back: {error}"
+    async with Scratch() as scratch:
+        for id in dict.fromkeys(work.worktree.record.session for work in found):
+            work = await caller.read(partial(find, id=id))
+            report = await changes.merge(caller.host.journal, work, options, scratch)
+            reports.append(report)
+            if request.send_back and (task := await changes.follow_up_for(work, report)):
+                message = operations.SendMessage(
+                    session=id, prompt=task, folder=request.folder, environ=request.environ
+                )
+                try:
+                    report.follow_up = (await dispatching.send_message(caller, message)).turn
+                except (Refused, DefinitionError) as error:
+                    report.detail += f"\nIt could not be sent back: {error}"
     return reports
 
 
@@ -102,22 +104,28 @@ async def remove_worktrees(
     return views
 
 
-async def _require_permission(
+async def _permitted_versions(
     caller: Caller, request: operations.MergeChanges, found: list[Work]
-) -> None:
-    """A session's process is held to what the tool `merge_changes` is."""
-    if caller.access:
-        turn = caller.access.turn
-        shown = {"ids": request.ids, "verify": request.verify, "squash": request.squash}
-        shown |= {"message": request.message} if request.message else {}
-        engine, key = turn.session.engine, os.urandom(8).hex()
-        actions, diff = merge_actions(request.verify), partial(merge_diff, found)
-        try:
-            with caller.waiting():
-                await permissions.require(turn, engine, key, "merge_changes", shown, actions, diff)
-        except asyncio.CancelledError:
-            asking.withdraw(turn, key, "the command that asked has ended.")
-            raise
+) -> Sequence[str] | None:
+    """None if any may land. A session's process is held to what the tool `merge_changes` is."""
+    if not caller.access:
+        return request.seen
+    turn = caller.access.turn
+    shown = {"ids": request.ids, "verify": request.verify, "squash": request.squash}
+    shown |= {"message": request.message} if request.message else {}
+    engine, key = turn.session.engine, os.urandom(8).hex()
+    actions, preview = merge_actions(request.verify), partial(merge_preview, found)
+    try:
+        with caller.waiting():
+            approval = await permissions.require(
+                turn, engine, key, "merge_changes", shown, actions, preview
+            )
+    except asyncio.CancelledError:
+        asking.withdraw(turn, key, "the command that asked has ended.")
+        raise
+    if not approval or approval.seen is None:
+        return request.seen
+    return [each for each in approval.seen if request.seen is None or each in request.seen]
 
 
 def _environ(caller: Caller) -> Mapping[str, str]:

@@ -230,7 +230,7 @@ class Step:
         attempt.has_started, attempt.is_final = True, tool.final
         started = time.monotonic()
         try:
-            return await self._invoke(tool, call, arguments)
+            return await self._invoke(tool, call, arguments, attempt.gate)
         finally:
             attempt.seconds += 0 if tool.waits else round(time.monotonic() - started, 4)
 
@@ -250,8 +250,8 @@ class Step:
             raise ToolError(denial, code=Denied.code)
         return tool, arguments
 
-    async def _invoke(self, tool: Tool, call: Call, arguments: Any) -> Output:
-        context = ToolContext(self._turn, call.id, None)
+    async def _invoke(self, tool: Tool, call: Call, arguments: Any, gate: Gate | None) -> Output:
+        context = ToolContext(self._turn, call.id, None, approval=gate.approval if gate else None)
         if tool.waits:
             return await tool.call(context, arguments)
         limit = self._turn.seconds_for_step()

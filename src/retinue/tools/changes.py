@@ -6,7 +6,7 @@ from functools import cache, partial
 from pydantic import Field
 
 from retinue.core.changes import Changes
-from retinue.core.interactions import Action
+from retinue.core.interactions import Action, Preview
 from retinue.core.records import SessionRow
 from retinue.errors import Refused
 from retinue.host import changes, delegating
@@ -17,6 +17,7 @@ from retinue.tools.paging import page
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
 from retinue.tree.requests import Continue
 from retinue.workspace.merging import MergeOptions
+from retinue.workspace.scratch import Scratch
 
 _ID = "A session's id, its branch, or its agent's name if only one has it."
 
@@ -36,6 +37,7 @@ class _Merge(Arguments):
     ids: list[str] = Field(min_length=1, description=_ID)
     verify: str = Field("", description="A command that must pass on the merged result.")
     squash: bool = False
+    message: str = Field("", description="The commit message.")
     send_back: bool = Field(
         False, description="Have the child put a failure right. Then merge again."
     )
@@ -53,7 +55,7 @@ def change_tools() -> dict[str, Tool]:
         waits=True,
         effect="shell",
         actions=lambda given: merge_actions(given.verify),
-        diff=_diff,
+        preview=_preview,
     )
     return {tool.name: tool for tool in (show, merge)}
 
@@ -62,9 +64,10 @@ def merge_actions(verify: str | None) -> list[Action]:
     return [Action("merge_changes"), *([Action("shell", verify)] if verify else ())]
 
 
-async def merge_diff(found: list[Work]) -> str:
+async def merge_preview(found: list[Work]) -> Preview:
     """What a person is shown who is asked to approve a merge."""
-    return "\n".join([_described(await changes.changes_of(work)) for work in found])
+    shown = [await changes.changes_of(work) for work in found]
+    return Preview("\n".join(map(_described, shown)), tuple(each.version for each in shown))
 
 
 async def _show(ctx: ToolContext, arguments: _Show) -> Output:
@@ -79,26 +82,32 @@ async def _show(ctx: ToolContext, arguments: _Show) -> Output:
 async def _merge(ctx: ToolContext, arguments: _Merge) -> Output:
     turn, reports = ctx.turn, []
     options = MergeOptions(
-        squash=arguments.squash, verify=arguments.verify, environ=turn.plan.environ
+        squash=arguments.squash,
+        verify=arguments.verify,
+        message=arguments.message,
+        environ=turn.plan.environ,
+        seen=ctx.approval.seen if ctx.approval else None,
     )
-    for id in await turn.read(lambda tx: _ids(tx, turn, arguments)):
-        work = await turn.read(partial(_find, turn=turn, id=id, below=True))
-        reports.append(report := await changes.merge(turn.journal, work, options))
-        if arguments.send_back and (task := await changes.follow_up_for(work, report)):
-            request = Continue(task=turn.plan.redact(task), session=id, key=f"{ctx.call_id} {id}")
-            try:
-                report.follow_up = (await delegating.dispatch(turn, request)).number
-            except Refused as error:
-                report.detail += f"\nIt could not be sent back: {error}"
+    async with Scratch() as scratch:
+        for id in await turn.read(lambda tx: _ids(tx, turn, arguments)):
+            work = await turn.read(partial(_find, turn=turn, id=id, below=True))
+            reports.append(report := await changes.merge(turn.journal, work, options, scratch))
+            if arguments.send_back and (task := await changes.follow_up_for(work, report)):
+                task, key = turn.plan.redact(task), f"{ctx.call_id} {id}"
+                try:
+                    sent = await delegating.dispatch(turn, Continue(task=task, session=id, key=key))
+                    report.follow_up = sent.number
+                except Refused as error:
+                    report.detail += f"\nIt could not be sent back: {error}"
     text = "\n\n".join(report.describe() for report in reports)
     return Output(text, error=not all(report.has_landed for report in reports))
 
 
-async def _diff(turn: Turn, arguments: _Merge) -> str:
+async def _preview(turn: Turn, arguments: _Merge) -> Preview:
     def find(tx: Transaction) -> list[Work]:
         return [_find(tx, turn, id, below=True) for id in _ids(tx, turn, arguments)]
 
-    return await merge_diff(await turn.read(find))
+    return await merge_preview(await turn.read(find))
 
 
 def _ids(tx: Transaction, turn: Turn, arguments: _Merge) -> list[str]:

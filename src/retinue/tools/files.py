@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from retinue.core.attachments import IMAGE_TYPES, Attachment
-from retinue.core.interactions import Action
+from retinue.core.interactions import Action, Preview
 from retinue.errors import Refused
 from retinue.host.turn import Turn
 from retinue.threads import in_thread
@@ -70,7 +70,7 @@ def file_tools() -> dict[str, Tool]:
 
     def changing(name: str, arguments: type[Arguments], call: Any) -> Tool:
         actions = partial(_actions, "edit_file", "write_file")
-        return built_in(name, arguments, call, effect="edit", actions=actions, diff=_diff)
+        return built_in(name, arguments, call, effect="edit", actions=actions, preview=_preview)
 
     tools = (
         reading("read_file", _Read, _read),
@@ -88,7 +88,7 @@ def _actions(family: str, name: str, arguments: Any) -> list[Action]:
     return [Action(family, f"./{path}" if path.startswith("~") else path, (name,))]
 
 
-async def _diff(turn: Turn, arguments: _Write | _Edit) -> str | None:
+async def _preview(turn: Turn, arguments: _Write | _Edit) -> Preview:
     from retinue.tools.previews import diff_of
 
     def change(before: bytes) -> bytes:
@@ -96,7 +96,8 @@ async def _diff(turn: Turn, arguments: _Write | _Edit) -> str | None:
             return rewritten(before, arguments.content)
         return edited(before, arguments.old, arguments.new, everywhere=arguments.replace_all)[0]
 
-    return await in_thread(lambda: diff_of(Folder(turn.scope.workspace), arguments.path, change))
+    folder = Folder(turn.scope.workspace)
+    return Preview(await in_thread(lambda: diff_of(folder, arguments.path, change)))
 
 
 def shown(folder: Folder, path: str, line: int = 1, count: int = sys.maxsize) -> Output:

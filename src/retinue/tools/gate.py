@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from retinue.core.events import Call
 from retinue.core.interactions import Action, Interaction
-from retinue.core.values import storable, to_json
+from retinue.core.values import to_json
 from retinue.host import asking
 from retinue.host.turn import Turn
 from retinue.threads import call_any
@@ -22,6 +22,8 @@ class Gate:
         self._turn = turn
         self._questions = 0
         self._approved: tuple[str, object] | None = None
+        self.approval: Interaction | None = None
+        """The last question that was approved, as it was stored when it was first asked."""
         self.edit = ""
         """What the model is told, if a person changed the arguments."""
 
@@ -47,7 +49,7 @@ class Gate:
             raise ToolError(denial, code=permissions.Denied.code)
 
         approved = asked.arguments if answer.arguments is None else answer.arguments
-        self._approved = (call.name, approved)
+        self._approved, self.approval = (call.name, approved), asked
         if answer.arguments is not None:
             note = f"A person changed the arguments to {to_json(approved)}. {answer.comment}"
             self.edit = f"[{note.strip()}]"
@@ -74,8 +76,8 @@ class Gate:
         turn, shown = self._turn, msgspec.json.decode(call.arguments)
         draft = Interaction("approval", doubt, call.name, shown, call_id=call.id)
         draft.parameters = tool.parameters
-        if tool.diff and (diff := await tool.diff(turn, parsed)):
-            draft.diff = turn.plan.redact(storable(diff))
+        if tool.preview:
+            permissions.show(turn, draft, await tool.preview(turn, parsed))
         return permissions.approval(turn.scope, draft, _actions(tool, parsed))
 
 

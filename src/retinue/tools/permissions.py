@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from retinue.core.interactions import Action, Interaction
+from retinue.core.interactions import Action, Interaction, Preview
 from retinue.core.records import PermissionMode, Scope
 from retinue.core.values import storable
 from retinue.definitions.rules import read_rule
@@ -85,20 +85,30 @@ async def require(
     tool: str,
     arguments: dict[str, Any],
     actions: Sequence[Action],
-    diff: Callable[[], Awaitable[str]] | None = None,
-) -> None:
-    """Hold what a session of that engine asks Retinue to run to the rules of the shell tool."""
+    preview: Callable[[], Awaitable[Preview]] | None = None,
+) -> Interaction | None:
+    """Hold what a session of that engine asks Retinue to run to the rules of the shell tool.
+
+    Gives what a person approved, if one had to.
+    """
     scope = turn.scope
     if scope.permission_mode == "read-only":
         raise Refused("denied: the session that started it is read-only.")
     doubt = doubt_about(scope, actions)
-    if engine not in _UNGATED_ENGINES and (doubt or not is_free(scope, actions, "shell")):
-        draft = approval(scope, Interaction("approval", doubt, tool, arguments), actions)
-        if diff:
-            draft.diff = turn.plan.redact(storable(await diff()))
-        answer = await asking.ask(turn, key, draft)
-        if not answer.approved:
-            raise Refused(f"denied, so it did not run. {answer.comment}".strip())
+    if engine in _UNGATED_ENGINES or (not doubt and is_free(scope, actions, "shell")):
+        return None
+    draft = approval(scope, Interaction("approval", doubt, tool, arguments), actions)
+    if preview:
+        show(turn, draft, await preview())
+    answer = await asking.ask(turn, key, draft)
+    if not answer.approved:
+        raise Refused(f"denied, so it did not run. {answer.comment}".strip())
+    return draft
+
+
+def show(turn: Turn, draft: Interaction, preview: Preview) -> None:
+    draft.diff = turn.plan.redact(storable(preview.diff)) if preview.diff else None
+    draft.seen = preview.seen
 
 
 def _mode_allows(mode: PermissionMode, effect: Effect, scope: Scope) -> bool:

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar
 
-from retinue.core.interactions import Action, Answer, Interaction
+from retinue.core.interactions import Action, Answer, Interaction, Preview
 from retinue.errors import RetinueError
 from retinue.host import asking
 from retinue.host.middleware import ToolOutput
@@ -41,6 +41,8 @@ class ToolContext(Generic[Deps]):
     """The call's time limit."""
     is_work: bool = field(default=False, repr=False)
     """Whether its turn counts as working while it runs."""
+    approval: Interaction | None = field(default=None, repr=False)
+    """What a person approved, if one had to."""
     _asking: int = 0
     _seconds_left: float = 0
 
@@ -130,7 +132,7 @@ class Tool:
     """What the permission modes gate."""
     actions: Callable[[Any], list[Action]] | None = None
     """What rules are matched against, given its arguments. By default, its name."""
-    diff: Callable[[Turn, Any], Awaitable[str | None]] | None = None
+    preview: Callable[[Turn, Any], Awaitable[Preview]] | None = None
     """What a call would change, for the person who approves it."""
     delegates: bool = False
     """It runs beside the step's other calls."""

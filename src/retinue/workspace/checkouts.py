@@ -18,6 +18,11 @@ COMMAND_SECONDS = 3600
 """For a set-up command, a hook or a check."""
 OUTPUT_BYTES = 6000
 """How much of the end of what such a command prints is kept."""
+_MESSAGE_HOOKS = ("prepare-commit-msg", "commit-msg")
+
+
+class MessageRejected(SetupError):
+    """The hooks took a commit's files, and not its message."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +79,26 @@ class GitFolder:
         return [] if known else ["-c", "user.name=Retinue", "-c", "user.email=retinue@localhost"]
 
     async def commit(self, message: str, hooks: str) -> str | None:
-        """Commit the index, with the hooks. Gives what they said if they rejected it."""
+        """Commit the index, with the hooks. Gives what they said if they rejected its files."""
         options = [*await self.identity(), "-c", f"core.hooksPath={hooks}"]
         unsigned = ("--no-gpg-sign", "-m", message)  # nobody may be there to unlock a key
-        return await self.complaint(git_command(*options, "commit", "-q", *unsigned))
+        drafted = await self._time_of_message(hooks)
+        complaint = await self.complaint(git_command(*options, "commit", "-q", *unsigned))
+        if complaint and await self._time_of_message(hooks) != drafted:
+            subject = message.partition("\n")[0]
+            raise MessageRejected(
+                f'A git hook rejected the commit message "{subject}":\n{complaint}\n'
+                "Merge with a message that it takes, as in: retinue merge ID -m MESSAGE"
+            )
+        return complaint
+
+    async def _time_of_message(self, hooks: str) -> int | None:
+        """Git writes the message out for its hooks only once `pre-commit` has passed."""
+        if any(os.access(os.path.join(hooks, name), os.X_OK) for name in _MESSAGE_HOOKS):
+            own = await self.git("rev-parse", "--absolute-git-dir")
+            with suppress(OSError):
+                return os.stat(os.path.join(own, "COMMIT_EDITMSG")).st_mtime_ns
+        return None
 
     async def complaint(self, argv: Sequence[str]) -> str | None:
         """Run a command, and give the end of its output if it fails."""

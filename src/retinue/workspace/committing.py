@@ -3,7 +3,7 @@
 import os
 
 from retinue.workspace.boundary import SetupError
-from retinue.workspace.checkouts import listed
+from retinue.workspace.checkouts import MessageRejected, listed
 from retinue.workspace.worktrees import Worktree
 
 SUMMARY_FILES = 40
@@ -30,7 +30,11 @@ async def commit(worktree: Worktree, message: str) -> None:
             break
         await worktree.stage([name for state, name in changed if state[1] != " "])
         if is_merging or await inside.git("diff", "--cached", "--name-only"):
-            complaint = await inside.commit(message, worktree.hooks)
+            try:
+                complaint = await inside.commit(message, worktree.hooks)
+            except MessageRejected:
+                await worktree.mark_finished(await inside.git("write-tree"))
+                raise
         if not complaint:
             break
         rejected_tree = tree
@@ -66,10 +70,10 @@ async def _return_to_own_branch(worktree: Worktree) -> None:
 
 
 async def summary(worktree: Worktree) -> str:
-    """Of the committed changes. Empty if there are none."""
+    """Of the changes that are committed or staged. Empty if there are none."""
     start = await worktree.start_of(await worktree.tip() or "HEAD")
     shape = ("--stat=120", f"--stat-count={SUMMARY_FILES}", "--no-color")
-    return await worktree.inside.git("diff", *shape, start, "HEAD")
+    return await worktree.inside.git("diff", *shape, "--cached", start)
 
 
 async def _require_resolved(worktree: Worktree, changed: list[tuple[str, str]], tree: str) -> None:

@@ -5,18 +5,17 @@ by one fast-forward, so that whatever fails or is killed before that has changed
 """
 
 import os
-import shutil
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from retinue.core.changes import MergeStatus
 from retinue.workspace import preparing
 from retinue.workspace.boundary import SetupError, resolved
-from retinue.workspace.checkouts import GitFolder, listed, locked, short_hash, workspaces_folder
+from retinue.workspace.checkouts import GitFolder, MessageRejected, listed
 from retinue.workspace.committing import about_nested
 from retinue.workspace.processes import run_regardless
 from retinue.workspace.repositories import git_command
+from retinue.workspace.scratch import Scratch
 from retinue.workspace.worktrees import Worktree
 
 ATTEMPTS = 3
@@ -38,7 +37,7 @@ class MergeOptions:
     message: str | None = None
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables of whoever asks, for signing."""
-    seen: list[str] | None = None
+    seen: Sequence[str] | None = None
     """The versions of the changes that were reviewed, if no others are to land."""
 
 
@@ -50,34 +49,31 @@ class NotMerged(Exception):
 
 
 async def land(
-    worktree: Worktree, tip: str, into: str, title: str, options: MergeOptions
+    worktree: Worktree, tip: str, into: str, title: str, options: MergeOptions, scratch: Scratch
 ) -> tuple[str, str]:
     """Gives the target's commits before and after, which are one if it had all of `tip` already.
 
     Raises `NotMerged`.
     """
-    repository, name = (
-        worktree.repository,
-        f"merging-{short_hash(worktree.checkout.git_folder, into)}",
-    )
+    repository = worktree.repository
     message = options.message or (
         title if options.squash else f"Merge branch '{worktree.branch}'\n\n{title}"
     )
-    async with locked(name) as lock:
-        for _ in range(ATTEMPTS):
-            before = await repository.commit_of(f"refs/heads/{into}") if into else None
-            if not before:
-                lacks = f'There is no branch "{into}"' if into else "It came from no branch"
-                raise NotMerged("blocked", f"{lacks}. Name one with --into.")
-            async with _scratch(worktree, name, before) as scratch:
-                after = await _merge(worktree, scratch, before, tip, message, options)
-                if after == before:
-                    return before, after
-                if await repository.commit_of(f"refs/heads/{into}") == before:
-                    after = await _signed(scratch, after, options.environ)
-                    await _keep_submodule_commits(worktree, before, after)
-                    await _fast_forward(worktree, into, after, lock)
-                    return before, after
+    lock = await scratch.lock(worktree, into)
+    for _ in range(ATTEMPTS):
+        before = await repository.commit_of(f"refs/heads/{into}") if into else None
+        if not before:
+            lacks = f'There is no branch "{into}"' if into else "It came from no branch"
+            raise NotMerged("blocked", f"{lacks}. Name one with --into.")
+        checkout = await scratch.checkout(worktree, before)
+        after = await _merge(worktree, checkout, before, tip, message, options)
+        if after == before:
+            return before, after
+        if await repository.commit_of(f"refs/heads/{into}") == before:
+            after = await _signed(checkout, after, options.environ)
+            await _keep_submodule_commits(worktree, before, after)
+            await _fast_forward(worktree, into, after, lock)
+            return before, after
     raise NotMerged("blocked", f"{into} moved during each of {ATTEMPTS} attempts. Merge again.")
 
 
@@ -87,24 +83,6 @@ async def bring_in(worktree: Worktree, into: str) -> list[str]:
     merge = ("merge", "-q", "--no-ff", "--no-commit", "--no-autostash", f"refs/heads/{into}")
     await inside.ask(*await inside.identity(), *merge)
     return await inside.names("diff", "-z", "--name-only", "--diff-filter=U")
-
-
-@asynccontextmanager
-async def _scratch(worktree: Worktree, name: str, commit: str) -> AsyncIterator[GitFolder]:
-    """It is always in the same place, so what a killed merge left is cleared by the next."""
-    own = os.path.join(workspaces_folder(), name)
-    scratch = worktree.checkout_in(os.path.join(own, "worktree"))
-    os.makedirs(own, mode=0o700, exist_ok=True)
-    try:
-        async with worktree.changing_worktrees():
-            await worktree.forget_checkout(scratch.folder)
-            add = ("worktree", "add", "-q", "--detach", scratch.folder, commit)
-            await scratch.at(worktree.checkout.git_folder).git(*add)
-        yield scratch
-    finally:
-        async with worktree.changing_worktrees():
-            await worktree.forget_checkout(scratch.folder)
-        shutil.rmtree(own, ignore_errors=True)
 
 
 async def _merge(
@@ -125,7 +103,7 @@ async def _merge(
             raise NotMerged("blocked", str(error)) from None
         raise NotMerged("conflict", f"Both sides changed {listed(conflicts)}.", conflicts) from None
     tree = await scratch.git("write-tree")
-    brought = await scratch.names("diff", "-z", "--name-only", "--no-renames", before, tree)
+    brought = await scratch.names("diff-tree", "-r", "-z", "--name-only", before, tree)
     if not brought:
         return before
     if marked := await scratch.marked(before, tree):
@@ -138,9 +116,12 @@ async def _merge(
         await preparing.prepare(scratch, worktree.checkout)
     except SetupError as error:
         raise NotMerged("failed", f"On the merged result, {error}") from None
-    if complaint := await scratch.commit(message, worktree.hooks):
-        subject = message.partition("\n")[0]
-        raise NotMerged("rejected", f'Git or a hook rejected the merge "{subject}":\n{complaint}')
+    try:
+        complaint = await scratch.commit(message, worktree.hooks)
+    except MessageRejected as error:  # which is not for its session to put right
+        raise NotMerged("blocked", str(error)) from None
+    if complaint:
+        raise NotMerged("rejected", f"Git or a hook rejected the merge:\n{complaint}")
     after = await scratch.git("rev-parse", "HEAD")
     workspace = scratch.at(os.path.normpath(os.path.join(scratch.folder, worktree.checkout.prefix)))
     if options.verify and (

@@ -23,8 +23,9 @@ _SETTINGS = (
     "gc.auto=0",
     "maintenance.auto=false",
 )
-_BRIEF = ("rev-parse", "merge-base", "config")
-"""Commands that are only used to read, and run no filter, driver or hook."""
+_BRIEF = ("rev-parse", "merge-base", "config", "diff-tree", "ls-files", "write-tree")
+_BRIEF_FORMS = (("branch", "--show-current"), ("worktree", "list"))
+"""Commands that, as they are used here, move nothing and run no filter, driver or hook."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ async def git(
     env = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **(env or {})}
     stdin = PIPE if input else DEVNULL
     argv = git_command(*arguments)
-    brief = arguments[0] in _BRIEF or arguments == ("branch", "--show-current")
+    brief = arguments[0] in _BRIEF or arguments[:2] in _BRIEF_FORMS
     async with start_process(argv, boundary, stdin=stdin, env=env, brief=brief) as process:
         output, complaint = await process.communicate(os.fsencode(input) or None)
     if process.returncode:

@@ -37,6 +37,8 @@ class Prepared(msgspec.Struct):
     copied: list[str] = []
     made: list[str] = []
     """Untracked and ignored files that were there before the session began."""
+    finished: str = ""
+    """The last commit, and the tree of finished work on it that lacks only a commit message."""
 
 
 async def plan(origin: GitFolder, folder: str, branch: str, wanted: WorktreeSettings) -> Checkout:
@@ -139,6 +141,18 @@ class Worktree:
     def prepared(self) -> Prepared:
         text = self._ready.read_text() if self._ready.exists() else ""
         return Prepared(**json.loads(text or "{}"))
+
+    async def mark_finished(self, tree: str) -> None:
+        marked = msgspec.structs.replace(self.prepared, finished=f"{await self.tip()} {tree}")
+        _write(self._ready, json.dumps(msgspec.to_builtins(marked)).encode())
+
+    async def finished_tree(self) -> str | None:
+        """What was marked, unless the worktree has changed since."""
+        tip, _, tree = self.prepared.finished.partition(" ")
+        if not tree or tip != await self.tip():
+            return None
+        changed = [name for _, name in await self.uncommitted()]
+        return tree if await self.snapshot(changed) == tree else None
 
     async def tip(self) -> str | None:
         """Its last commit, on whichever branch the session left it. None once it is all gone."""

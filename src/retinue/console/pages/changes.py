@@ -29,6 +29,7 @@ async def merge(request: Request, id: str) -> Response:
         [id],
         squash=bool(form["squash"]),
         verify=form["verify"].strip() or None,
+        message=form["message"].strip() or None,
         send_back=bool(form["send_back"]),
         seen=[form["seen"]],
     )
