@@ -13,10 +13,10 @@ from support.scripts import scripted, write
 from support.sites import site
 from support.trees import assert_sound, seen
 
-from retinue import Agent, DefinitionError, Environment, Runtime
+from retinue import Agent, DefinitionError, Environment, Runtime, tool
 from retinue.core.interactions import Action
 from retinue.errors import Refused
-from retinue.testing import call
+from retinue.testing import ScriptedModel, call
 from retinue.tree.rules import allows
 
 TOOLS = ["shell", "read_file", "write_file", "edit_file", "search_files", "web_fetch"]
@@ -249,3 +249,33 @@ def test_a_misspelt_deny_rule_is_pointed_out():
     for command in ("check", "apply"):
         said = retinue(command, "team.yaml").stderr
         assert said.count("stops nothing") == said.count('Did you mean "shell"?') == 2
+
+
+@pytest.mark.parametrize("command", ["run", "request"])
+def test_a_runs_rule_for_a_tool_that_nobody_can_have_is_refused(provider, command):
+    provider.script["m"] = "Fine."
+    Path("team.yaml").write_text(
+        "agents: [{name: a, model: 'openai:m'}, {name: b, tools: [read_file]}]\n"
+        "teams: [{name: t, entry_agent: a, relations: [{from: a, to: b}]}]"
+    )
+    for option, name in (("--deny", "deploy"), ("--allow", "spawn_c")):
+        said = retinue(command, "team.yaml", "Go.", option, name, code=2).stderr
+        assert f'can have a tool "{name}"' in said
+    assert not provider.requests
+    done = retinue(command, "team.yaml", "Go.", "--deny", "spawn_b", "--deny", "shell")
+    assert "a tool" not in done.stderr
+    Path("open.yaml").write_text("agents: [{name: a, model: 'openai:m', tools: [shell]}]")
+    said = retinue(command, "open.yaml", "Go.", "--deny", "deploy").stderr
+    assert said.count('declares a tool "deploy"') == 1
+
+
+async def test_a_runs_rule_may_name_a_tool_at_any_depth_but_not_misspell_it(caplog):
+    child = Agent("child", tools=[tool(name="send_email")(lambda: "Sent.")])
+    lead = Agent("lead", model=ScriptedModel(lambda _: "Fine."), delegates=[child])
+    for name, meant in (("send_emial", "send_email"), ("bash", "shell")):
+        with pytest.raises(Refused, match=f'Did you mean "{meant}"'):
+            await lead.run("Go.", deny=[name])
+    await lead.run("Go.", deny=["send_email"])
+    assert not caplog.text
+    await lead.run("Go.", deny=["refund"])  # which an agent that a tool runs may have
+    assert 'declares a tool "refund"' in caplog.text

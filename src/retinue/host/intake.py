@@ -1,14 +1,17 @@
 """Taking a dispatch from outside any session: its tree, its caller's values and the checks."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import msgspec
 from msgspec import structs
 
+from retinue.core.events import Log
 from retinue.core.outcomes import Usage
 from retinue.core.records import Scope, SessionRow, TurnRow
+from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
 from retinue.definitions.program import Program
 from retinue.errors import DefinitionError, Refused
@@ -24,6 +27,11 @@ from retinue.tree.dispatch import dispatch, require_target, require_user
 from retinue.tree.owners import top_of
 from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
 from retinue.tree.scope import sponsored
+
+logger = logging.getLogger("retinue")
+
+Review = Callable[[Plan, Target], list[str]]
+"""Checks a request against the tools of its target, and gives warnings."""
 
 
 class _Addressed(msgspec.Struct):
@@ -47,6 +55,7 @@ async def accept(
     values: CallerValues,
     environ: Mapping[str, str] | None,
     keys: Mapping[str, str] | None = None,
+    review: Review | None = None,
 ) -> TurnRow:
     """Store a turn and see that it runs: here, unless another process owns its tree.
 
@@ -90,17 +99,22 @@ async def accept(
             environ = os.environ
         if environ is not None or keys is not None:
             sealed = values.bring(environ, keys, shared.snapshots.merged(own, saved))
+        warnings: list[str] = []
         try:
             if code is None:
                 code = (
                     state.code_for(addressed.session, values) if addressed.session else shared.code
                 )
-            _preflight(host, request, by, state.plan(by.app, values, own, saved, code), addressed)
+            plan = state.plan(by.app, values, own, saved, code)
+            target = _preflight(host, request, by, plan, addressed)
+            warnings = review(plan, target) if review else []
         except DefinitionError:
             if not await host.journal.read(
                 lambda tx: _needs_nothing_here(tx, host, request, addressed)
             ):
                 raise
+        for text in () if host.served else warnings:
+            logger.warning("%s", text)
         known = TurnDefinitions(own.id, saved.id, shared.snapshots.merged(own, saved))
         screening_used: list[Usage] = []
 
@@ -153,6 +167,8 @@ async def accept(
             if is_own_turn and tx.session(root).busy:
                 if request.rerun and request.overrides.reuse:
                     tx.blobs.keep(root, request.overrides.reuse, request.rerun)
+                for text in warnings if host.served else ():  # whose caller sees no logger
+                    tx.append(root, turn.session, turn.number, Log("warning", text))
                 if sealed:
                     tx.keys.keep(root, turn.id, sealed)
                 tx.on_commit.append(lambda: supply(turn))
@@ -214,7 +230,7 @@ def captured_by(program: Program, own_code: Code) -> dict[str, str]:
 
 def _preflight(
     host: Host, request: Start | Continue, by: Outsider, plan: Plan, addressed: _Addressed
-) -> None:
+) -> Target:
     chosen, last = request.overrides, addressed.last
     if addressed.session:
         holders = handoffs.holders_of(plan.definitions, addressed.session)
@@ -229,6 +245,7 @@ def _preflight(
     scope = sponsored(scope, *by.sponsor) if by.sponsor else scope
     scope.recurring = by.budgets
     host.preflight(plan, holders[-1], scope)
+    return holders[0]
 
 
 def _needs_nothing_here(tx: Transaction, host: Host, request: Work, addressed: _Addressed) -> bool:

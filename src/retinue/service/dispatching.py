@@ -297,8 +297,12 @@ async def _accept(
         work.attachments += ((await download(url, None)).attachment(),)
     if _reuses(given) or local.recording:
         user = await _prepare_reuse(caller, given, work, user, local)
-    by = outsider(caller, user)
-    return await intake.accept(caller.host, work, by, values, given.environ, given.keys)
+    by, review = outsider(caller, user), None
+    if rules := (*given.allow, *given.deny):
+        from retinue.tools import rule_names
+
+        review = partial(rule_names.review, rules)
+    return await intake.accept(caller.host, work, by, values, given.environ, given.keys, review)
 
 
 def _reuses(given: operations.Task[Any]) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import structs
 
+from retinue.core.events import Log
 from retinue.core.records import Nested, TurnRow
 from retinue.definitions.agents import Team
 from retinue.definitions.bundle import SHELL_JOB
@@ -23,6 +24,8 @@ from retinue.tree.requests import Continue, Start
 
 async def dispatch(access: Access, work: Start | Continue, folder: str) -> TurnRow:
     """`folder` is where the process is working."""
+    from retinue.tools import rule_names
+
     turn = access.turn
     if isinstance(work, Start):
         call = f"{work.target} None {work.group}"
@@ -34,7 +37,10 @@ async def dispatch(access: Access, work: Start | Continue, folder: str) -> TurnR
         _work_in(turn, work, folder)
         definitions = turn.plan.definitions
         team = definitions.find(Team, turn.session.team)
-        delegating.preflight(turn, definitions.target(work.target, team), work.overrides)
+        target, chosen = definitions.target(work.target, team), work.overrides
+        delegating.preflight(turn, target, chosen)
+        for text in rule_names.review((*chosen.allow, *chosen.deny), turn.plan, target):
+            turn.log(Log("warning", text))
     return await delegating.dispatch(turn, work)
 
 

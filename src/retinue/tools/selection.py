@@ -45,7 +45,7 @@ async def select_tools(turn: Turn) -> dict[str, Tool]:
     assert agent
 
     select = partial(_final_tools, plan, target)
-    if not _is_served(plan, agent):
+    if not is_served(plan, agent):
         session = turn.session
         return plan.lasting(("tools", session.target, session.team, agent.name), select)
     from retinue.tools.served import served_tools, warn
@@ -169,7 +169,7 @@ def check_tools(plan: Plan, target: Target) -> None:
 
     def check() -> None:
         tools = [*own_tools(plan, agent), *team_tools(plan, target)]
-        for name in () if _is_served(plan, agent) else _ungated(plan, agent, tools):
+        for name in () if is_served(plan, agent) else _ungated(plan, agent, tools):
             raise _nothing_to_confirm(agent, name, tools)
 
     plan.lasting(("checked tools", agent.name, target.team and target.team.name), check)
@@ -232,7 +232,7 @@ def _server_names(plan: Plan, agent: AgentDefinition) -> list[str]:
     return [name for name, _ in _selected(plan, agent) if ":" not in name and name not in known]
 
 
-def _is_served(plan: Plan, agent: AgentDefinition) -> bool:
+def is_served(plan: Plan, agent: AgentDefinition) -> bool:
     return bool(agent.mcp_servers or agent.skills or agent.plugins or _server_names(plan, agent))
 
 
