@@ -183,6 +183,33 @@ async def test_a_batch_that_cannot_be_read_is_waited_for_and_a_refused_one_fails
 
 
 @pytest.mark.parametrize("prefix", ["anthropic", "openai"])
+async def test_a_batch_that_the_provider_has_lost_is_sent_again(provider, prefix, monkeypatch):
+    monkeypatch.setattr("retinue.host.batch_following.GONE_SECONDS", 0.1)
+    provider.script["m"] = "fine"
+    provider.before_reading = lambda: None if provider.batches[1:] else web.Response(status=404)
+    assert (await Agent("solo", model=f"{prefix}:m").run("go", batch=True)).output == "fine"
+    assert sizes(provider) == [1, 1]
+
+
+async def test_a_batch_that_only_another_key_cannot_see_is_not_given_up(provider, monkeypatch):
+    monkeypatch.setattr("retinue.host.batch_following.GONE_SECONDS", 0)
+    provider.script["m"], provider.holds = "fine", True
+    agent = Agent("solo", model="openai:m")
+    async with Runtime() as runtime:
+        await seen(await runtime.start(agent, "go", batch=True, id="once"), "log")
+    reads = []
+    provider.before_reading = lambda: reads.append(1) or web.Response(status=404)
+    with monkeypatch.context() as other:
+        other.setenv("OPENAI_API_KEY", "sk-of-another-account")
+        async with Runtime(definitions=[agent]) as runtime:
+            await until(lambda: len(reads) > 1)
+            assert "sent with another key" in (await runtime.batches())[0].error
+    provider.before_reading, provider.holds = lambda: None, False
+    assert (await agent.run("go", batch=True, id="once")).output == "fine"
+    assert sizes(provider) == [1]
+
+
+@pytest.mark.parametrize("prefix", ["anthropic", "openai"])
 async def test_stop_cancels_and_another_trees_requests_go_on(runtime, provider, prefix):
     provider.script["m"], provider.holds = "fine", True
     worker = Agent("worker", model=f"{prefix}:m")

@@ -13,7 +13,7 @@ from retinue.core.events import Log
 from retinue.journal.journal import Journal
 from retinue.journal.queries.batches import BatchRow
 from retinue.journal.transaction import Transaction
-from retinue.models.batch_apis import CLOCK_SECONDS, BatchApi, Progress
+from retinue.models.batch_apis import CLOCK_SECONDS, BatchApi, Missing, Progress
 from retinue.models.protocol import BatchResult, ModelError
 
 logger = logging.getLogger("retinue")
@@ -22,6 +22,8 @@ FIRST_POLL_SECONDS = 0.5
 LAST_POLL_SECONDS = 60
 ARRIVAL_SECONDS = 10
 """How long a batch whose sender died may take to show at the provider."""
+GONE_SECONDS = 60
+"""How long the provider must deny a batch to the key that sent it, before it is taken as gone."""
 KEPT_SECONDS = 30 * 86400
 """After this, neither provider has the results."""
 RESULTS_A_COMMIT = 200
@@ -65,6 +67,7 @@ class Follower:
         self._journal, self._api, self._id, self._report = journal, api, id, report
         self._reported = ""
         self._missing_since: float | None = None
+        self._denied_since: float | None = None
         self._foreign: set[str] = set()
         """Batches of the same size that proved to be others'."""
 
@@ -77,6 +80,7 @@ class Follower:
             try:
                 if await self._advance(batch):
                     continue
+                self._denied_since = None
             except ModelError as error:
                 await self._note_failure(batch, error)
             await asyncio.sleep(pause)
@@ -162,12 +166,22 @@ class Follower:
         return False
 
     async def _note_failure(self, batch: BatchRow, error: ModelError) -> None:
-        if time.time() - batch.created > KEPT_SECONDS and not error.transient:
-            await end(self._journal, self._id, BatchResult.lost(str(error)), error=str(error))
-        elif str(error) != batch.error:
-            await update(self._journal, self._id, error=str(error))
-        name = batch.provider_id or "that was being sent"
-        self._say(Log("warning", f"The batch {name} cannot be read, and is tried again: {error}"))
+        name, cause = batch.provider_id or "that was being sent", str(error)
+        is_gone = time.time() - batch.created > KEPT_SECONDS and not error.transient
+        if not isinstance(error, Missing):
+            self._denied_since = None
+        elif batch.key_digest != self._api.key_digest(batch.id):
+            cause += " It was sent with another key or address. Resume with that, or stop the tree."
+        else:
+            self._denied_since = self._denied_since or time.monotonic()
+            is_gone |= time.monotonic() - self._denied_since >= GONE_SECONDS
+        if is_gone:
+            await end(self._journal, self._id, BatchResult.lost(cause), error=cause)
+            self._say(Log("warning", f"The batch {name} is gone, and is given up: {cause}"))
+            return
+        if cause != batch.error:
+            await update(self._journal, self._id, error=cause)
+        self._say(Log("warning", f"The batch {name} cannot be read, and is tried again: {cause}"))
 
     def _say(self, line: Log) -> None:
         if line.text != self._reported:

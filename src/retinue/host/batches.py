@@ -143,6 +143,7 @@ class Batches:
             ]
             if items:
                 batch = BatchRow(id, api.model, len(items), tx.now, sender=self._journal.owner)
+                batch.key_digest = api.key_digest(id)
                 tx.batches.add(batch, [item for item, _ in items])
             return items
 

@@ -1,5 +1,6 @@
 """Anthropic's and OpenAI's batch APIs: sending a batch, following it and reading its results."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -22,6 +23,10 @@ _encode = msgspec.json.encode
 
 class Unsent(ModelError):
     """The provider has certainly not made the batch."""
+
+
+class Missing(ModelError):
+    """The provider shows this key no such batch, or no such results."""
 
 
 class Progress(NamedTuple):
@@ -54,6 +59,9 @@ class BatchApi(ABC):
         self.model = connection.name
         self.key = (connection.name, connection.base_url, *connection.headers.values())
         """Requests with the same key can share a batch."""
+
+    def key_digest(self, salt: str) -> str:
+        return hashlib.sha256(_encode([salt, self.key])).hexdigest()[:16]
 
     @abstractmethod
     async def send(self, label: str, requests: Sequence[tuple[str, bytes]]) -> str:
@@ -98,7 +106,7 @@ class BatchApi(ABC):
             n: v for n, v in connection.headers.items() if n not in ("Accept", "Content-Type")
         }
         idle = connection.definition.idle_seconds
-        is_refused = False
+        is_refused = is_missing = False
         try:
             async with self._http().request(
                 method,
@@ -113,6 +121,7 @@ class BatchApi(ABC):
                     yield response
                     return
                 is_refused = response.status < 500 and response.status != 408
+                is_missing = response.status in (404, 410)
                 text = await response.content.read(2**16)
                 failure = from_response(response.status, response.headers, text)
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -122,7 +131,7 @@ class BatchApi(ABC):
             failure = ModelError(
                 f"the answer about a batch is malformed: {error!r}", transient=True
             )
-        kind = Unsent if creates and is_refused else ModelError
+        kind = Unsent if creates and is_refused else Missing if is_missing else ModelError
         raise kind(connection.redact(str(failure)), transient=failure.transient, wait=failure.wait)
 
     async def _listed(self, path: str, cursor: str, since: float) -> list[dict[str, Any]]:

@@ -25,6 +25,8 @@ class BatchRow(Struct):
     failed: int = 0
     error: str | None = None
     ended: float | None = None
+    key_digest: str = ""
+    """Tells whether a later process has the key that sent it."""
 
 
 class ItemRow(NamedTuple):

@@ -31,7 +31,8 @@ CREATE TABLE batches (
     succeeded INTEGER NOT NULL,
     failed INTEGER NOT NULL,
     error TEXT,
-    ended DOUBLE PRECISION
+    ended DOUBLE PRECISION,
+    key_digest TEXT NOT NULL
 );
 
 CREATE TABLE batch_items (
