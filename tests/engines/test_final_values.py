@@ -4,11 +4,13 @@ import json
 import random
 from datetime import date
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, StringConstraints
+from typing_extensions import TypedDict
 
-from retinue import Agent, Orchestration, Refused, TurnFailed, workflow
+from retinue import Agent, Middleware, Orchestration, Refused, TurnFailed, workflow
 from retinue.testing import ScriptedModel
 
 
@@ -186,3 +188,90 @@ async def test_a_value_that_would_come_back_changed_is_refused(value, part):
     for each in carriers(value):
         with pytest.raises(TurnFailed, match=f"{part} would come back as another value"):
             await each.run("Go")
+
+
+class Seat(BaseModel, frozen=True):
+    row: int
+
+
+class Plan(BaseModel, populate_by_name=True):
+    names: dict[int, str] = Field({}, validation_alias="Names")
+
+
+class Table(TypedDict):
+    title: str
+    rows: dict[int, str]
+
+
+Lower = Annotated[str, StringConstraints(to_lower=True)]
+TWICE, ONCE = {"1": "a", "01": "b"}, {"1": "a", "2": "b"}
+COLLAPSING = [
+    (dict[int, str], TWICE, ONCE),
+    (dict[float, str], {"1": "a", "1.0": "a"}, ONCE),
+    (dict[bool, int], {"yes": 1, "true": 2}, {"true": 2}),
+    (RootModel[dict[Lower, int]], {"a": 1, "A": 2}, {"A": 2}),
+    (dict[Lower, dict[int, str]], {"A": TWICE}, {"A": ONCE}),
+    (dict[int, list[dict[int, str]]], {"7": [TWICE]}, {"7": [ONCE]}),
+    (RootModel[dict[int, str]] | None, TWICE, ONCE),
+    (Plan, {"Names": TWICE}, {"Names": ONCE}),
+    (Table, {"rows": TWICE, "title": ""}, {"rows": ONCE, "title": ""}),
+    (set[int], [1, "01"], [1, 2]),
+    (frozenset[Seat], [{"row": 1}, {"row": "1"}], [{"row": 1}, {"row": 2}]),
+    (set[frozenset[int]], [[1, "1"], [2]], [[1], [2]]),
+]
+
+
+@pytest.mark.parametrize(("kind", "merged", "distinct"), COLLAPSING)
+async def test_what_a_type_would_merge_is_asked_for_again(kind, merged, distinct):
+    model = ScriptedModel([json.dumps(merged), json.dumps(distinct)])
+    await Agent("a", model=model, output_type=kind).run("Go")
+    assert "would merge" in model.requests[1].items[-1].text
+
+
+async def test_a_field_under_both_its_names_and_a_truth_value_under_a_number_are_asked_again():
+    assert (await answer(Plan, {"Names": {}, "names": ONCE}, {"names": ONCE})).names[2] == "b"
+    assert await answer(dict[int, float], '{"1": true}', '{"1": 2}') == {1: 2}
+
+
+@pytest.mark.parametrize(
+    ("kind", "merged", "distinct"), [*COLLAPSING, (dict, {1: "a", "1": "b"}, ONCE)]
+)
+async def test_a_step_or_workflow_whose_value_would_be_merged_fails(kind, merged, distinct):
+    def give(is_sound: bool) -> kind:
+        return distinct if is_sound else merged
+
+    @workflow
+    async def stepping(ctx, task):
+        await ctx.step(give, task == "sound", key="give")
+
+    @workflow
+    async def returning(ctx, task) -> kind:
+        return give(task == "sound")
+
+    for each in (stepping, returning):
+        await each.run("sound")
+        with pytest.raises(TurnFailed, match=r'would merge|the key "1" twice'):
+            await each.run("merged")
+
+
+@pytest.mark.parametrize("kind", [Verdict, None])
+async def test_an_answer_that_middleware_gives_another_type_fails_with_its_name(kind, caplog):
+    class Guard(Middleware):
+        async def on_output(self, ctx, output):
+            return ["swordfish"]
+
+    agent = Agent("a", model=ScriptedModel([FINAL]), output_type=kind, middleware=[Guard()])
+    with pytest.raises(TurnFailed, match=r"Guard\.on_output gave a value of the type list") as end:
+        await agent.run("Go")
+    assert "swordfish" not in end.value.result.error and not caplog.text
+
+
+async def test_a_step_may_return_more_keys_than_its_typed_dict_names():
+    def fetch() -> Table:
+        return {"title": "", "rows": ONCE, "etag": "x"}
+
+    @workflow
+    async def stepping(ctx, task) -> Table:
+        return {**await ctx.step(fetch), "more": 1}
+
+    assert (await stepping.run("Go")).output == {"title": "", "rows": {1: "a", 2: "b"}}

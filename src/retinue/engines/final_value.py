@@ -10,7 +10,10 @@ import re
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from retinue.core.round_trips import ABSENT, paired, require_distinct, without_repeats
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -38,7 +41,7 @@ def final_json(reply: str, parse_float: Callable[[str], Any] = float) -> tuple[s
     try:
         return text, json.loads(
             text,
-            object_pairs_hook=_without_repeats,
+            object_pairs_hook=without_repeats,
             parse_constant=_refuse,
             parse_float=parse_float,
         )
@@ -53,22 +56,18 @@ def final_typed(reply: str, adapter: "TypeAdapter[Any]") -> str:
     """
     text, data = final_json(reply, _exact)
     value = adapter.validate_json(text)
-    kept = adapter.dump_python(value, by_alias=True, warnings=False)
-    if _drops_keys(data, kept) and adapter.validate_json(text, extra="forbid") != value:
+    may_drop_keys = False
+    for given, kept in paired(data, value):
+        may_drop_keys |= kept is ABSENT
+        _require_same(given, kept)
+    if may_drop_keys and adapter.validate_json(text, extra="forbid") != value:
         raise ValueError("it fits more than one member of the schema.")
+    require_distinct(data, value, partial(adapter.validate_json, text))
     return text
 
 
-def _drops_keys(given: Any, kept: Any) -> bool:
-    """Raises `ValueError` for a part that the type has made something else of."""
-    if isinstance(given, dict):
-        if not isinstance(kept, dict):
-            return True
-        shared = [_drops_keys(value, kept[key]) for key, value in given.items() if key in kept]
-        return len(shared) < len(given) or any(shared)
-    if isinstance(given, list):
-        is_parallel = isinstance(kept, list | tuple) and len(kept) == len(given)
-        return not is_parallel or any(list(map(_drops_keys, given, kept)))
+def _require_same(given: Any, kept: Any) -> None:
+    """Raises `ValueError` for a number or a truth value that the type has made another thing."""
     if isinstance(given, bool) and type(kept) in (int, float):
         raise ValueError(f"it has {json.dumps(given)} in place of a number.")
     if isinstance(kept, date) and not hasattr(kept, "hour") and str(given).isdigit():
@@ -76,7 +75,6 @@ def _drops_keys(given: Any, kept: Any) -> bool:
     is_fraction = isinstance(given, Decimal) and isinstance(kept, Decimal | int)
     if is_fraction and given != kept and float(given) == float(kept):
         raise ValueError(f"{given} has too many digits for a JSON number. Send it as a string.")
-    return False
 
 
 def _exact(number: str) -> Decimal:
@@ -87,12 +85,3 @@ def _exact(number: str) -> Decimal:
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is no JSON number.")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise ValueError(f'it gives the key "{key[:80]}" twice.')
-        values[key] = value
-    return values

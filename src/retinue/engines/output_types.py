@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypeVar
 
 from retinue.core.results import RunResult
+from retinue.core.round_trips import by_key, paired
 from retinue.definitions.bundle import Definitions, Target
 from retinue.definitions.orchestrations import WorkflowDefinition
 from retinue.definitions.program import Program
@@ -78,8 +79,7 @@ def typed(output: str, type: Any) -> Any:
 
 def _unread_key(reader: TypeAdapter[Any], output: str, value: Any) -> str | None:
     """A key that was dropped from an object that was also given a default, as after a renaming."""
-    kept = reader.dump_python(value, by_alias=True, warnings=False)
-    if not (suspects := set(_in_place_of_others(json.loads(output), kept))):
+    if not (suspects := set(_in_place_of_others(json.loads(output), value))):
         return None
     try:
         reader.validate_json(output, extra="forbid")  # a type may read names that it does not write
@@ -89,12 +89,7 @@ def _unread_key(reader: TypeAdapter[Any], output: str, value: Any) -> str | None
     return None
 
 
-def _in_place_of_others(given: Any, kept: Any) -> Iterator[str]:
-    if isinstance(given, dict) and isinstance(kept, dict):
-        if kept.keys() - given.keys():
-            yield from given.keys() - kept.keys()
-        for key in given.keys() & kept.keys():
-            yield from _in_place_of_others(given[key], kept[key])
-    elif isinstance(given, list) and isinstance(kept, list | tuple):
-        for pair in zip(given, kept, strict=False):
-            yield from _in_place_of_others(*pair)
+def _in_place_of_others(data: Any, value: Any) -> Iterator[str]:
+    for given, kept in paired(data, value):
+        if isinstance(given, dict) and (fields := by_key(given, kept).keys()) - given.keys():
+            yield from given.keys() - fields

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypeVar
 
 from retinue.core.attachments import Attachment
@@ -16,7 +16,7 @@ from retinue.core.records import Scope
 from retinue.core.round_trips import typed_json
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
-from retinue.errors import DefinitionError, near_miss
+from retinue.errors import DefinitionError, RetinueError, near_miss
 from retinue.host.plan import Plan
 from retinue.models.protocol import Request
 
@@ -115,7 +115,8 @@ class Chain:
 
     async def checked(self, context: RunContext, text: str, type: TypeAdapter[Any] | None) -> str:
         for method in reversed(self.outputs):
-            text = await revised(text, type, partial(method, context))
+            name = getattr(method, "__qualname__", "on_output")
+            text = await revised(text, type, partial(method, context), name)
         return text
 
 
@@ -138,19 +139,27 @@ def wrapped(
     return innermost
 
 
-async def revised(text: str, type: TypeAdapter[Any] | None, revise: Callable[[Any], Any]) -> str:
+async def revised(
+    text: str, type: TypeAdapter[Any] | None, revise: Callable[[Any], Any], name: str
+) -> str:
     """An answer, after a function has had its typed value, and perhaps changed or replaced that."""
     value = type.validate_json(text) if type else text
     returned = await _result(revise(value))
     value = value if returned is None else returned
+    gave = f"{name} gave a value of the type {value.__class__.__name__}"
     if not type:
         if not isinstance(value, str):
-            raise TypeError(f"this answer is text, and cannot become {value.__class__.__name__}.")
+            raise RetinueError(f"{gave}, and this answer is text. Return text, or None to keep it.")
         return storable(value)
     if value == type.validate_json(text):
         return text
-    changed = typed_json(value, type, round_trip=True)
-    type.validate_json(changed)  # an attribute that was set has not been validated
+    try:
+        changed = typed_json(value, type, round_trip=True)
+        type.validate_json(changed)  # an attribute that was set has not been validated
+    except ValidationError as error:  # whose own words would quote the answer
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc'])) or 'it'}: {first['msg']}"
+        raise RetinueError(f"{gave}, which does not fit the output type ({cause}).") from None
     return changed
 
 

@@ -52,7 +52,7 @@ class Answers:
                 context = await turn.context()
                 validate = partial(call_any, self._validator, context)
                 with turn.sponsor(context):
-                    text = await revised(text, self._adapter, validate)
+                    text = await revised(text, self._adapter, validate, "the output validator")
         except Retry as retry:
             complaint = _asking_again(retry)
         try:

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from retinue.core.events import Raised, StepEnded
 from retinue.core.failures import without_credentials
-from retinue.core.round_trips import faithful_json
+from retinue.core.round_trips import faithful_json, require_whole
 from retinue.core.values import storable
 from retinue.definitions.code import import_object, path_of
 from retinue.engines.output_types import adapter
@@ -60,10 +60,16 @@ def dump_value(value: Any, name: str, declared: Any = None) -> Stored:
     def dump(by_alias: bool) -> str:
         return json.dumps(value, default=partial(to_jsonable_python, by_alias=by_alias))
 
+    def load(text: str, **options: Any) -> Any:
+        return load_stored(Stored(text, kind), declared, **options)
+
     try:
-        with suppress(TypeError):
-            return Stored(json.dumps(value), kind)
-        text = faithful_json(value, dump, lambda text: load_stored(Stored(text, kind), declared))
+        try:
+            text = json.dumps(value)
+        except TypeError:
+            text = faithful_json(value, dump, load)
+        else:
+            require_whole(text, load)
     except (TypeError, ValueError) as error:
         raise TypeError(f'the step "{name}" returned what JSON cannot hold: {error}') from None
     return Stored(text, kind)
@@ -74,12 +80,12 @@ def load_value(step: StepEnded, declared: Any) -> Any:
     return load_stored(Stored(step.value, step.value_type), declared)
 
 
-def load_stored(stored: Stored, declared: Any = None) -> Any:
+def load_stored(stored: Stored, declared: Any = None, **options: Any) -> Any:
     if declared:
-        return adapter(declared).validate_python(json.loads(stored.json))
+        return adapter(declared).validate_python(json.loads(stored.json), **options)
     if stored.type:
         with suppress(MissingCode, TypeError):
-            return adapter(import_object(stored.type)).validate_json(stored.json)
+            return adapter(import_object(stored.type)).validate_json(stored.json, **options)
     return json.loads(stored.json)
 
 
