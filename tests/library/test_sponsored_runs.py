@@ -1,8 +1,11 @@
 """Runs that middleware, prompt functions, validators and conditions begin."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
+from support.programs import eventually, retinue, spawn
+from support.provider import KEY, never
 from support.trees import Gate, relay
 
 from retinue import (
@@ -161,3 +164,46 @@ async def test_they_stop_with_the_turn(runtime):
     await session.stop()
     check = next(each for each in await runtime.sessions() if each.target == "checker")
     assert (await runtime.session(check.id).wait()).outcome == "abandoned"
+
+
+@pytest.mark.parametrize("place", PLACES)
+async def test_they_use_the_keys_of_the_turns_caller(place, provider):
+    provider.script["m"], checker = "Fine.", Agent("checker", model="openai:m")
+    tenants, guards = {"OPENAI_API_KEY": "sk-tenant"}, {"OPENAI_API_KEY": "sk-guard"}
+    for outer, inner, used in (
+        (tenants, None, "sk-tenant"),
+        (tenants, guards, "sk-guard"),
+        (None, None, KEY),
+    ):
+        provider.requests.clear()
+        desk = asking_in(place, lambda inner=inner: checker.run("Check.", keys=inner))
+        await desk.run("Go.", keys=outer)
+        assert {seen.headers["Authorization"] for seen in provider.requests} == {f"Bearer {used}"}
+
+
+GUARDED = """
+from retinue import Agent, Middleware
+
+class Guard(Middleware):
+    async def {place}(self, ctx, text):
+        await Agent("checker", model="openai:check").run(text)
+
+desk = Agent("desk", model="openai:m", middleware=[Guard()])
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "then"), [("on_input", "run"), ("on_output", "run"), ("on_output", "stop")]
+)
+def test_one_that_a_kill_cut_off_does_not_stay_running(provider, place, then):
+    Path("guarded.py").write_text(GUARDED.format(place=place))
+    provider.script.update(m="Hello.", check=never)
+    run = ("run", "guarded.py:desk", "Go.", "--id", "once")
+    process = spawn(*run)
+    eventually(lambda: any(seen.model == "check" for seen in provider.requests))
+    process.kill()
+    process.wait()
+    provider.script["check"] = "Fine."
+    retinue(*(run if then == "run" else ("stop", "once")))
+    listed = retinue("list").stdout
+    assert "checker" in listed and "RUNNING" not in listed

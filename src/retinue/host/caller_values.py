@@ -132,6 +132,12 @@ def kept_own_keys(tx: Transaction, turn: TurnRow) -> dict[str, str] | None:
     return own_keys(_stored_variables(tx, turn.root, turn.origin)) or {}
 
 
+def with_providers_of(brought: Mapping[str, str]) -> dict[str, str]:
+    """A caller's variables, and those of this process that choose no provider's key or address."""
+    others = {name: value for name, value in os.environ.items() if name not in PROVIDER_VARIABLES}
+    return {**others, **brought}
+
+
 def needed_variables(environ: Mapping[str, str], definitions: Definitions) -> dict[str, str]:
     """Of a caller's variables, those that its turns can use. `PATH` is always among them."""
     wanted = PROVIDER_VARIABLES | definitions.variables | {PROJECT_VARIABLE}

@@ -15,13 +15,14 @@ from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
 from retinue.definitions.program import Program
 from retinue.errors import DefinitionError, Refused
-from retinue.host.caller_values import CallerValues, kept_own_keys
+from retinue.host.caller_values import CallerValues, kept_own_keys, with_providers_of
 from retinue.host.host import Host
 from retinue.host.middleware import RunContext
 from retinue.host.plan import Plan
 from retinue.host.screening import screen
-from retinue.host.sponsors import Sponsor
+from retinue.host.sponsors import Sponsor, end_orphans
 from retinue.journal.transaction import Transaction
+from retinue.models.own_keys import own_keys
 from retinue.tree import groups, handoffs, periods, placement, repeats
 from retinue.tree.dispatch import dispatch, require_target, require_user
 from retinue.tree.owners import top_of
@@ -70,6 +71,11 @@ async def accept(
     if addressed.session and program:  # which may not even have the session's definitions
         require_target(addressed.session, request.target)
     payer: Sponsor | None = values.sponsor
+    if payer:
+        await end_orphans(host.journal)
+        environ = None if payer.environ is os.environ else with_providers_of(payer.environ)
+        if keys is None and (keys := own_keys(payer.environ)) is not None:
+            request.overrides = structs.replace(request.overrides, own_keys=True)
 
     earlier = addressed.last.spec.overrides.recorded_models if addressed.last else None
     values.recorded_models = request.overrides.recorded_models or earlier
@@ -123,7 +129,8 @@ async def accept(
             recurring = periods.recurring(known.definitions.budgets, by.budgets)
             scope = structs.replace(scope, recurring=recurring)
             meters = payer.meters if payer else state.meters
-            return Sponsor(state, by.app, scope, context, meters, screening_used.append, False)
+            used = screening_used.append
+            return Sponsor(state, by.app, scope, context, values.environ, meters, used, False)
 
         is_guarded = addressed.last and addressed.last.spec.scope.middleware
         if is_guarded or known.definitions.has_middleware:

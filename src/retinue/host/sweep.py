@@ -12,6 +12,7 @@ from retinue.core.records import SessionRow
 from retinue.errors import RetinueError, StoreError
 from retinue.host.host import REMEMBERED_TREES, Host
 from retinue.host.snapshots import remember
+from retinue.host.sponsors import end_orphans
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
 
@@ -80,6 +81,7 @@ class _Sweep:
             elsewhere = (top for top in tops if top.is_group or top.id not in host.trees)
             return [top.id for top in elsewhere if host.is_to_take_up(tx, top)]
 
+        await end_orphans(host.journal)
         self._tried = {id: at for id, at in self._tried.items() if now - at < RETRY_SECONDS}
         due = [id for id in await host.journal.read(wanted) if id not in self._tried]
         self._tried |= dict.fromkeys(due, now)

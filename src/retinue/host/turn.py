@@ -173,7 +173,8 @@ class Turn:
     def sponsor(self, context: RunContext) -> Sponsor:
         """`with` it around users' code that is no tool, so that its runs are paid for here."""
         meters, add_usage = self.spending.meters, self.spending.add_sponsored
-        return Sponsor(self.tree, self.session.app, self.scope, context, meters, add_usage)
+        app, environ = self.session.app, self.plan.environ
+        return Sponsor(self.tree, app, self.scope, context, environ, meters, add_usage)
 
     @property
     def middleware(self) -> Chain | None:

@@ -259,7 +259,8 @@ async def _screened(forking: Forking, plan: Plan, place: _Place, message: str) -
         context = RunContext(deps, session.user_id, session.agent, "", session.depth)
         async with forking.host.holding(session.root) as runner:
             caps = remetered(scope, os.urandom(8).hex())  # the fork has no meter yet
-            with Sponsor(runner.state, session.app, caps, context, Meters(), lambda _: None, False):
+            paying = (runner.state, session.app, caps, context, plan.environ, Meters())
+            with Sponsor(*paying, lambda _: None, False):
                 return await chain_of(plan, scope).screened(context, message)
     finally:
         await values.release()

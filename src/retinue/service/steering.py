@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.views import SessionRef, Stopped
 from retinue.errors import Refused
+from retinue.host.sponsors import end_orphans
 from retinue.journal.transaction import Transaction
 from retinue.service import operations
 from retinue.service.callers import Caller
@@ -67,6 +68,8 @@ async def end_work(
     )
     if runner and not caller.access:  # whose own turn may be among those that are ending
         await runner.cancellations_done()
+    if not runner:
+        await end_orphans(caller.host.journal)
     if batches:
         await batches.cancel_unwanted()
     return result

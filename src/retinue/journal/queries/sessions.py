@@ -177,6 +177,10 @@ class SessionQueries(Queries):
         """Of every app, oldest first."""
         return self._tx.session_rows("parent IS NULL AND busy = 1 ORDER BY created")
 
+    def busy_sponsored_roots(self) -> list[SessionRow]:
+        where = "sponsor IS NOT NULL AND parent IS NULL AND busy = 1 ORDER BY created"
+        return self._tx.session_rows(where)
+
     def busy_jobs_apart(self) -> list[SessionRow]:
         return self._tx.session_rows("apart = 1 AND busy = 1 ORDER BY created")
 
