@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from html import escape
 from typing import Literal
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from retinue.console.wording import count, money, state
 from retinue.core.logs import duration
@@ -73,12 +74,45 @@ def outline(views: list[SessionView], seconds: dict[str, float], choice: Choice)
     return rows
 
 
-def figures(row: Row, suspended: bool) -> Markup:
-    """A row's last four cells. Of these only a cost can need escaping, as in "<$0.0001"."""
-    total = row.view.total
-    return Markup(
-        f"{state(row.view, suspended)}<span>{duration(row.seconds)}</span>"
-        f'<span class="tokens">{count(total.tokens)}</span><span>{escape(money(total))}</span>'
+def rows_html(
+    rows: list[Row], top: SessionView, link: str, chosen: str, fresh: set[str] | None
+) -> Markup:
+    """A template is too slow for thousands of rows.
+
+    A row links to `link` with its id. One that has ended and is not `fresh` is left as it is shown.
+    """
+    link = escape(link)
+    written = []
+    for row in rows:
+        view = row.view
+        if fresh is not None and view.id not in fresh and _has_ended(view):
+            written.append(f'<i id="s{escape(view.id)}" data-same></i>')
+        else:
+            written.append(_row_html(row, top, link, chosen))
+    return Markup("".join(written))
+
+
+def _has_ended(view: SessionView) -> bool:
+    return bool(view.ended_at) or view.state == "FINISHED"
+
+
+def _row_html(row: Row, top: SessionView, link: str, chosen: str) -> str:
+    """It has no gaps, since each would be a node."""
+    view, id = row.view, escape(row.view.id)
+    attributes = ' aria-current="true"' if view.id == chosen else ""
+    twisty = ""
+    if row.children:
+        attributes += f' aria-expanded="{"false" if row.is_folded else "true"}"'
+        twisty = f'<span class="twisty" data-fold title="Collapse or expand">{row.children}</span>'
+    reused = '<b class="reused">Reused</b> ' if view.usage.reused else ""
+    return (
+        f'<a class="row" id="s{id}" href="{link}{id}"{attributes}>'
+        f'<span class="who depth-{min(view.depth - top.depth - 1, 6)}"><span class="clip">'
+        f"{twisty}<strong>{escape(view.agent)}</strong> {escape(view.title)}</span>"
+        f'<span class="clip muted">{reused}{escape((view.error or view.summary)[:140])}</span>'
+        f"</span>{state(view, top.suspended)}<span>{duration(row.seconds)}</span>"
+        f'<span class="tokens">{count(view.total.tokens)}</span>'
+        f"<span>{escape(money(view.total))}</span></a>"
     )
 
 

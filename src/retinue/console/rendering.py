@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from retinue.console import wording
 from retinue.console.diffs import diff_lines
 from retinue.console.markdown import markdown
-from retinue.console.outline import figures
+from retinue.console.outline import rows_html
 from retinue.core.logs import duration, log_text
 from retinue.core.values import storable, to_json
 from retinue.service.scopes import scope_of_kind
@@ -60,7 +60,7 @@ templates.filters |= {
     for function in (
         *(markdown, wording.state, wording.outcome, duration, wording.elapsed),
         *(wording.moment, wording.money, wording.sentence, wording.literal),
-        *(wording.dollars, log_text, to_json, figures),
+        *(wording.dollars, log_text, to_json, rows_html),
     )
 } | {"amount": wording.count}
 

@@ -41,11 +41,12 @@ class Work:
 
 def own_work(tx: Transaction, session: SessionRow, path: str) -> Work | None:
     """`path` is the PATH of whoever asks."""
-    merged = None
-    for entry in tx.history.of_session(session.id, WorkspaceChosen, Merged, newest_first=True):
-        if isinstance(entry.event, Merged):
-            merged = merged or entry.event
-        elif isinstance(entry.event, WorkspaceChosen) and entry.event.worktree:
+    for entry in tx.history.workspaces(session.id):
+        if isinstance(entry.event, WorkspaceChosen) and entry.event.worktree:
+            merges = tx.history.of_session(
+                session.id, Merged, after=entry.seq, newest_first=True, limit=1
+            )
+            merged = next((each.event for each in merges if isinstance(each.event, Merged)), None)
             scope = tx.turn(turn_id(session.id, entry.turn)).spec.scope
             confines = (scope.sandbox, scope.network, scope.readable)
             record = Record(session.app, session.id, entry.event.worktree, *confines)

@@ -21,6 +21,7 @@ from retinue.core.interactions import Answer
 from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, Spec, State, TurnRow, turn_id
 from retinue.errors import Conflict, Refused
+from retinue.journal.queries.turns import TurnBrief
 from retinue.journal.snapshots import keep_saved_snapshot
 from retinue.journal.transaction import Transaction
 from retinue.tree import caps, handoffs, inbox, jobs, placement, rewinds
@@ -311,7 +312,7 @@ def _end_children(tx: Transaction, parent: SessionRow, reason: str) -> tuple[str
     return tuple(stopped)
 
 
-def can_stop(session: SessionRow, last: TurnRow | None) -> bool:
+def can_stop(session: SessionRow, last: TurnRow | TurnBrief | None) -> bool:
     """Whether it has work that can be stopped without its parent, given its latest turn."""
     return session.has_work and (last is None or last.spec.stoppable)
 

@@ -1,9 +1,8 @@
 """Summing up sessions, trees and turns. Nothing here consumes or changes anything."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import cast
-
-from msgspec import structs
 
 from retinue.core.events import Delta, Edited, Entry, StoredEvent
 from retinue.core.logs import log_text
@@ -11,6 +10,7 @@ from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.results import RunResult
 from retinue.core.views import EventView, SessionView
+from retinue.journal.queries.turns import TurnBrief
 from retinue.journal.transaction import Transaction
 from retinue.tree import handoffs, lifecycle, periods
 from retinue.tree.owners import is_suspended, top_of
@@ -31,8 +31,8 @@ def summary(tx: Transaction, session: SessionRow) -> SessionView:
 
 def subtree(tx: Transaction, top: SessionRow) -> list[SessionView]:
     """A session and all below it, depth first, siblings in the order that they began."""
-    turns: dict[str, list[TurnRow]] = {}
-    for turn in tx.turns.of_tree(top.root):
+    turns: dict[str, list[TurnBrief]] = {}
+    for turn in tx.turns.briefs_in_tree(top.root):
         turns.setdefault(turn.session, []).append(turn)
     rows = {row.id: row for row in tx.sessions.of_tree(top.root)}
     children: dict[str | None, list[SessionRow]] = {}
@@ -107,11 +107,11 @@ def _outages(tx: Transaction, top: SessionRow) -> dict[str, str]:
     return {id: log_text(delay) for id, delay in delays.items()}
 
 
-def _view(session: SessionRow, turns: list[TurnRow]) -> SessionView:
+def _view(session: SessionRow, turns: Sequence[TurnRow | TurnBrief]) -> SessionView:
     last = turns[-1] if turns else None
     outcome = last.outcome if last else None
     ended = session.updated if session.is_group else last.ended if last else None
-    usage = structs.replace(turns[0].usage) if turns else Usage()
+    usage = turns[0].usage if turns else Usage()
     for turn in turns[1:]:
         usage += turn.usage
     return SessionView(

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Request
 from starlette.responses import Response
 
 from retinue.console.pages.session import Values, session_page, session_values
-from retinue.console.rendering import go, is_scripted, page
+from retinue.console.rendering import Seq, go, is_scripted, page
 from retinue.console.submission import submitted
 from retinue.core.records import SessionRow
 from retinue.core.values import storable
@@ -130,24 +130,31 @@ async def recording(request: Request, id: str) -> Response:
 
 
 @router.get("/compare")
-async def compare(request: Request, id: str) -> Response:
+async def compare(request: Request, id: str, since: Seq = 0) -> Response:
     """Beside the tree that it was forked from. Where they part is worked out once both rest.
 
     That is slow for a large tree, whose page therefore opens without it and then reads it.
+    It is not worked out again for a page that shows it, until either tree changes.
     """
     caller = caller_of(request)
 
     def read(tx: Transaction, session: SessionRow) -> Values:
-        new = summaries.subtree(tx, session)
-        if not new[0].reused_from:
+        view = summaries.summary(tx, session)
+        if not view.reused_from:
             raise NotFound("this session was not forked from another, or run again.")
-        old = summaries.subtree(tx, caller.find(tx, new[0].reused_from))
-        return {"view": new[0], "old": old, "new": new}
+        earlier = caller.find(tx, view.reused_from)
+        seq = max(tx.history.last_seq(each.root) for each in (earlier, session))
+        if since == seq and not (earlier.has_work or session.has_work):
+            return {"view": view, "seq": seq, "old": [], "new": []}
+        old, new = summaries.subtree(tx, earlier), summaries.subtree(tx, session)
+        return {"view": view, "seq": seq, "old": old, "new": new}
 
     values = await session_values(request, id, read)
-    old, new, comparison = values["old"][0], values["new"][0], None
-    is_due = is_scripted(request) or len(values["new"]) <= COMPARED
-    if is_due and old.ended_at and new.ended_at and caller.has("sessions:read"):
-        comparison = await perform(caller, operations.Compare(old.id, new.id))
+    old, new, comparison = values["old"], values["new"], None
+    if new and old[0].ended_at and new[0].ended_at and caller.has("sessions:read"):
+        if is_scripted(request) or len(new) <= COMPARED:
+            comparison = await perform(caller, operations.Compare(old[0].id, new[0].id))
+        else:
+            values["seq"] = 0
     values |= {"comparison": comparison, "most": COMPARED}
     return page(request, "session_compare", tab="compare", **values)

@@ -112,6 +112,11 @@ class HistoryQueries(Queries):
             bodies[:0] = self._tx.column(sql, session.id, session.history_start)
         return list(map(_decode, bodies)), rows[-1][0] if rows else after, sum(map(len, bodies))
 
+    def workspaces(self, session: str) -> list[Entry]:
+        """Its `WorkspaceChosen` events, newest first, without a scan of its history."""
+        where = f"session = ? AND {_LASTING} AND type = 'workspace_chosen' ORDER BY seq DESC"
+        return self._entries(where, session)
+
     def start_of_recent_turn(self, session: str, turns_back: int) -> int:
         """The `seq` at which the running turn began, or the one that many before it."""
         sql = (

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import Struct
+
 from retinue.core.outcomes import Outcome, Usage
 from retinue.core.records import SessionRow, TurnRow
 from retinue.journal.queries.blobs import BlobQueries
-from retinue.journal.statements import Queries
+from retinue.journal.statements import Queries, decode_outcome
 
 _HAS_UNPRICED = (
     "CASE WHEN usd IS NULL AND input_tokens + output_tokens > 0 THEN 1 ELSE usd_is_partial END"
@@ -25,6 +28,29 @@ class TurnTimes(NamedTuple):
     created: float
     started: float | None
     ended: float | None
+
+
+class _OverridesBrief(Struct, frozen=True, gc=False):
+    reused_from: str | None = None
+
+
+class _SpecBrief(Struct, gc=False):
+    task: str
+    stoppable: bool = True
+    overrides: _OverridesBrief = _OverridesBrief()
+
+
+class TurnBrief(Struct, gc=False):
+    """What a session's summary needs of a turn. It is quicker to read than a whole row."""
+
+    session: str
+    ended: float | None
+    spec: _SpecBrief
+    outcome: Outcome | None
+    usage: Usage
+
+
+_decode_spec_brief = msgspec.json.Decoder(_SpecBrief).decode
 
 
 class TurnQueries(Queries):
@@ -54,6 +80,15 @@ class TurnQueries(Queries):
 
     def of_tree(self, root: str) -> list[TurnRow]:
         return self._tx.turn_rows("root = ? ORDER BY created", root)
+
+    def briefs_in_tree(self, root: str) -> list[TurnBrief]:
+        rows = self._tx.all(
+            "SELECT session, ended, spec, outcome, input_tokens, output_tokens, cached_tokens, "
+            "requests, usd, usd_is_partial, reused, saved_usd "
+            "FROM turns WHERE root = ? ORDER BY created",
+            root,
+        )
+        return list(map(_brief, rows))
 
     def times_in_tree(self, root: str) -> list[TurnTimes]:
         sql = "SELECT session, created, started, ended FROM turns WHERE root = ?"
@@ -171,6 +206,14 @@ class TurnQueries(Queries):
 
     def _first(self, where: str, *values: Any) -> TurnRow | None:
         return next(iter(self._tx.turn_rows(where, *values)), None)
+
+
+def _brief(row: Sequence[Any]) -> TurnBrief:
+    session, ended, spec, outcome = row[:4]
+    inputs, outputs, cached, requests, usd, is_partial, reused, saved = row[4:]
+    usage = Usage(inputs, outputs, cached, requests, usd, bool(is_partial), reused, saved)
+    decoded = outcome and decode_outcome(outcome)
+    return TurnBrief(session, ended, _decode_spec_brief(spec), decoded, usage)
 
 
 def _usage(sums: Sequence[Any]) -> Usage:
