@@ -146,6 +146,9 @@ async def test_a_fault_of_the_settings_costs_the_history_nothing(runtime, provid
             await agent.run(text, session=session)
     provider.script["m"] = rejecting()
     assert (await agent.run("Four", session=session)).output == "One | Two | Three | Four"
+    logs = [e.event.text async for e in runtime.session(session).events() if e.type == "log"]
+    probes = [each for each in provider.requests if "Reply with OK" in json.dumps(each.body)]
+    assert len(probes) == sum("Reply with OK" in each for each in logs) == 2
 
 
 async def test_a_first_message_that_never_fitted_does_not_wedge_its_session(runtime):

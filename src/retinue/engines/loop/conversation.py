@@ -126,6 +126,11 @@ class Conversation:
         asked = self._instructions()
         if all(item in asked for item in items):
             return False
+        why = (
+            "The provider rejected the request. To see whether the history is the cause, "
+            'the task is sent alone, with "Reply with OK".'
+        )
+        self.turn.emit(Log("info", why))
         try:
             probe = await self._reply_to(
                 [*asked, Message("Reply with OK, and do nothing yet.", source="runtime")],
