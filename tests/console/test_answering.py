@@ -47,6 +47,7 @@ def test_an_answered_card_keeps_its_place_and_a_new_one_takes_no_click(
 
     page.get_by_role("button", name="Clear the answered").press("Enter")
     expect(page.locator(".command")).to_have_text(["touch refund-900"])
+    expect(page.locator(".ask")).to_be_focused()
     page.mouse.down()
     page.mouse.up()
     expect(page.locator(".ask .error")).to_contain_text("just come under your pointer")
@@ -88,8 +89,9 @@ def test_an_edit_shows_its_diff_and_a_command_is_edited_or_always_allowed(
 
     card = page.locator(".ask", has_text="touch again")
     expect(card).to_contain_text("Always allows shell(touch")
-    card.get_by_role("button", name="Always allow").click()
+    card.get_by_role("button", name="Always allow").press("Enter")
     expect(page.locator("#transcript")).to_contain_text("Done.")
+    expect(page.get_by_label("Message coder")).to_be_focused()
     assert (repo / "right").exists() and not (repo / "wrong").exists()
 
 
@@ -110,6 +112,8 @@ def test_a_worktree_childs_changes_are_merged_as_they_were_read(page, server, pr
     page.goto(f"sessions/{start(server, 'team', 'Go.')}/agents")
     expect(page.locator("#heading .badge")).to_have_text("Awaiting")
     page.locator("#tree a").click()
+    expect(page.locator("#child [data-ended]")).to_contain_text("Changes are on branch")
+    assert page.locator("#transcript").inner_text().count("Done.") == 1
     page.locator("#child").get_by_role("link", name="Changes").click()
     expect(page.locator("#patch .added")).to_have_text("+SELECT 2;")
 

@@ -24,8 +24,14 @@ def test_each_form_acts_once(page, server, provider):
     page.goto("agents/+")
     page.get_by_label("Name", exact=True).fill("a")
     page.get_by_label("Model", exact=True).fill("openai-chat:a")
+    page.route("**/agents/+", lambda route: (route.fetch(), route.abort()), times=1)
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("did not answer")
     twice(page, "Save")
     saved(page)
+    expect(page.get_by_role("status")).to_be_focused()
+    other = page.request.post("agents/+", form={"name": "a"}, headers={"X-Console": "1"})
+    assert "is taken" in other.text()
     page.get_by_label("Description").fill("New")
     expect(page.get_by_text("Saved", exact=True)).to_have_count(0)
     expect(page.get_by_text("Unsaved changes")).to_be_visible()
@@ -38,12 +44,19 @@ def test_each_form_acts_once(page, server, provider):
     twice(page, "Start")
     expect(page.locator("#transcript")).to_contain_text("Hi.")
     assert len(ok(server.api.get("/sessions"))) == len(provider.requests) == 1
+    page.goto("sessions/new")
+    page.get_by_label("Task").fill("Again.")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Message a")).to_be_focused()
 
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.goto("tokens")
     page.get_by_label("Name", exact=True).fill("bot")
     page.get_by_label("Talk to saved agents").check()
     twice(page, "Create token")
+    expect(page.get_by_role("status")).to_be_focused()
+    press(page, "Create token")  # a slow second click, on the emptied form
+    expect(page.get_by_role("alert")).to_contain_text("Choose at least one scope")
     press(page, "Copy")
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     token = page.evaluate("navigator.clipboard.readText()")
@@ -69,6 +82,7 @@ def test_typed_secrets_are_used_and_stored_ones_are_kept(page, server, provider)
         return provider.requests[-1].headers
 
     page.goto("models/m")
+    expect(page.locator("#about-test")).to_contain_text("Reply with OK")
     page.get_by_label("API key").press_sequentially("sk-new-secret")
     assert sent()["Authorization"] == "Bearer sk-new-secret"
     assert ok(server.api.get("/models/m"))["version"] == 1
@@ -174,6 +188,7 @@ def test_teams_and_strategies_say_what_their_settings_mean(page, server):
     expect(page.locator("[data-refusal]")).to_contain_text("can never choose")
     page.get_by_role("group", name="Router rules").get_by_role("button", name="Add a row").click()
     page.get_by_label("Words in the task").fill("bill")
+    expect(page.locator("[data-preview]")).to_contain_text('Row 1 needs a choice for "Goes to"')
     page.get_by_label("Goes to").select_option("d")
     expect(page.locator(".stages")).to_contain_text("“bill”")
     press(page, "Save")
@@ -182,16 +197,43 @@ def test_teams_and_strategies_say_what_their_settings_mean(page, server):
     assert (settings["router_rules"], settings.get("rounds", 1)) == ({"bill": "d"}, 1)
 
 
+def test_two_people_change_the_relations_of_a_team_with_many_agents(page, server):
+    def relations(*targets):
+        return [{"source": "a0", "target": each} for each in targets]
+
+    define(server, f"agents: {[{'name': f'a{n}'} for n in range(40)]}")
+    team = {"name": "t", "entry_agent": "a0", "relations": relations("a1", "a2", "a3")}
+    ok(server.api.post("/teams", json=team))
+    page.goto("teams/t")
+    first = page.get_by_label("To", exact=True).first
+    expect(first.locator("option")).to_have_text(["a1"])
+    first.press("ArrowDown")
+    page.reload()
+    expect(first).to_have_value("a10")
+    ok(server.api.patch("/teams/t", json={"relations": relations("a1", "a2", "a4")}))
+    press(page, "Save")
+    saved(page)
+    merged = ok(server.api.get("/teams/t"))["relations"]
+    assert [each["target"] for each in merged] == ["a2", "a4", "a10"]
+
+
 def test_a_third_party_mcp_server_is_tested_before_it_is_saved(page, server):
     page.goto("mcp-servers/+")
     press(page, "Test connection")
     expect(page.locator("#verdict")).to_contain_text("Not tested")
-    page.get_by_label("Command").fill("no-such-program")
+    page.get_by_label("Command").fill(f"{sys.executable} -mmcp_server_time")
     press(page, "Test connection")
-    expect(page.locator("#verdict")).to_contain_text("No connection")
+    expect(page.locator("#verdict")).to_contain_text("No connection. The MCP server is not")
+    expect(page.locator("#verdict")).to_contain_text("list its arguments apart")
+    held = []
+    page.route("**/verify", lambda route: held.append(route), times=1)
+    with page.expect_request("**/verify"):
+        press(page, "Test connection")
     page.get_by_label("Command").fill(sys.executable)
     page.get_by_role("group", name="Arguments").get_by_role("button", name="Add a row").click()
     page.get_by_role("textbox", name="Arguments").fill("-mmcp_server_time")
+    held[0].continue_()
+    expect(page.locator("#verdict")).to_contain_text("changed during the test")
     press(page, "Test connection")
     expect(page.locator("#verdict dt")).to_have_text(["get_current_time", "convert_time"])
     assert ok(server.api.get("/mcp-servers")) == []

@@ -93,6 +93,9 @@ def test_a_large_tree_is_sorted_searched_folded_and_zoomed(page, server, tmp_pat
     assert "Both did the same" not in page.request.get("sessions/again/compare").text()
     page.goto("sessions/again/compare")
     expect(page.locator("#parting")).to_have_text("Both did the same.")
+    seq = page.locator("main").get_attribute("data-seq")
+    unchanged = page.request.get(f"sessions/again/compare?since={seq}")
+    assert 'id="compare" data-same' in unchanged.text()
 
 
 def test_a_reply_with_very_many_calls_shows_the_first(page, server, provider):
@@ -144,6 +147,7 @@ def test_usage_adds_up_and_batches_and_sources_show(page, server, provider, tmp_
     expect(page.get_by_text("Waiting for a batch")).to_be_visible()
     provider.holds = False
     expect(page.locator("[data-reply] .badge")).to_have_text("Batch")
+    expect(page.locator("[data-reply] footer")).not_to_contain_text(" ms")
 
     total = ok(server.api.post("/operations/get-usage", json={}))["total"]
     page.goto("usage")

@@ -66,7 +66,7 @@ async def test_a_map_goes_in_one_batch_a_step_at_half_the_price(runtime, provide
     ]
     session = runtime.session(result.session_id)
     logs = [e.event.text for e in await assert_sound(session) if e.type == "log"]
-    assert "The batch batch_0 has 20 of 20 answered." in logs
+    assert "20 of 20 answered in the batch batch_0." in logs
     child = runtime.session((await session.tree())[1].id)
     assert (await child.requests())[0].body in [seen.body for seen in provider.requests]
     await session.delete()
@@ -256,7 +256,7 @@ def test_a_process_that_is_killed_as_it_sends_pays_once(database, provider):
 def test_the_command_may_exit_while_a_batch_is_out_and_stop_still_cancels_it(provider):
     provider.holds = True
     with spawn(*write_agent()) as process:
-        assert "batch_0 has 0 of 1 answered" in process.stderr.readline()
+        assert "0 of 1 answered in the batch batch_0" in process.stderr.readline()
         process.terminate()
     assert "batch_0  anthropic:m  running  0 of 1" in retinue("batches", "job").stdout
     assert not provider.batches[0].cancelled

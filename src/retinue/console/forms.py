@@ -18,6 +18,7 @@ from retinue.service.masking import is_reference, kept_from
 
 Data = dict[str, Any]
 
+_LONG_PICKER = 30
 _FIRST = {
     "agents": "name enabled description persona model system_prompt tools mcp_servers",
     "teams": "name entry_agent description relations delegation dedupe_tools tool_prefix",
@@ -77,6 +78,11 @@ class Form:
         known += self._named(*REFERENCES.get(control.key, ()))
         return list(dict.fromkeys(filter(None, [*known, *self.typed.get(control.name, [])])))
 
+    def long_pickers(self, control: Control) -> list[str]:
+        """The columns with too many options to repeat in every row."""
+        pickers = [part for part in control.parts if part.widget == "select"]
+        return [part.name for part in pickers if len(self.options(part)) > _LONG_PICKER]
+
     def has_errors(self, section: list[Control]) -> bool:
         return any(name.partition(".")[0] in {c.key for c in section} for name in self.errors)
 
@@ -94,6 +100,7 @@ class Form:
             if is_hidden and strategy != saved.get("strategy"):
                 continue
             try:
+                _require_choices(control, self.typed)
                 value = _value(control, self.typed)
             except DefinitionError as error:
                 problems += [Problem(control.path, each.message) for each in error.problems]
@@ -113,7 +120,8 @@ class Form:
     def rebase(self, base: Data, saved: Data) -> list[tuple[Control, Any]]:
         """Take in what others have saved since the form was filled from `base`.
 
-        Returns the controls that both have changed, each with what is saved. They keep their text.
+        A list whose order means nothing takes what each side added and removed. Returns the other
+        controls that both have changed, each with what is saved. They keep their text.
         """
         clashes = []
         for control in self.leaves:
@@ -124,9 +132,26 @@ class Form:
             if _same(control, mine, was):
                 self.typed.pop(f"{control.name}.stored", None)
                 self.typed |= _typed(control, now)
+            elif control.widget == "choices" or control.key == "relations":
+                self.typed |= _typed(control, _merged(control, was, now, mine or []))
             elif not _same(control, mine, now):
                 clashes.append((control, now))
         return clashes
+
+    def shows(self, saved: Data) -> bool:
+        """Whether saving it over `saved` would change nothing."""
+        return all(
+            _same(each, _value(each, self.typed), _at(saved, each.path, each.default))
+            for each in self.leaves
+        )
+
+    @staticmethod
+    def readable(control: Control, value: Any) -> Any:
+        """A saved value, with a line for each row that its control would show."""
+        if not control.parts or control.secret:
+            return value
+        rows = _rows(control, _typed(control, value))
+        return "\n".join(" · ".join(filter(None, row)) for row in rows)
 
     def label(self, name: str) -> str:
         known = (*self.leaves, *self.controls.values())
@@ -160,8 +185,26 @@ def _at(data: Any, path: tuple[str, ...], default: Any = None) -> Any:
     return default if data is None else data
 
 
+def _as_read(control: Control, saved: Any) -> Any:
+    """What its control gives back when it is left as it was filled."""
+    return _value(control, _typed(control, saved))
+
+
+def _merged(control: Control, was: Any, now: Any, mine: list[Any]) -> list[Any]:
+    before, theirs = _as_read(control, was) or [], _as_read(control, now) or []
+    kept = [each for each in theirs if each in mine or each not in before]
+    return kept + [each for each in mine if each not in before and each not in kept]
+
+
+def _require_choices(control: Control, typed: Typed) -> None:
+    for number, row in enumerate(_rows(control, typed), 1):
+        for part, text in zip(control.parts, row, strict=True):
+            if part.widget == "select" and part.required and not text:
+                raise DefinitionError(f'row {number} needs a choice for "{part.label}".')
+
+
 def _same(control: Control, value: Any, before: Any) -> bool:
-    shown = _value(control, _typed(control, before))
+    shown = _as_read(control, before)
     if control.widget == "choices":
         return set(value or ()) == set(shown or ())
     return same_data(value, shown)

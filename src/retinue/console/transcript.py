@@ -56,6 +56,8 @@ class Item:
     agent: str = ""
     repeats: int = 1
     """How many waits for the provider came in a row. It shows the first."""
+    output: str = ""
+    """Of a turn, without what its last reply has said."""
 
 
 @dataclass
@@ -93,6 +95,8 @@ def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcr
                 outcome.output.strip() in (said, "") or (not items and len(found) > PAGE)
             ):
                 pass  # its last reply has said it
+            case TurnEnded(outcome):
+                items.append(Item(entry, entry.seq, output=_beyond(said, outcome.output)))
             case Log(level="debug"):
                 pass
             case Delayed() if items and isinstance(items[-1].entry.event, Delayed):
@@ -104,3 +108,10 @@ def transcript(tx: Transaction, session: SessionRow, before: int = 0) -> Transcr
         item.agent = handoffs.as_of(tx, session, item.entry.seq).agent
     unread = [] if before else unread_messages(tx, session)
     return Transcript(items, entries[0].seq if len(found) > PAGE else None, unread)
+
+
+def _beyond(said: str | None, output: str) -> str:
+    """A worktree's output is the last reply, and then a paragraph about the branch."""
+    before, found, rest = output.partition(said) if said else ("", "", "")
+    is_repeated = found and not before.strip() and not rest.partition("\n")[0].strip()
+    return rest.strip() if is_repeated else output

@@ -99,7 +99,7 @@ class Follower:
             await update(self._journal, self._id, **counts)
         failed = f", {progress.failed:,} failed" if progress.failed else ""
         answered = f"{progress.succeeded:,} of {batch.size:,} answered{failed}"
-        self._say(Log("info", f"The batch {batch.provider_id} has {answered}."))
+        self._say(Log("info", f"{answered} in the batch {batch.provider_id}."))
         if progress.has_ended:
             await self._collect(progress)
         return progress.has_ended

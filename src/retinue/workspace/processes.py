@@ -200,7 +200,9 @@ def _find(program: str, cwd: str, env: Mapping[str, str]) -> str:
     if found := shutil.which(wanted, path=env["PATH"]):
         return found
     cause = "it is not executable" if os.path.isfile(resolved(program, cwd)) else "it was not found"
-    raise SetupError(f"cannot run {program}: {cause}.")
+    has_arguments = " " in program and shutil.which(program.split(" ")[0], path=env["PATH"])
+    hint = " Name the program alone, and list its arguments apart." if has_arguments else ""
+    raise SetupError(f"cannot run {program}: {cause}.{hint}")
 
 
 @asynccontextmanager

@@ -7,10 +7,8 @@ from starlette.responses import Response
 
 from retinue.console.guard import SignInLink, cookie_name
 from retinue.console.rendering import go, page
-from retinue.console.submission import Submission, submitted
-from retinue.errors import RetinueError
+from retinue.console.submission import submitted
 from retinue.server.parameters import caller_of
-from retinue.server.problems import status_of
 from retinue.service import operations, tokens
 from retinue.service.callers import Caller
 from retinue.service.scopes import MEANINGS
@@ -78,11 +76,12 @@ async def sign_out(request: Request) -> Response:
 
 @router.get("/tokens")
 async def list_tokens(request: Request) -> Response:
-    return await _tokens(request, Submission())
+    return await _tokens(request)
 
 
 @router.post("/tokens")
 async def create_token(request: Request) -> Response:
+    """A refusal is not a page, which would replace one that shows a token for the only time."""
     form = await submitted(request)
     given = operations.CreateToken(
         form.typed.get("scopes", []),
@@ -90,11 +89,8 @@ async def create_token(request: Request) -> Response:
         form["user"].strip() or None,
         form["expires"].strip() or None,
     )
-    try:
-        made = await tokens.create_token(caller_of(request), given)
-    except RetinueError as error:
-        return await _tokens(request, form, error=error)
-    return await _tokens(request, Submission(), made=made.token)
+    made = await tokens.create_token(caller_of(request), given)
+    return await _tokens(request, made.token)
 
 
 @router.post("/tokens/{id}/revoke")
@@ -103,17 +99,6 @@ async def revoke_token(request: Request, id: str) -> Response:
     return go(request, "/console/tokens")
 
 
-async def _tokens(
-    request: Request, form: Submission, made: str = "", error: RetinueError | None = None
-) -> Response:
+async def _tokens(request: Request, made: str = "") -> Response:
     found = await tokens.list_tokens(caller_of(request), operations.ListTokens())
-    values = {
-        "tokens": found[::-1],
-        "scopes": MEANINGS,
-        "form": form,
-        "made": made,
-        "now": time.time(),
-    }
-    return page(
-        request, "tokens", status_of(error) if error else 200, error=str(error or ""), **values
-    )
+    return page(request, "tokens", tokens=found[::-1], scopes=MEANINGS, made=made, now=time.time())

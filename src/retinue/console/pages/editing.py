@@ -1,6 +1,7 @@
 """Listing and editing saved definitions of every kind."""
 
 import os
+from contextlib import suppress
 from typing import Any, cast
 
 import msgspec
@@ -11,17 +12,18 @@ from starlette.responses import Response
 from retinue.console.forms import Data, Form
 from retinue.console.graph import graph
 from retinue.console.rendering import SECTIONS, address, go, page
-from retinue.console.stages import Stage, stages
+from retinue.console.stages import stages
 from retinue.console.submission import Submission, submitted
 from retinue.core.views import Page
 from retinue.definitions.agents import Team
 from retinue.definitions.bundle import noun
 from retinue.definitions.orchestrations import OrchestrationDefinition
-from retinue.errors import DefinitionError, NotFound, RetinueError
+from retinue.errors import Conflict, DefinitionError, NotFound, RetinueError
 from retinue.host.plan import Plan
 from retinue.server.parameters import caller_of
 from retinue.server.problems import status_of
 from retinue.service import operations
+from retinue.service.callers import Caller
 from retinue.service.configuration import memberships, readable_names
 from retinue.service.scopes import scope_of_kind
 from retinue.service.table import perform
@@ -60,15 +62,17 @@ async def preview_persona(request: Request) -> Response:
 @router.post("/orchestration-preview")
 async def preview_orchestration(request: Request) -> Response:
     form = Form("orchestrations", {}, (await submitted(request)).typed)
-    return page(request, "orchestration_preview", stages=_stages(form))
+    return page(request, "orchestration_preview", **_diagram(form))
 
 
-def _stages(form: Form) -> list[Stage]:
-    """Empty while the form does not make an orchestration."""
+def _diagram(form: Form) -> Data:
+    """Its stages or, once it has participants, what keeps the form from having any."""
     try:
-        return stages(OrchestrationDefinition.parse(form.data({}) | {"name": UNNAMED}))
-    except DefinitionError:
-        return []
+        definition = OrchestrationDefinition.parse(form.data({}) | {"name": UNNAMED})
+    except DefinitionError as error:
+        has_begun = form.rows(form.controls["participants"])
+        return {"stages": [], "obstacle": error.problems[0].message if has_begun else ""}
+    return {"stages": stages(definition), "obstacle": ""}
 
 
 @router.post("/{section}/{name}/verify")
@@ -85,7 +89,8 @@ async def verify(request: Request, section: str, name: str) -> Response:
     except DefinitionError as error:
         form.refuse(error)
         return page(request, "verdict", verdict=None, form=form)
-    return page(request, "verdict", verdict=verdict, kind=kind)
+    error_text = (verdict.error or "").replace(f' "{UNNAMED}"', "")
+    return page(request, "verdict", verdict=verdict, error=error_text, kind=kind)
 
 
 @router.post("/{section}/{name}/duplicate")
@@ -149,7 +154,7 @@ async def save(request: Request, section: str, name: str) -> Response:
     base, version = _base(sent), _version(sent)
     try:
         if name == NEW:
-            saved = await perform(caller, operations.CreateDefinition(kind, form.data({})))
+            saved = await _create(caller, kind, form)
         else:
             now = await perform(caller, operations.GetDefinition(kind, name))
             if base is not None and now.version != version:
@@ -172,6 +177,19 @@ async def save(request: Request, section: str, name: str) -> Response:
         response.headers["content-location"] = location
         return response
     return go(request, f"{location}?saved=1")
+
+
+async def _create(caller: Caller, kind: operations.Kind, form: Form) -> Any:
+    """Finding just this saved is a success, as when the answer to an earlier try was lost."""
+    data = form.data({})
+    try:
+        return await perform(caller, operations.CreateDefinition(kind, data))
+    except Conflict:
+        with suppress(NotFound):
+            found = await perform(caller, operations.GetDefinition(kind, data["name"]))
+            if form.shows(found.fields):
+                return found
+        raise
 
 
 @router.post("/{section}/{name}/delete")
@@ -227,7 +245,7 @@ async def _editor(
     if kind == "personas":
         values["persona"] = form.data({})
     if kind == "orchestrations":
-        values["stages"] = _stages(form)
+        values |= _diagram(form)
     if kind == "teams" and (team := definitions.find(Team, name)):
         plan = Plan("", "", definitions, {}, os.environ, caller.host.shared.pools.of(caller.app))
         values["graph"] = graph(plan, team, detailed=caller.has("agents:read"))

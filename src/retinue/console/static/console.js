@@ -51,7 +51,7 @@ const BUTTONS = {
     location.reload();
   },
   clearAnswered() {
-    for (const each of all(".ask.answered")) each.remove();
+    keepingFocus(() => all(".ask.answered").forEach((each) => each.remove()));
     refresh();
   },
   menu(button) {
@@ -138,5 +138,7 @@ document.addEventListener("DOMContentLoaded", () => {
   const chosen = document.querySelector("#tree [aria-current]");
   chosen?.scrollIntoView({ block: "nearest" });
   chosen?.focus({ preventScroll: true }); // so that the arrow keys go on from it
+  if (sessionStorage.isWriting) focusOn(document.querySelector("#send textarea"));
+  sessionStorage.removeItem("isWriting");
   if (main.dataset.live) stayCurrent(main);
 });

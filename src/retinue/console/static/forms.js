@@ -13,6 +13,18 @@ const keyOf = (form) => `typed ${form.getAttribute("action")}`;
 const fieldsOf = (form) => all("input[name], select[name], textarea[name]", form);
 const isChoice = (field) => field.type === "checkbox" || field.type === "radio";
 
+/** A row's picker comes with only its choice, if there are many. The row's template has them all. */
+function fillPicker(picker) {
+  if (!picker.matches?.("select[data-brief]")) return;
+  const { name, value } = picker;
+  const whole = picker.closest("fieldset").querySelector("template").content.querySelector(`[name="${name}"]`);
+  picker.replaceChildren(...whole.cloneNode(true).children);
+  picker.value = value;
+  delete picker.dataset.brief;
+}
+
+for (const name of ["focusin", "pointerdown"]) document.addEventListener(name, ({ target }) => fillPicker(target));
+
 // Remembering what was typed, for this tab. Secrets are never stored.
 
 function remembered(form) {
@@ -44,7 +56,11 @@ function recall(form) {
   }
   for (const each of remembered(form)) {
     if (isChoice(each)) each.checked = typed[`${each.name}?`]?.includes(each.value) ?? each.checked;
-    else if (typed[each.name]?.length) each.value = typed[each.name].shift();
+    else if (typed[each.name]?.length) {
+      const value = typed[each.name].shift();
+      if (value !== each.value) fillPicker(each);
+      each.value = value;
+    }
   }
   markUnsaved(form);
 }
@@ -63,6 +79,7 @@ function markUnsaved(form) {
 
 function edited(form) {
   form.once = null;
+  form.editedAt = performance.now();
   remember(form);
   markUnsaved(form);
   if ("guard" in form.dataset || form.id === "import") {
@@ -126,8 +143,10 @@ function showPage(form, response, html) {
     markUnsaved(again);
   }
   const invalid = document.querySelector("[aria-invalid]");
-  if (invalid) invalid.focus();
-  else document.querySelector("[data-refusal], .error:not(:empty), [role=status]:not([hidden]), #difference")?.scrollIntoView({ block: "nearest" });
+  if (invalid) return invalid.focus();
+  const outcome = document.querySelector("[data-refusal], .error:not(:empty), [role=status]:not([hidden]), #difference");
+  outcome?.scrollIntoView({ block: "nearest" });
+  focusOn(outcome ?? document.querySelector("h1"));
 }
 
 let isLeaving = false;
@@ -139,6 +158,7 @@ async function deliver(form, submitter) {
   body.set("once", (form.once ??= crypto.getRandomValues(new BigUint64Array(2)).join("-")));
   const into = document.getElementById(submitter?.dataset.into ?? "");
   into?.replaceChildren();
+  const sentAt = performance.now();
   const response = await fetch(submitter?.getAttribute("formaction") ?? form.getAttribute("action"), {
     method: "POST",
     headers: HEADERS,
@@ -149,7 +169,8 @@ async function deliver(form, submitter) {
   if (response.status < 500) form.once = null;
   showError(form, response.ok || isPage || into ? "" : text);
   if (into) {
-    if (isPage) into.innerHTML = text;
+    if ("guard" in form.dataset && form.editedAt > sentAt) into.append(errorNote("The form changed during the test. Test it again."));
+    else if (isPage) into.innerHTML = text;
     else into.append(errorNote(text));
     into.scrollIntoView({ block: "nearest" });
   } else if (isPage && response.status < 500) {
@@ -159,6 +180,7 @@ async function deliver(form, submitter) {
   } else if (response.ok && !("stay" in form.dataset)) {
     sessionStorage.removeItem(keyOf(form));
     if ("forgets" in form.dataset) sessionStorage.clear();
+    if (document.activeElement.matches("[data-enter-sends]")) sessionStorage.isWriting = true;
     isLeaving = true;
     location.assign(response.headers.get("location"));
     return true;
@@ -188,12 +210,13 @@ document.addEventListener("submit", async (event) => {
   if ("refines" in form.dataset) event.preventDefault();
   if (!isPosted(form)) return;
   event.preventDefault();
-  if (form.isBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
-  form.isBusy = true;
   const button = event.submitter ?? form;
+  const sender = "guard" in form.dataset && button.dataset.into ? button : form; // a slow test does not hold up Save
+  if (sender.isBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  sender.isBusy = true;
   button.ariaBusy = "true";
   const hasLeft = await deliver(form, event.submitter).catch(() => showError(form, "The server did not answer. Try again."));
-  if (!hasLeft) form.isBusy = button.ariaBusy = null;
+  if (!hasLeft) sender.isBusy = button.ariaBusy = null;
 });
 
 addEventListener("pageshow", (event) => event.persisted && location.reload());

@@ -26,7 +26,7 @@ function morph(old, next) {
   }
   if (next.hasAttribute("data-same") || next.hasAttribute("data-keep") || old.isEqualNode(next)) return;
   for (const { name } of [...old.attributes]) {
-    if (name !== "open" && !next.hasAttribute(name)) old.removeAttribute(name);
+    if (name !== "open" && name !== "tabindex" && !next.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of next.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -62,6 +62,26 @@ function followingTheEnd(change) {
   const following = all("[data-scroll-end]").filter(atEnd);
   change();
   for (const each of following) each.scrollTop = each.scrollHeight;
+}
+
+function focusOn(element) {
+  if (!element) return;
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+/** If a change takes away what has the focus, give it to the next thing to read or write in.
+ *
+ * That is a card and never its button, so that Enter, pressed twice, approves nothing unread.
+ */
+function keepingFocus(change) {
+  const held = document.activeElement;
+  const card = held.closest(".ask");
+  change();
+  if (held.isConnected && !held.matches(":disabled")) return;
+  const hasKeys = matchMedia("(pointer: fine)").matches; // or else a keyboard would cover the page
+  const places = [card, ...all(".ask:not(.answered)"), hasKeys && document.querySelector("#send textarea"), ...all("h1")];
+  focusOn(places.find((each) => each?.isConnected));
 }
 
 function report(trouble) {
@@ -104,7 +124,7 @@ async function readAgain(main) {
   document.title = page.title;
   if (!page.getElementById("draft") && document.getElementById("draft")) draft = null;
   followingTheEnd(() => {
-    morph(main, page.querySelector("main"));
+    keepingFocus(() => morph(main, page.querySelector("main")));
     showDraft();
   });
   shownSearch = search;
