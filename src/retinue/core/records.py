@@ -231,6 +231,8 @@ class SessionRow(Struct):
     """How many children are busy."""
     asks: int = 0
     """Pending interactions in the subtree."""
+    mailed: int = 0
+    """Whether its inbox has ever held anything. Most never do, and so need no look."""
     owner: str | None = None
     """On a root, or a job apart: the process that runs it."""
     apart: int = 0

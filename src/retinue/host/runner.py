@@ -151,7 +151,7 @@ class TreeRunner:
             return None
         session = tx.session(row.session)
         totals = tx.meters.totals(row.spec.scope.budgets)
-        has_mail = tx.inbox.has_any(session.id)
+        has_mail = tx.inbox.has_any(session)
         return Checkpoint(session, row, Past.read(tx, session, earlier), totals, has_mail)
 
     async def _load(self, turn_id: str) -> Turn | None:

@@ -3,6 +3,9 @@
 Each folder of `migrations/` is one format version, and its files run in name order. One named
 `*.sqlite.sql` or `*.postgres.sql` runs on that database only. Statements end with a semicolon at
 the end of a line. A Python file has a function `migrate(connection)`, which rewrites stored values.
+
+SQLite reads its whole schema again for each column that is added, so a new store on it is made from
+`latest.sqlite.sql`, which `tests/journal/test_schema.py` generates from the migrations.
 """
 
 from importlib import import_module
@@ -12,6 +15,8 @@ from retinue.errors import StoreError
 from retinue.journal.statements import Connection
 
 VERSION = 2
+MIGRATIONS = Path(__file__).with_name("migrations")
+LATEST = MIGRATIONS / "latest.sqlite.sql"
 _WORDS = {
     "sqlite": {"{serial}": "INTEGER PRIMARY KEY AUTOINCREMENT", "{keyed}": "WITHOUT ROWID"},
     "postgres": {"{serial}": "BIGSERIAL PRIMARY KEY", "{keyed}": ""},
@@ -33,8 +38,16 @@ def migrate(connection: Connection) -> None:
         )
     if 0 < found < VERSION:
         _require_unused(connection)
+    if not found and connection.dialect == "sqlite":
+        _run_statements(connection, LATEST)
+    else:
+        run_migrations(connection, found)
+
+
+def run_migrations(connection: Connection, found: int) -> None:
+    """Those after the version that was `found`."""
     for version in range(found + 1, VERSION + 1):
-        folder = Path(__file__).parent / "migrations" / f"{version:04}"
+        folder = MIGRATIONS / f"{version:04}"
         for file in sorted(folder.iterdir()):
             if file.suffix == ".sql":
                 _run_statements(connection, file)

@@ -1,7 +1,8 @@
 """The journal on SQLite.
 
 Statements run on the event loop and only the commit, which waits for the disk, runs on a thread.
-Running them on the thread too would make each one wait for the interpreter lock.
+Running them on the thread too would make each one wait for the interpreter lock. On a quick disk, a
+small commit stays on the loop as well, since handing it over costs about as much time as it frees.
 
 Reads use the writing connection, whose pages and rows are cached, so one that comes during a commit
 waits for its end. A second connection serves them while the first waits for another process.
@@ -14,6 +15,7 @@ import logging
 import os
 import re
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -31,6 +33,9 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.04
 """How often a process that waits looks for other processes' commits."""
+QUICK_SECONDS = 0.002
+"""The disk is quick while commits take less than this on average."""
+FEW_CHANGES = 4
 LOCK_SECONDS = 5
 """After this long without the write lock, a process says that it waits."""
 
@@ -101,6 +106,7 @@ class SqliteDatabase:
         """Held by a commit or a scrub."""
         self._unscrubbed = self._is_behind = self._impatient = self._watching = False
         self._timer: asyncio.TimerHandle | None = None
+        self._commit_seconds = QUICK_SECONDS
 
     async def open(self) -> None:
         try:
@@ -247,12 +253,19 @@ class SqliteDatabase:
         self._catch_up()
         tx = apply(writer, changes, _start_over, sqlite3.OperationalError, self._rows)
         cursor = self._last_seq()
-        if tx.writes:
+        if tx.writes and len(changes) <= FEW_CHANGES and self._commit_seconds < QUICK_SECONDS:
+            self._sync()
+        elif tx.writes:
             self._after_commit = []
-            await loop.run_in_executor(self._thread, writer.commit)
+            await loop.run_in_executor(self._thread, self._sync)
         tx.share_rows(self._rows)
         self._cursor = max(self._cursor, cursor)
         return tx
+
+    def _sync(self) -> None:
+        started = time.monotonic()
+        self._writer.commit()
+        self._commit_seconds += (time.monotonic() - started - self._commit_seconds) / 8
 
     async def scrub(self) -> None:
         """It rewrites the whole file. `secure_delete` would leave copies of rows that have moved.

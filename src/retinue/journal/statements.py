@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
 from operator import ne
@@ -14,11 +14,13 @@ from msgspec.structs import replace as copy
 
 from retinue.core.outcomes import Outcome
 from retinue.core.records import SessionRow, Spec, TurnRow
-from retinue.core.values import Value, searchable, to_json
+from retinue.core.values import searchable, to_json
 from retinue.journal.row_cache import NO_ROWS, RowCache
 
 Row = SessionRow | TurnRow
 
+_ROW_TABLES = ("sessions", "turns")
+_AS_JSON = (Spec, Outcome)
 _decode_spec = msgspec.json.Decoder(Spec).decode
 decode_outcome = msgspec.json.Decoder(Outcome).decode
 
@@ -70,8 +72,8 @@ RESYNC = Notice("", "", 0, "resync")
 class Statements:
     """Sessions and turns are loaded once, so every function in a change sees the same objects.
 
-    Changes to them, and new events, are written together at the end, or sooner if a statement
-    names their table. So no other statement may change a session or a turn.
+    Changes to them, new events and what is left for `later` are written together at the end, or
+    sooner if a statement names their table. So no other statement may change a session or a turn.
     """
 
     def __init__(self, connection: Connection, cache: RowCache = NO_ROWS) -> None:
@@ -89,14 +91,19 @@ class Statements:
         self._removed_rows = False
         self._sessions: dict[str, SessionRow] = {}
         self._turns: dict[str, TurnRow] = {}
-        self._changed: dict[str, Row] = {}
         self._new: set[str] = set()
-        self._events: list[tuple[Any, ...]] = []
+        self._unwritten: dict[str, dict[Hashable, Any]] = {}
+        """By table, changed rows. By statement, the values to run it with."""
 
     def execute(self, sql: str, *values: Any) -> Any:
         """Run a statement that writes."""
         self.writes += 1
         return self._run(sql, values)
+
+    def later(self, sql: str) -> dict[Hashable, Any]:
+        """The values that a write to one table is yet to run with, under keys of one's choice."""
+        self.writes += 1
+        return self._unwritten.get(sql) or self._unwritten.setdefault(sql, {})
 
     def all(self, sql: str, *values: Any) -> list[Any]:
         rows: list[Any] = self._run(sql, values).fetchall()
@@ -150,38 +157,37 @@ class Statements:
         else:
             self._turns[row.id] = row
         self._new.add(row.id)
-        self._changed[row.id] = row
-        self.writes += 1
+        self.update(row)
 
     def update(self, row: Row, **changes: Any) -> None:
         """`row` must be this transaction's. Fields that were set on it directly are stored too."""
-        loaded = self._sessions if isinstance(row, SessionRow) else self._turns
+        is_session = type(row) is SessionRow
+        loaded = self._sessions if is_session else self._turns
         assert loaded.get(row.id) is row, "the row was read by another transaction"
-        for name, value in changes.items():
-            setattr(row, name, value)
-        self._changed[row.id] = row
-        self.writes += 1
+        for name in changes:
+            setattr(row, name, changes[name])
+        self.later("sessions" if is_session else "turns")[row.id] = row
 
     def insert_event(self, notice: Notice, level: int | None, body: str) -> None:
         root, session, turn, type = notice
-        self._events.append((root, session, turn, self.now, type, level, body))
+        events = self.later(_INSERT_EVENT)
+        events[len(events)] = (root, session, turn, self.now, type, level, body)
         self.notices.append(notice)
-        self.writes += 1
 
     def forget_rows(self) -> None:
         """Call it after deleting any."""
         self._sessions, self._turns = {}, {}
         self._cache, self._stored, self._removed_rows = NO_ROWS, RowCache(), True
 
-    def flush(self, *, rows: bool = True, events: bool = True) -> None:
+    def flush(self, statements: Iterable[str] | None = None) -> None:
         failed_before, self.flush_failed = self.flush_failed, True
-        if rows and self._changed:
-            changed, self._changed = self._changed, {}
-            for row in changed.values():
-                self._write(row)
-        if events and self._events:
-            new, self._events = self._events, []
-            self.connection.executemany(_INSERT_EVENT, new)
+        for sql in list(self._unwritten) if statements is None else statements:
+            values = self._unwritten.pop(sql).values()
+            if sql in _ROW_TABLES:
+                for row in values:
+                    self._write(row)
+            else:
+                self.connection.executemany(sql, values)
         self.flush_failed = failed_before
 
     def share_rows(self, cache: RowCache) -> None:
@@ -192,19 +198,18 @@ class Statements:
             cache.add(self._stored)
 
     def _run(self, sql: str, values: Sequence[Any]) -> Any:
-        if self._changed or self._events:
-            rows, events = _tables_in(sql)
-            if rows or events:
-                self.flush(rows=rows, events=events)
+        if self._unwritten and (first := _ahead_of(sql, *self._unwritten)):
+            self.flush(first)
         return self.connection.execute(sql, values)
 
     def _write(self, row: Row) -> None:
         id, values = row.id, astuple(row)
         before: Row | None
-        if isinstance(row, SessionRow):
+        if type(row) is SessionRow:
             before = self._stored.sessions.get(id) or self._cache.sessions.get(id)
             self._stored.sessions[id] = copy(row)
         else:
+            assert isinstance(row, TurnRow)
             before = self._stored.turns.get(id) or self._cache.turns.get(id)
             self._stored.turns[id] = copy(row)
         if id in self._new:
@@ -212,7 +217,7 @@ class Statements:
             self.connection.execute(*_insertion(row, values))
         elif before and row != before:
             differs = tuple(map(ne, values, astuple(before)))
-            new = [to_json(v) if isinstance(v, Value) else v for v in compress(values, differs)]
+            new = [to_json(v) if type(v) in _AS_JSON else v for v in compress(values, differs)]
             self.connection.execute(_update(type(row), differs), (*new, id))
 
 
@@ -225,11 +230,15 @@ class Queries:
         self._tx = tx
 
 
-@lru_cache(2000)
-def _tables_in(sql: str) -> tuple[bool, bool]:
-    """Whether a statement names the table of sessions or of turns, and whether that of events."""
-    tables = set(re.findall(r"\b(?:FROM|JOIN|INTO|UPDATE) (\w+)", sql))
-    return bool(tables & {"sessions", "turns"}), "events" in tables
+@lru_cache(4000)
+def _ahead_of(sql: str, *unwritten: str) -> list[str]:
+    """Those that write to a table that the statement names."""
+    named = _tables_in(sql)
+    return [each for each in unwritten if each in named or named & _tables_in(each)]
+
+
+def _tables_in(sql: str) -> set[str]:
+    return set(re.findall(r"\b(?:FROM|JOIN|INTO|UPDATE) (\w+)", sql)) - {"SET"}
 
 
 @lru_cache(2000)

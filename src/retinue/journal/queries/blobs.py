@@ -22,9 +22,9 @@ class BlobQueries(Queries):
             tx.execute(f"SELECT pg_advisory_xact_lock_shared({_LOCK})")
         if len(content) < SMALL_BYTES or not tx.one("SELECT 1 FROM blobs WHERE hash = ?", hash):
             sql = "INSERT INTO blobs (hash, content) VALUES (?, ?) ON CONFLICT DO NOTHING"
-            tx.execute(sql, hash, content)
+            tx.later(sql)[hash] = (hash, content)
         sql = "INSERT INTO blob_holders (holder, hash) VALUES (?, ?) ON CONFLICT DO NOTHING"
-        tx.execute(sql, holder, hash)
+        tx.later(sql)[holder, hash] = (holder, hash)
 
     def keep_attachments(self, root: str, attachments: Iterable[Attachment]) -> None:
         """One that is not loaded came from this tree, which already holds it."""

@@ -22,25 +22,29 @@ class InboxQueries(Queries):
         else:
             message, source = to_json(item), item.source
             BlobQueries(self._tx).keep_attachments(session.root, item.attachments)
+        if not session.mailed:
+            self._tx.update(session, mailed=1)
         self._tx.execute(
             "INSERT INTO inbox (session, turn, cause, wakes, message, source) "
             "VALUES (?, ?, ?, ?, ?, ?)",
             *(session.id, turn, cause, int(wakes), message, source),
         )
 
-    def has_any(self, session: str) -> bool:
-        return bool(self._tx.one("SELECT 1 FROM inbox WHERE session = ? LIMIT 1", session))
+    def has_any(self, session: SessionRow) -> bool:
+        sql = "SELECT 1 FROM inbox WHERE session = ? LIMIT 1"
+        return bool(session.mailed and self._tx.one(sql, session.id))
 
     def messages(self, session: str) -> list[Message]:
         sql = "SELECT message FROM inbox WHERE session = ? AND turn IS NULL ORDER BY seq"
         return list(map(_decode_message, self._tx.column(sql, session)))
 
-    def take(self, session: str, *, outcomes: bool) -> list[str | Message]:
+    def take(self, session: SessionRow, *, outcomes: bool) -> list[str | Message]:
         """Remove and return the messages and, with `outcomes`, the ids of turns, oldest first."""
         where = "session = ?" if outcomes else "session = ? AND turn IS NULL"
-        rows = self._tx.all(f"SELECT turn, message FROM inbox WHERE {where} ORDER BY seq", session)
+        sql = f"SELECT turn, message FROM inbox WHERE {where} ORDER BY seq"
+        rows = self._tx.all(sql, session.id) if session.mailed else []
         if rows:
-            self._tx.execute(f"DELETE FROM inbox WHERE {where}", session)
+            self._tx.execute(f"DELETE FROM inbox WHERE {where}", session.id)
         return [turn or _decode_message(message) for turn, message in rows]
 
     def entries(self, session: str) -> dict[int, str | Message]:
@@ -59,16 +63,18 @@ class InboxQueries(Queries):
         where = "id IN (SELECT turn FROM inbox WHERE session = ?) ORDER BY ended"
         return self._tx.turn_rows(where, session)
 
-    def waking_cause(self, session: str, *, outcomes: bool) -> str | None:
+    def waking_cause(self, session: SessionRow, *, outcomes: bool) -> str | None:
         """The cause of the newest entry that should be acted on, if there is one.
 
         Without `outcomes`, only a message to this very session counts, and a room's post does not.
         """
+        if not session.mailed:
+            return None
         kinds = "" if outcomes else "AND source != 'room'"
         cause: str | None = self._tx.value(
             f"SELECT cause FROM inbox WHERE session = ? AND wakes = 1 {kinds} "
             "ORDER BY seq DESC LIMIT 1",
-            session,
+            session.id,
         )
         return cause
 

@@ -10,6 +10,10 @@ Totals = dict[str, tuple[int, float]]
 """Tokens and dollars spent, by meter."""
 FORGOTTEN = "(forgotten)"
 _SHARED_LOCK = 0x7265_7469_6E75_656D
+_ADD = (
+    "INSERT INTO meters (root, id, tokens, usd) VALUES (?, ?, ?, ?) ON CONFLICT (id) DO "
+    "UPDATE SET tokens = meters.tokens + excluded.tokens, usd = meters.usd + excluded.usd"
+)
 
 
 class MeterQueries(Queries):
@@ -18,12 +22,13 @@ class MeterQueries(Queries):
         return {budget.meter: self._tx.one(sql, budget.meter) or (0, 0.0) for budget in budgets}
 
     def add(self, budget: Budget, root: str, usage: Usage) -> None:
-        self._open_period(budget)
-        self._tx.execute(
-            "INSERT INTO meters (root, id, tokens, usd) VALUES (?, ?, ?, ?) ON CONFLICT (id) DO "
-            "UPDATE SET tokens = meters.tokens + excluded.tokens, usd = meters.usd + excluded.usd",
-            *(budget.root or root, budget.meter, usage.tokens, usage.usd or 0.0),
-        )
+        """A commit writes each meter once, however many replies it holds."""
+        if budget.period:
+            self._open_period(budget)
+        sums = self._tx.later(_ADD)
+        _, _, tokens, usd = sums.get(budget.meter) or (None, None, 0, 0.0)
+        added = (tokens + usage.tokens, usd + (usage.usd or 0))
+        sums[budget.meter] = (budget.root or root, budget.meter, *added)
 
     def hold(self, budget: Budget, root: str, tokens: int, usd: float) -> None:
         self._open_period(budget)

@@ -43,6 +43,7 @@ ALTER TABLE sessions ADD COLUMN history_start BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN source TEXT;
 ALTER TABLE sessions ADD COLUMN folder TEXT;
 ALTER TABLE sessions ADD COLUMN restored INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE sessions ADD COLUMN mailed INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE turns ADD COLUMN origin TEXT;
 ALTER TABLE turns ADD COLUMN user_id TEXT;
@@ -75,6 +76,7 @@ UPDATE sessions SET queued = (
     SELECT count(*) FROM turns
     WHERE turns.root = sessions.root AND turns.session = sessions.id AND turns.state = 'queued'
 ) WHERE id IN (SELECT session FROM turns WHERE state = 'queued');
+UPDATE sessions SET mailed = 1 WHERE id IN (SELECT session FROM inbox);
 UPDATE sessions SET state = 'QUEUED' WHERE queued > 0 AND running = 0 AND closed = 0;
 
 INSERT INTO meters (id, root, tokens, usd)
