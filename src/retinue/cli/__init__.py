@@ -8,8 +8,10 @@ INTERRUPTED = 130
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # at the default, collections take a tenth of the imports' time
     try:
+        from retinue.host.garbage import THRESHOLD
+
+        gc.set_threshold(THRESHOLD)  # at the default, collections take a tenth of the imports' time
         from retinue.cli.group import cli
 
         cli(prog_name="retinue")

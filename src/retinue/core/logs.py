@@ -25,13 +25,15 @@ _ROUTINE: dict[type[events.Event], Level] = {
 
 def level_of(event: events.Event) -> Level | None:
     """None for an event that is no log line."""
+    if level := _ROUTINE.get(type(event)):
+        return level
     if isinstance(event, events.ToolResult):
         return "warning" if event.error else "info"
     if isinstance(event, events.TurnEnded):
         if event.outcome.kind == "result":
             return "info"
         return "warning" if event.outcome.kind in ("abandoned", "adopted") else "error"
-    return event.level if isinstance(event, events.Log) else _ROUTINE.get(type(event))
+    return event.level if isinstance(event, events.Log) else None
 
 
 def log_text(event: events.Event) -> str:

@@ -74,7 +74,7 @@ class Target(msgspec.Struct, frozen=True):
 
     @property
     def engine(self) -> str:
-        return self.agent.engine if self.agent else self.kind
+        return self.definition.engine if isinstance(self.definition, AgentDefinition) else self.kind
 
 
 class Definitions(Fields):
@@ -139,8 +139,8 @@ class Definitions(Fields):
         return [definition.name for kind in kinds for definition in getattr(self, kind)]
 
     def find(self, cls: type[D], name: str | None) -> D | None:
-        found = self.index.get((namespace(KIND_OF[cls]), name or ""))
-        return found if isinstance(found, cls) else None
+        found = self.index.get((namespace(KIND_OF[cls]), name)) if name else None
+        return found if found and isinstance(found, cls) else None
 
     def get(self, cls: type[D], name: str) -> D:
         if found := self.find(cls, name):
@@ -150,6 +150,14 @@ class Definitions(Fields):
 
     def target(self, name: str, team: Team | None = None) -> Target:
         """Resolve a name. Within `team`, an agent delegates by that team's relations alone."""
+        key = (name, team.name if team else None)
+        if not (target := self._known_targets.get(key)):
+            target = self._target(name, team)
+            if ("targets", name) in self.index:  # anyone may make up any number of the others
+                self._known_targets[key] = target
+        return target
+
+    def _target(self, name: str, team: Team | None) -> Target:
         found = self.index.get(("targets", name)) or self._unsaved_agent(name)
         if isinstance(found, OrchestrationDefinition):
             return Target(name, "orchestration", found, limits=found.limits)
@@ -248,6 +256,10 @@ class Definitions(Fields):
         if agent.engine != engine:
             raise Refused(f'"{profile}" runs on {agent.engine}. Use {agent.engine}/{profile}.')
         return agent
+
+    @cached_property
+    def _known_targets(self) -> dict[tuple[str, str | None], Target]:
+        return {}
 
     @cached_property
     def _known_delegates(self) -> dict[tuple[str, str], dict[str, Target]]:

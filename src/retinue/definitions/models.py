@@ -87,6 +87,8 @@ class ModelSettings(Fields):
     )
 
     def over(self, other: "ModelSettings") -> "ModelSettings":
+        if not self.model_fields_set:
+            return other
         given: dict[str, Any] = {k: v for k, v in self.__dict__.items() if v not in (None, {})}
         return other.model_copy(update=given) if given else other
 

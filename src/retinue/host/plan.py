@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+def _kept(built: dict[Hashable, Any], key: Hashable, build: Callable[[], T]) -> T:
+    value: T = built[key] if key in built else built.setdefault(key, build())
+    return value
+
+
 @dataclass(eq=False)
 class Plan(TurnDefinitions):
     """It also caches the models and tools that are built from them, for one caller's turns."""
@@ -46,15 +51,11 @@ class Plan(TurnDefinitions):
         self.environ = {**unset, **self.environ}
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        if key not in self._built:
-            self._built[key] = build()
-        return cast(T, self._built[key])
+        return _kept(self._built, key, build)
 
     def lasting(self, key: Hashable, build: Callable[[], T]) -> T:
         """Like `once`, for what has no state and reads no file, so that other runs may share it."""
-        if key not in self.shared:
-            self.shared[key] = build()
-        return cast(T, self.shared[key])
+        return _kept(self.shared, key, build)
 
     def object(self, path: str, folder: str | None = None) -> Any:
         """The function or type at `path`. Raises `MissingCode` if this process lacks it."""
@@ -64,7 +65,7 @@ class Plan(TurnDefinitions):
 
     def redact(self, text: str) -> str:
         """Remove every key and secret that the turn could reach, also those it has not used."""
-        self.lasting("secrets", self._guard_secrets)
+        _kept(self.shared, "secrets", self._guard_secrets)
         return self.pool.redact(text)
 
     def _guard_secrets(self) -> None:

@@ -5,7 +5,6 @@ import os
 import sys
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 from retinue.core.events import Event
 from retinue.definitions.code import import_object
@@ -43,8 +42,14 @@ def _any_installed() -> bool:
     for folder in sys.path:
         with suppress(OSError):
             for name in os.listdir(folder or "."):
-                file = f"{folder or '.'}/{name}/entry_points.txt"
-                listed = name.endswith("-info") and os.path.isfile(file)
-                if listed and GROUP.encode() in Path(file).read_bytes():
+                if name.endswith("-info") and _names_group(f"{folder or '.'}/{name}"):
                     return True
     return False
+
+
+def _names_group(package: str) -> bool:
+    try:
+        with open(f"{package}/entry_points.txt", "rb", buffering=0) as file:
+            return GROUP.encode() in file.read()
+    except OSError:
+        return False

@@ -1,6 +1,5 @@
 """Sending one request to one model for a turn: within its budgets, and in a batch if it asks."""
 
-import asyncio
 import time
 from functools import partial
 
@@ -74,7 +73,7 @@ def _charge(turn: Turn, charged: Charged) -> None:
         else:  # it was erased, which resets no day or month
             budgets.charge(tx, row.root, [each for each in caps if each.period], charged.usage)
 
-    turn.journal.write(row.root, store).add_done_callback(asyncio.Future.exception)
+    turn.journal.write_if_possible(row.root, store)
 
 
 def _need(turn: Turn, model: Model, request: Request) -> Need:

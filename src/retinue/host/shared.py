@@ -4,7 +4,7 @@ import asyncio
 import socket
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from retinue.core.records import Scope
 from retinue.definitions.bundle import Target
@@ -51,7 +51,8 @@ class Shared:
         """The one thing that `make` gives for this host. It is made on first use."""
         if make not in self._singles:
             self._singles[make] = make(self)
-        return cast(T, self._singles[make])
+        made: T = self._singles[make]
+        return made
 
     def in_background(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Run short work that nobody waits for, but that closing the host does."""

@@ -42,7 +42,7 @@ class Hold(msgspec.Struct):
 class Spending:
     def __init__(self, tree: TreeState, row: TurnRow, app: str, sponsor: Sponsor | None) -> None:
         self._row, self._app, self._sponsor = row, app, sponsor
-        self._shared, self._journal = tree.shared, tree.shared.journal
+        self._journal, self._lines = tree.shared.journal, tree.shared.single(Lines)
         self._is_shared = tree.is_shared or bool(sponsor and sponsor.tree.is_shared)
         self.meters = sponsor.meters if sponsor else tree.meters
         self._settled: list[Hold] = []
@@ -52,13 +52,12 @@ class Spending:
     def follow(self, scope: Scope) -> None:
         """A handoff may add a budget. No request is in flight then."""
         self._scope, self._own_meters = scope, list({budget.meter for budget in scope.budgets})
-
-    @property
-    def is_capped(self) -> bool:
-        """By a limit or a budget that someone chose."""
-        return bool(self._scope.recurring) or any(
-            each.usd is not None or each.tokens != DEFAULT_TOKENS for each in self._scope.budgets
+        self.is_capped = bool(scope.recurring) or any(
+            each.usd is not None or each.tokens != DEFAULT_TOKENS for each in scope.budgets
         )
+        """By a limit or a budget that someone chose."""
+        # The default limit is only there to end a runaway, and is not worth a commit.
+        self._needs_store = scope.recurring or scope.batch or (self._is_shared and self.is_capped)
 
     def budgets(self) -> tuple[Budget, ...]:
         """Its tree's limits, and each recurring budget's present period."""
@@ -84,7 +83,7 @@ class Spending:
         if room.is_taken:
             room = await self._waited(room, partial(self._look_here, need), has_begun)
         hold = self._held(need, room)
-        if self._needs_store():
+        if self._needs_store:
             try:
                 await self._reserve_in_store(hold, need, write, has_begun)
             except BaseException:
@@ -119,7 +118,7 @@ class Spending:
                 tx.on_commit.append(lambda: self._wake(caps))
 
             # Not fenced, since a turn that was stopped must give its room back too.
-            self._journal.write(self._row.root, release).add_done_callback(asyncio.Future.exception)
+            self._journal.write_if_possible(self._row.root, release)
 
     def count(self, usages: Sequence[Usage]) -> Callable[[Transaction], None]:
         """Count the usage of events. Call what it returns in the commit that stores them."""
@@ -155,7 +154,7 @@ class Spending:
             if tx.find_turn(self._row.id):
                 tx.turns.add_usage(self._row.id, usage)
 
-        self._journal.write(self._row.root, add).add_done_callback(asyncio.Future.exception)
+        self._journal.write_if_possible(self._row.root, add)
         if self._sponsor:
             self._sponsor.add_usage(usage)
 
@@ -169,13 +168,6 @@ class Spending:
         hold = Hold(room, need.amount(int(min(need.output_tokens, room.output_tokens))))
         self.meters.hold(self._own_meters, *hold.amount)
         return hold
-
-    def _needs_store(self) -> bool:
-        """The default limit is only there to end a runaway, and is not worth a commit."""
-        scope = self._scope
-        if scope.recurring or scope.batch:
-            return True
-        return self._is_shared and self.is_capped
 
     def _reservation(self, hold: Hold) -> Reservation:
         hold.stored = f"{getrandbits(64):x}"
@@ -209,13 +201,11 @@ class Spending:
             found = await look()
             return None if found.is_taken and found.budget == room.budget else found
 
-        lines = self._shared.single(Lines)
         while room.is_taken:
-            room = await lines.wait(line + room.budget.meter, attempt, preferred=has_begun)
+            room = await self._lines.wait(line + room.budget.meter, attempt, preferred=has_begun)
         return room
 
     def _wake(self, caps: Sequence[Budget]) -> None:
-        lines = self._shared.single(Lines)
-        for budget in caps if lines.any_waits else ():
-            lines.wake(budget.meter)
-            lines.wake(f"stored {budget.meter}")
+        for budget in caps if self._lines.any_waits else ():
+            self._lines.wake(budget.meter)
+            self._lines.wake(f"stored {budget.meter}")

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from msgspec.structs import replace
 from pydantic import TypeAdapter
@@ -139,6 +139,7 @@ class Turn:
         self.fault: BaseException | None = None
         self._pausing: asyncio.Lock | None = None
         self._has_paused = False
+        self._prompts: tuple[tuple[str, bytes], ...] = ()
         self._task = asyncio.current_task()
         timed = (e for e in self.events[self.start :] if isinstance(e, Reply | ToolResult))
         self.activity = Activity(sum(e.seconds for e in timed), bool(session.waiting), self._waits)
@@ -259,16 +260,8 @@ class Turn:
             await self.read(lambda tx: tx.blobs.load(missing))
 
     def keep_prompt(self, hash: str, content: bytes) -> None:
-        """Store a prompt that a reply is about to name, unless the tree has it."""
-
-        def keep(tx: Transaction) -> None:
-            if tx.find_session(self.row.root):  # which may have been erased meanwhile
-                tx.blobs.keep(self.row.root, hash, content)
-
-        if hash not in self.tree.kept_prompts:
-            self.tree.kept_prompts.add(hash)
-            # Not fenced, since the tree's other turns now count on it.
-            self.journal.write(self.row.root, keep).add_done_callback(self._recorded)
+        """A reply is about to name it. Unless the tree has it, it goes with the next record."""
+        self._prompts += ((hash, content),)
 
     def shorten_history(self, turns_back: int) -> None:
         """From now on, load the session from the start of the turn that many before this one."""
@@ -321,10 +314,11 @@ class Turn:
 
         Await it before acting on the events. If it fails, no later write succeeds.
         """
-        row, spent = self.row, []
+        row, spent, kept = self.row, [], self.tree.kept_prompts
+        prompts, self._prompts = self._prompts, ()
         for event in events:
-            if isinstance(event, _SPENDING) and event.usage:
-                spent.append(event.usage)
+            if type(event) in _SPENDING and (usage := cast(Reply, event).usage):
+                spent.append(usage)
             self.announce(event)
         first = len(self.events)
         self.events += events
@@ -335,6 +329,10 @@ class Turn:
                 stored = tx.append(row.root, row.session, row.number, event)
                 if stored is not event:  # the rest of a large result need not stay in memory
                     tx.on_commit.append(partial(self.events.__setitem__, position, stored))
+            for hash, content in prompts:
+                if hash not in kept:
+                    tx.blobs.keep(row.root, hash, content)
+                    tx.on_commit.append(partial(kept.add, hash))
             for turn in consumes:
                 tx.inbox.consume(row.session, turn)
             if charge:

@@ -72,10 +72,12 @@ class Waiter:
 
     async def wait(self, timeout: float | None = None) -> RunResult:
         try:
+            if timeout is None:
+                return await self._wait()
             async with asyncio.timeout(timeout) as timer:
                 return await self._wait()
         except TimeoutError:
-            if not timer.expired():
+            if timeout is None or not timer.expired():
                 raise
             return await self._result(f"the wait timed out after {timeout:g} s.")
         finally:
@@ -91,6 +93,10 @@ class Waiter:
                     return look.result
                 if failure := host.failures.get(root):
                     raise failure
+                if look.runs_here and not look.pending and not self._handlers:
+                    self._suspended_since = None
+                    await news
+                    continue
                 self._start_handlers(look.to_handle)
                 unattended = bool(look.pending) and not (self.on_interaction or self.attended)
                 if unattended and self._stays_stuck(look.stuck_at):

@@ -116,6 +116,10 @@ class Journal:
             self._writing = asyncio.create_task(self._write_queued(), context=contextvars.Context())
         return future
 
+    def write_if_possible(self, lock: str, function: Callable[[Transaction], object]) -> None:
+        """Queue a change that nobody waits for, and whose failure is nobody's to report."""
+        self.write(lock, function).add_done_callback(asyncio.Future.exception)
+
     async def _write_queued(self) -> None:
         try:
             while changes := self._queue[:MAX_BATCH]:
@@ -162,7 +166,7 @@ class Journal:
     def _send_deltas(self) -> None:
         """They go out with any commit. Losing them loses nothing."""
         if not self._closed:
-            self.write(self.owner, lambda tx: None).add_done_callback(asyncio.Future.exception)
+            self.write_if_possible(self.owner, lambda tx: None)
 
     def _deliver(self, root: str, delta: Entry) -> None:
         if self.overhears:

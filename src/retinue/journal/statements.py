@@ -221,13 +221,10 @@ class Statements:
             self.connection.execute(_update(type(row), differs), (*new, id))
 
 
-class Queries:
+class Queries(msgspec.Struct, gc=False):
     """The base of a group of named queries."""
 
-    __slots__ = ("_tx",)
-
-    def __init__(self, tx: Statements) -> None:
-        self._tx = tx
+    _tx: Statements
 
 
 @lru_cache(4000)

@@ -1,7 +1,7 @@
 """One database transaction, as the rest of Retinue uses it."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import TypeVar, cast
 
 from retinue.core.events import Event
 from retinue.core.records import SessionRow, TurnRow, turn_id
@@ -34,39 +34,34 @@ from retinue.journal.statements import Connection, Queries, Statements
 Q = TypeVar("Q", bound=Queries)
 
 
-class _Group(Generic[Q]):
+def _group(queries: type[Q]) -> Q:
     """Makes a group of queries on each use, so that a transaction is in no reference cycle."""
-
-    def __init__(self, queries: type[Q]) -> None:
-        self._queries = queries
-
-    def __get__(self, tx: Statements, _: object) -> Q:
-        return self._queries(tx)
+    return cast(Q, property(queries))
 
 
 class Transaction(Statements):
-    sessions = _Group(SessionQueries)
-    turns = _Group(TurnQueries)
-    history = _Group(HistoryQueries)
-    inbox = _Group(InboxQueries)
-    interactions = _Group(InteractionQueries)
-    meters = _Group(MeterQueries)
-    reservations = _Group(ReservationQueries)
-    batches = _Group(BatchQueries)
-    usage = _Group(UsageQueries)
-    keys = _Group(KeyQueries)
-    blobs = _Group(BlobQueries)
-    groups = _Group(GroupQueries)
-    reuse = _Group(ReuseQueries)
-    rooms = _Group(RoomQueries)
-    removal = _Group(RemovalQueries)
-    definitions = _Group(DefinitionQueries)
-    tokens = _Group(TokenQueries)
-    passages = _Group(PassageQueries)
-    vectors = _Group(VectorQueries)
-    graphs = _Group(GraphQueries)
-    placements = _Group(PlacementQueries)
-    workers = _Group(WorkerQueries)
+    sessions = _group(SessionQueries)
+    turns = _group(TurnQueries)
+    history = _group(HistoryQueries)
+    inbox = _group(InboxQueries)
+    interactions = _group(InteractionQueries)
+    meters = _group(MeterQueries)
+    reservations = _group(ReservationQueries)
+    batches = _group(BatchQueries)
+    usage = _group(UsageQueries)
+    keys = _group(KeyQueries)
+    blobs = _group(BlobQueries)
+    groups = _group(GroupQueries)
+    reuse = _group(ReuseQueries)
+    rooms = _group(RoomQueries)
+    removal = _group(RemovalQueries)
+    definitions = _group(DefinitionQueries)
+    tokens = _group(TokenQueries)
+    passages = _group(PassageQueries)
+    vectors = _group(VectorQueries)
+    graphs = _group(GraphQueries)
+    placements = _group(PlacementQueries)
+    workers = _group(WorkerQueries)
 
     def __init__(self, connection: Connection, cache: RowCache = NO_ROWS) -> None:
         super().__init__(connection, cache)

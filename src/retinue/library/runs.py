@@ -49,8 +49,12 @@ class Runs:
         self._left: set[asyncio.Task[RunResult]] = set()
 
     async def result(self, host: Host, run: Run, *, lasts: bool) -> RunResult:
-        async with self._attending(host, run, lasts, outlives_caller=False) as (_, waiting):
-            return await waiting
+        try:
+            return await self._wait(host, run)
+        except BaseException as error:
+            if _leaves_it_unfinished(error, lasts):
+                await self._suspend_unless_attended(host, run)
+            raise
 
     async def events(
         self, host: Host, run: Run, *, lasts: bool
@@ -92,12 +96,11 @@ class Runs:
         """
         waiting = asyncio.create_task(self._wait(host, run))
         waiting.add_done_callback(lambda task: task.cancelled() or task.exception())
-        suspend = not outlives_caller
+        suspend = False
         try:
             yield await asyncio.shield(run.starting), waiting
-            suspend = False
-        except TurnFailed as failure:
-            suspend = failure.result.outcome == "pending" and not lasts
+        except BaseException as error:
+            suspend = _leaves_it_unfinished(error, lasts) and not outlives_caller
             raise
         finally:
             if outlives_caller and not run.call and not waiting.done():
@@ -138,6 +141,13 @@ class Runs:
             if self._attended[row.id] or self._attended[row.root]:
                 return
             await (session.stop() if run.ends_with_caller else host.suspend(row.root))
+
+
+def _leaves_it_unfinished(error: BaseException, lasts: bool) -> bool:
+    """A host that lasts goes on with a run that is only pending."""
+    if isinstance(error, TurnFailed):
+        return error.result.outcome == "pending" and not lasts
+    return True
 
 
 async def _whole(views: AsyncGenerator[EventView, None]) -> AsyncGenerator[TreeEvent, None]:

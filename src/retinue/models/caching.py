@@ -44,7 +44,7 @@ class CachePlan(msgspec.Struct, frozen=True):
 def with_shared_part_first(items: Sequence[Item]) -> Sequence[Item]:
     """Split the first message that has long attachments, or begins with long shared text."""
     for place, item in enumerate(islice(items, OPENING_ITEMS)):
-        if isinstance(item, Message) and (item.shared or item.attachments):
+        if type(item) is Message and (item.shared or item.attachments):
             shared, own = item.text[: item.shared], item.text[item.shared :].lstrip("\n")
             if own.strip() and _tokens(shared, item.attachments) >= SHARED_TOKENS:
                 rest = replace(item, text=own, attachments=(), shared=0)

@@ -48,7 +48,7 @@ _GEMINI_2 = Family("google", thinking="budget", pdfs=True)
 _NEW_GEMINI = Family("google", native_output="always", signs_calls=True, pdfs=True)
 _GPT = Family("openai", native_output="always", pdfs=True)
 
-_ROWS = (
+_CLAUDES = (
     (r"claude-3-(haiku|sonnet|opus)", replace(_CLAUDE_3, max_output=4096, pdfs=False)),
     (r"claude-3-5", replace(_CLAUDE_3, max_output=8192)),
     (r"claude-(opus|haiku)-4-5", replace(_CLAUDE, thinking="budget", cache_minimum=4096)),
@@ -60,10 +60,14 @@ _ROWS = (
     (r"claude-(3-7|4|sonnet-4)", _CLAUDE_4),
     (r"claude-(opus|sonnet)-5(?!-[1-9]\b)", replace(_NEW_CLAUDE, forced_calls=True)),
     (r"claude", _NEW_CLAUDE),
+)
+_GEMINIS = (
     (r"gemini-(1|2-0)", replace(_GEMINI_2, thinking="none")),
     (r"gemini-2", _GEMINI_2),
     (r"gemini-3-pro", replace(_NEW_GEMINI, medium_effort=False)),
     (r"gemini", _NEW_GEMINI),
+)
+_OTHERS = (
     (r"gpt-3|gpt-4($|-turbo|-\d{4})", Family("openai", "none", native_output="never")),
     (r"gpt-4", replace(_GPT, thinking="none")),
     (r"\bo[13]-mini", replace(_GPT, images=False, pdfs=False, sampling=False)),
@@ -91,7 +95,8 @@ _LARGEST_BUDGET = 24_576
 def family_of(name: str) -> Family:
     """`name` is `provider:model`. Where the model's name says nothing, its provider decides."""
     prefix, _, model = name.lower().replace(".", "-").partition(":")
-    rows = () if prefix == "local" else _ROWS
+    of_maker = _CLAUDES if "claude" in model else _GEMINIS if "gemini" in model else _OTHERS
+    rows = () if prefix == "local" else of_maker
     matches = (family for pattern, family in rows if re.search(pattern, model))
     return next(matches, _BY_PREFIX.get(prefix, Family()))
 

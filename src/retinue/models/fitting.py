@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -49,6 +50,13 @@ def _output_limit(request: Request, family: Family) -> int:
         return 0
     is_tight = writes_freely(family, settings) or room < output_allowance(settings, settings)
     return room if is_tight else 0
+
+
+@cache
+def _optional_fields(codec: Any) -> list[tuple[str, list[str], str]]:
+    """Each one's dotted name, the objects that it lies in, and its own name."""
+    paths = {field: field.split(".") for field in codec.OPTIONAL}
+    return [(field, path[:-1], path[-1]) for field, path in paths.items()]
 
 
 class Fitting:
@@ -111,8 +119,7 @@ class Fitting:
         self.fitted = Fitted(
             bound_to, left_out, self._limit, bool(self.output and self.output.wrapped)
         )
-        for field in self._codec.OPTIONAL:
-            *above, last = field.split(".")
+        for field, above, last in _optional_fields(self._codec):
             holder = body
             for name in above:
                 holder = holder.get(name, {})

@@ -27,8 +27,6 @@ async def with_retries(
     retries: int | None = None,
 ) -> T:
     """Unless the model's definition sets `retries`, a failure that lasts raises `Outage`."""
-    chosen = connection.definition.retries
-    allowed = next(count for count in (chosen, retries, QUICK_RETRIES) if count is not None)
     failures = 0
     while True:
         async with endpoint:
@@ -46,6 +44,8 @@ async def with_retries(
             pause = failure.wait or min(30, 0.5 * 2**failures) * random.uniform(0.5, 1)
             if pause > LONGEST_WAIT:
                 failure.args = (f"{failure} It asks to wait {pause:.0f} s.",)
+            chosen = connection.definition.retries
+            allowed = next(count for count in (chosen, retries, QUICK_RETRIES) if count is not None)
             if failures >= allowed or pause > LONGEST_WAIT:
                 is_final = chosen is not None or isinstance(failure, Malformed)
                 raise failure if is_final else _outage(failure, endpoint)

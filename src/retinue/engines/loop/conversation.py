@@ -148,16 +148,18 @@ class Conversation:
     ) -> Reply:
         if self.history.has_attachments:
             await self.turn.load(itertools.chain(*map(attachments_of, items)))
-        request = self._request(self._system, [*self._preset, *items], seconds, quiet)
+        request = self._request(self._system, [*self._preset, *items], seconds, prefix, quiet)
         request.tools, request.may_call = list(self.tools.values()), may_call
-        request.output_schema, request.prefix = self.answers.schema, prefix
+        request.output_schema = self.answers.schema
         request.may_have_attachments = self.history.has_attachments
         request.first_step = self.history.steps == self.history.steps_at_handoff and not quiet
         request.input_tokens = self.history.tokens(self._overhead)
         request.varying = self._from_run
         return await guarded_reply(self.turn, request, self._log)
 
-    def _request(self, system: str, items: list[Item], seconds: float, quiet: bool) -> Request:
+    def _request(
+        self, system: str, items: list[Item], seconds: float, prefix: Prefix, quiet: bool
+    ) -> Request:
         """The text of a `quiet` one is not streamed."""
         turn, settings = self.turn, self.agent.model_settings
         emit = self._emit_logs if quiet else turn.emit
@@ -169,6 +171,7 @@ class Conversation:
             seconds=seconds,
             admit=turn.check_budget,
             emit=emit,
+            prefix=prefix,
         )
 
     def _emit_logs(self, event: Event) -> None:
@@ -261,7 +264,9 @@ class Conversation:
 
     async def _summarize_part(self, part: Message) -> Reply:
         await self.turn.load(part.attachments)
-        request = self._request(compaction.INSTRUCTIONS, [part], self.turn.step_seconds, True)
+        request = self._request(
+            compaction.INSTRUCTIONS, [part], self.turn.step_seconds, Prefix(), quiet=True
+        )
         reply = await guarded_reply(self.turn, request, self._log)
         self._log.put_aside(reply)
         return reply

@@ -92,7 +92,7 @@ class History:
         new, self._seen = self._events[self._seen :], len(self._events)
         reports: list[Message] = []
         for event in new:
-            if isinstance(event, Message) and event.source == "child":
+            if type(event) is Message and event.source == "child":
                 reports.append(event)
                 continue
             if reports:
@@ -165,10 +165,12 @@ class History:
     def _show(self, *items: Item) -> None:
         self._items += items
         self._undigested += items
-        self.has_attachments = self.has_attachments or any(map(attachments_of, items))
-        tokens = sum(map(tokens_of, items))
-        self._estimated += tokens
-        self._reported += tokens
+        for item in items:
+            tokens = tokens_of(item)
+            self._estimated += tokens
+            self._reported += tokens
+            if type(item) is not Reply and attachments_of(item):
+                self.has_attachments = True
 
     def _capped(self, batch: list[Capped]) -> list[Capped]:
         sizes = [paging.size(item.text) for item in batch]
@@ -233,7 +235,7 @@ def tokens_of(item: Item) -> int:
     size = paging.size(item.text) + 16
     if isinstance(item, Reply):
         return (size + sum(len(call.arguments) + len(call.name) + 40 for call in item.calls)) // 4
-    return size // 4 + sum(each.tokens for each in item.attachments)
+    return size // 4 + (sum(each.tokens for each in item.attachments) if item.attachments else 0)
 
 
 def answer_in(reply: Reply) -> Outcome:

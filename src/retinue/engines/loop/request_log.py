@@ -4,7 +4,6 @@ A request is its prompt, which is stored once, and the history. Where it held so
 the history, only the difference is stored. `sent_requests` puts them together again.
 """
 
-import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -82,7 +81,7 @@ class RequestLog:
             self._record_aside(items, Aside(unanswered, _failure_of(error), cause))
             raise
         reply.prompt = hash
-        self._open.append(_Exchange(items, copy.copy(reply)))
+        self._open.append(_Exchange(items, replace(reply)))
         return reply
 
     def answered(self, reply: Reply) -> None:

@@ -14,7 +14,6 @@ from retinue.core.events import (
     Entry,
     Event,
     Level,
-    Message,
     StoredEvent,
     ToolResult,
 )
@@ -59,12 +58,12 @@ def _entry(row: Any) -> Entry:
 
 
 def append_event(tx: Statements, root: str, session: str, turn: int, event: Event) -> Event:
-    if isinstance(event, Message | ToolResult) and event.attachments:
-        BlobQueries(tx).keep_attachments(root, event.attachments)
-    if isinstance(event, Edited):
+    if attachments := getattr(event, "attachments", None):
+        BlobQueries(tx).keep_attachments(root, attachments)
+    if type(event) is Edited:
         for item in event.items:
             BlobQueries(tx).keep_attachments(root, getattr(item, "attachments", ()))
-    if isinstance(event, ToolResult) and len(event.text) > LARGE_CHARACTERS:
+    if type(event) is ToolResult and len(event.text) > LARGE_CHARACTERS:
         content = event.text.encode()
         whole = LargeText(content_hash(content), len(event.text))
         BlobQueries(tx).keep(root, whole.hash, content)
