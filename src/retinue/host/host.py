@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 
+from msgspec.structs import astuple
+
 from retinue.core.events import Entry
 from retinue.core.records import Scope, SessionRow, TurnRow, turn_id
 from retinue.definitions.bundle import Target
@@ -311,7 +313,7 @@ class Host:
     def _noticed(self, notice: Notice | Entry) -> None:
         if not isinstance(notice, Notice) or notice.type not in _ACTED_ON:
             return
-        root, session, number, type = notice
+        root, session, number, type = astuple(notice)
         runner, news = self.trees.get(root), self.shared.news
         if type == "resync":
             self.shared.pasts.clear()  # some may have been erased

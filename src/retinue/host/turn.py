@@ -7,8 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import TypeAdapter
 
@@ -80,7 +81,7 @@ Observer = Callable[["Turn", Event], None]
 """Is told of each event of the turns that run in this process, as it happens."""
 
 
-class Checkpoint(NamedTuple):
+class Checkpoint(Struct):
     """What the store holds for a turn to go on from."""
 
     session: SessionRow
@@ -270,7 +271,7 @@ class Turn:
             start = tx.history.start_of_recent_turn(self.session.id, turns_back)
             tx.update(tx.session(self.session.id), history_start=start)
 
-        self._write(mark, self._recorded)
+        self._write(mark, self._abort)
 
     async def before_repeating(self, work: str) -> None:
         """Call it before running again what may have been under way when a process was lost."""
@@ -295,19 +296,17 @@ class Turn:
 
     def write(self, function: Callable[[Transaction], T]) -> "asyncio.Future[T]":
         """Change the store on this turn's behalf, which is refused once it is not ours."""
-        return self._write(function, self._written)
+        return self._write(function, self._abort_if_lost)
 
     def _write(
-        self, function: Callable[[Transaction], T], then: Callable[["asyncio.Future[T]"], None]
+        self, function: Callable[[Transaction], T], on_error: Callable[[Exception], None]
     ) -> "asyncio.Future[T]":
         def fenced(tx: Transaction) -> T:
             if self.fault or tx.turns.epoch(self.row.id) != self.row.epoch:
                 raise Superseded("the turn has ended, or another process took it over.")
             return function(tx)
 
-        future = self.journal.write(self.row.root, fenced, self.row.id)
-        future.add_done_callback(then)
-        return future
+        return self.journal.write(self.row.root, fenced, self.row.id, on_error)
 
     def record(self, *events: Event, consumes: Sequence[str] = ()) -> Awaitable[None]:
         """Add to the history, and take the outcomes of the turns in `consumes` from the inbox.
@@ -338,7 +337,7 @@ class Turn:
             if charge:
                 charge(tx)
 
-        return self._write(append, self._recorded)
+        return self._write(append, self._abort)
 
     def emit(self, event: Event) -> None:
         """Pass on what a model reports while it works."""
@@ -408,16 +407,10 @@ class Turn:
             tx.append(self.row.root, self.row.session, self.row.number, Waiting(waiting))
 
         if not self.tree.suspended:
-            self._write(mark, self._recorded)
+            self._write(mark, self._abort)
 
-    def _written(self, future: "asyncio.Future[Any]") -> None:
-        if not future.cancelled() and isinstance(
-            error := future.exception(), Superseded | StoreError
-        ):
-            self._abort(error)
-
-    def _recorded(self, future: "asyncio.Future[Any]") -> None:
-        if not future.cancelled() and (error := future.exception()):
+    def _abort_if_lost(self, error: Exception) -> None:
+        if isinstance(error, Superseded | StoreError):
             self._abort(error)
 
     def _abort(self, fault: BaseException) -> None:

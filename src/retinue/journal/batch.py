@@ -18,6 +18,7 @@ class Change(msgspec.Struct):
     future: "asyncio.Future[Any]"
     turn: str | None = None
     """The turn whose row the function will ask for."""
+    on_error: Callable[[Exception], object] | None = None
     result: Any = None
     error: Exception | None = None
     broken: bool = False
@@ -31,6 +32,9 @@ def resolve_futures(changes: list[Change]) -> None:
             continue
         if change.error:
             change.future.set_exception(change.error)
+            if change.on_error:
+                change.future.exception()  # so that asyncio does not report it as well
+                change.on_error(change.error)
         else:
             change.future.set_result(change.result)
 

@@ -99,18 +99,23 @@ class Journal:
         return await self.database.read(function)
 
     def write(
-        self, lock: str, function: Callable[[Transaction], T], turn: str | None = None
+        self,
+        lock: str,
+        function: Callable[[Transaction], T],
+        turn: str | None = None,
+        on_error: Callable[[Exception], object] | None = None,
     ) -> "asyncio.Future[T]":
         """Queue a change. The future resolves once it is on disk, after every earlier change.
 
         `lock` is the root of the tree that it changes, or another name for what it must have to
         itself. `function` may run more than once and on another thread, so it acts on nothing
-        but its transaction. Cancelling the future does not withdraw the change.
+        but its transaction. Cancelling the future does not withdraw the change. `on_error` hears
+        of a failure before whoever awaits the future.
         """
         if self._closed:
             raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append(Change(lock, function, future, turn))
+        future: asyncio.Future[T] = asyncio.Future()
+        self._queue.append(Change(lock, function, future, turn, on_error))
         if not self._writing:
             # It serves every caller, so it must not see the first one's context variables.
             self._writing = asyncio.create_task(self._write_queued(), context=contextvars.Context())
@@ -118,7 +123,7 @@ class Journal:
 
     def write_if_possible(self, lock: str, function: Callable[[Transaction], object]) -> None:
         """Queue a change that nobody waits for, and whose failure is nobody's to report."""
-        self.write(lock, function).add_done_callback(asyncio.Future.exception)
+        self.write(lock, function, on_error=lambda _: None)
 
     async def _write_queued(self) -> None:
         try:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import compress
 from operator import ne
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import astuple
@@ -35,7 +35,7 @@ def _insert(table: str, columns: Sequence[str]) -> str:
 
 _INSERT_SESSION = _insert("sessions", SessionRow.__struct_fields__)
 _INSERT_TURN = _insert("turns", (*TurnRow.__struct_fields__, "search"))
-_INSERT_EVENT = _insert("events", ("root", "session", "turn", "time", "type", "level", "body"))
+_INSERT_EVENT = _insert("events", ("root", "session", "turn", "type", "time", "level", "body"))
 _SELECT_SESSIONS = f"SELECT {', '.join(SessionRow.__struct_fields__)} FROM sessions WHERE "
 _SELECT_TURNS = f"SELECT {', '.join(TurnRow.__struct_fields__)} FROM turns WHERE "
 
@@ -56,7 +56,7 @@ class Connection(Protocol):
         """Describes each other process that is known to work on the store."""
 
 
-class Notice(NamedTuple):
+class Notice(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Says that an event was committed, by this process or another."""
 
     root: str
@@ -169,9 +169,8 @@ class Statements:
         self.later("sessions" if is_session else "turns")[row.id] = row
 
     def insert_event(self, notice: Notice, level: int | None, body: str) -> None:
-        root, session, turn, type = notice
         events = self.later(_INSERT_EVENT)
-        events[len(events)] = (root, session, turn, self.now, type, level, body)
+        events[len(events)] = (*astuple(notice), self.now, level, body)
         self.notices.append(notice)
 
     def forget_rows(self) -> None:

@@ -254,8 +254,9 @@ class Draft:
 
     def flush(self) -> None:
         """Publish what arrived since the last flush, as one delta of each kind."""
-        if self._emit:
+        if self._emit and self.reasoning:
             self._publish("reasoning", self.reasoning, self._emit)
+        if self._emit and self.text:
             shown = self.unwrapping.pieces(self.text) if self.unwrapping else self.text
             self._publish("text", shown, self._emit)
 
@@ -301,7 +302,8 @@ class Draft:
             emit(Delta(self.id, text, kind, offset))
 
     def reply(self, model: str, origin: str, seconds: float) -> Reply:
-        calls, seen = [], set[str | None]()
+        calls = []
+        seen: set[str | None] = set()
         for position, draft in enumerate(self.calls):
             arguments, fault = self._arguments(draft)
             provider_id = None if draft.provider_id in seen else draft.provider_id

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.request import getproxies, proxy_bypass
@@ -119,9 +119,9 @@ class RemoteModel:
             fitting.release_siblings = release
             return await self._retried(fitting)
 
-    async def _retried(self, fitting: Fitting) -> Reply:
+    def _retried(self, fitting: Fitting) -> Awaitable[Reply]:
         request, attempt = fitting.request, partial(self._attempt, fitting)
-        return await with_retries(
+        return with_retries(
             self._connection, self._endpoint, attempt, request.admit, request.emit, request.retries
         )
 

@@ -1,7 +1,6 @@
 """Spending. Each budget has a running total, and a request reserves the most that it may add."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
@@ -46,7 +45,7 @@ class Need(msgspec.Struct):
         )
 
 
-class Room(NamedTuple):
+class Room(msgspec.Struct, frozen=True):
     """How many tokens of output a request has room for, and the budget that leaves the fewest."""
 
     output_tokens: float

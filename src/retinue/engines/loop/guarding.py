@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Awaitable
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,16 +10,18 @@ from msgspec.structs import replace
 from retinue.core.events import Delta, Reply
 from retinue.core.values import storable
 from retinue.engines.loop.request_log import RequestLog
-from retinue.host.middleware import wrapped
+from retinue.host.middleware import Chain, wrapped
 from retinue.host.turn import Turn
 from retinue.models.protocol import Draft, Request
 
 
-async def guarded_reply(turn: Turn, request: Request, log: RequestLog) -> Reply:
-    """The log charges each reply once, whatever middleware does with it."""
+def guarded_reply(turn: Turn, request: Request, log: RequestLog) -> Awaitable[Reply]:
     chain = turn.middleware
-    if not chain or not chain.models:
-        return await log.reply(request)
+    return _through(chain, turn, request, log) if chain and chain.models else log.reply(request)
+
+
+async def _through(chain: Chain, turn: Turn, request: Request, log: RequestLog) -> Reply:
+    """The log charges each reply once, whatever middleware does with it."""
     received: dict[str, Reply] = {}
 
     def discard() -> None:

@@ -5,7 +5,7 @@ the history, only the difference is stored. `sent_requests` puts them together a
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -39,7 +39,7 @@ _FAILURES: dict[Failure, type[Exception]] = {
 }
 
 
-class _Exchange(NamedTuple):
+class _Exchange(msgspec.Struct):
     items: Sequence[Item]
     reply: Reply
     """A copy, as the model gave it."""
