@@ -150,7 +150,8 @@ class TreeRunner:
         if row.state != "running" or not self._host.may_run(tx, row):
             return None
         session = tx.session(row.session)
-        totals = tx.meters.totals(row.spec.scope.budgets)
+        counted = () if self.state.is_shared else self.state.meters.spent
+        totals = tx.meters.totals(b for b in row.spec.scope.budgets if b.meter not in counted)
         has_mail = tx.inbox.has_any(session)
         return Checkpoint(session, row, Past.read(tx, session, earlier), totals, has_mail)
 

@@ -85,6 +85,8 @@ class Statements:
         self.offers: list[tuple[str, str]] = []
         """The queue and the ticket of each job to add, on PostgreSQL."""
         self.flush_failed = False
+        self.known: dict[Hashable, Any] = {}
+        """Answers that a commit needs for each of many children. Their queries keep them true."""
         self._cache = cache
         self._stored = RowCache()
         """What the database has of the rows that were read from it or written to it."""
@@ -175,7 +177,7 @@ class Statements:
 
     def forget_rows(self) -> None:
         """Call it after deleting any."""
-        self._sessions, self._turns = {}, {}
+        self._sessions, self._turns, self.known = {}, {}, {}
         self._cache, self._stored, self._removed_rows = NO_ROWS, RowCache(), True
 
     def flush(self, statements: Iterable[str] | None = None) -> None:

@@ -14,7 +14,7 @@ from retinue.models.families import family_of
 from retinue.models.files import fit_files
 from retinue.models.fitting import Fitting
 from retinue.models.protocol import Request, present
-from retinue.models.remote import FORMATS
+from retinue.models.remote import codec_of
 
 
 async def body_of(request: Request, model: ModelSpec, reply: Reply) -> dict[str, Any]:
@@ -35,7 +35,7 @@ async def body_of(request: Request, model: ModelSpec, reply: Reply) -> dict[str,
     items = await fit_files(items, connection.family, connection.provider, model.name)
     request.prefix.bindings.refused.update(reply.left_out)
     request.output_limit = reply.output_limit
-    codec = FORMATS[connection.provider.format]
+    codec = codec_of(connection)
     payload = Fitting(
         request, items, connection, codec, set(reply.left_out), reply.batched
     ).payload()

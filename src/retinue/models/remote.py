@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.request import getproxies, proxy_bypass
 
@@ -13,14 +14,6 @@ from yarl import URL
 
 from retinue.core.events import Charged, Reply, Requested, Saved
 from retinue.core.outcomes import Usage
-from retinue.models import (
-    anthropic_messages,
-    bedrock_converse,
-    gemini,
-    ollama,
-    openai_chat,
-    openai_responses,
-)
 from retinue.models.caching import with_shared_part_first
 from retinue.models.connection import Connection
 from retinue.models.endpoint import Endpoint
@@ -57,14 +50,19 @@ class Reader(Protocol):
         """Take one event's data. Return whether it was progress, and not a keep-alive."""
 
 
-FORMATS: dict[str, Any] = {
-    "chat": openai_chat,
-    "responses": openai_responses,
-    "messages": anthropic_messages,
-    "gemini": gemini,
-    "converse": bedrock_converse,
-    "ollama": ollama,
+_CODECS = {
+    "chat": "openai_chat",
+    "responses": "openai_responses",
+    "messages": "anthropic_messages",
+    "gemini": "gemini",
+    "converse": "bedrock_converse",
+    "ollama": "ollama",
 }
+
+
+def codec_of(connection: Connection) -> Any:
+    """The module that speaks its provider's format."""
+    return import_module(f"retinue.models.{_CODECS[connection.provider.format]}")
 
 
 def proxy_for(url: URL) -> str | None:
@@ -84,7 +82,7 @@ class RemoteModel:
         self._refused = refused
         self._connection, self._endpoint, self._http = connection, endpoint, http
         self._definition = connection.definition
-        self._format = FORMATS[connection.provider.format]
+        self._format = codec_of(connection)
         address = URL(
             connection.base_url + self._format.path(connection),
             encoded=connection.provider.format == "converse",
@@ -176,7 +174,7 @@ class RemoteModel:
         from retinue.models.batch_apis import AnthropicBatches, OpenAIBatches
 
         require_batches(self.name)
-        api = AnthropicBatches if self._format is anthropic_messages else OpenAIBatches
+        api = AnthropicBatches if self._connection.provider.format == "messages" else OpenAIBatches
         return api(self._connection, self._format.path(self._connection), self._http, self._proxy)
 
     def _read_result(self, result: BatchResult, draft: Draft) -> None:
@@ -261,7 +259,7 @@ class RemoteModel:
     ) -> None:
         reader: Reader = self._format.Reader(draft)
         frames: Frames | None = None
-        size, surrogates = 0, Surrogates()
+        size, surrogates, format = 0, Surrogates(), self._connection.provider.format
 
         def read(events: Iterable[bytes]) -> bool:
             progress = False
@@ -276,13 +274,13 @@ class RemoteModel:
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise ModelError(f"the reply passed the limit of {MAX_REPLY_BYTES // 2**20} MB.")
             if not frames:
-                is_whole = chunk.lstrip().startswith(b"{") and self._format is not ollama
+                is_whole = chunk.lstrip().startswith(b"{") and format != "ollama"
                 frames = Whole() if is_whole else self._format.Frames()
             assert frames
             progress = isinstance(frames, Whole)
             events = list(frames.feed(chunk))
             progress |= read(events)
-            has_begun = bool(events) and self._format is not openai_responses  # whose come early
+            has_begun = bool(events) and format != "responses"  # whose come early
             if progress or has_begun:
                 fitting.release_siblings(True)
             draft.flush()

@@ -77,11 +77,14 @@ class MeterQueries(Queries):
             )
 
     def sessions(self, meter: str) -> int:
-        return self._tx.value("SELECT sessions FROM meters WHERE id = ?", meter) or 0
+        known, key = self._tx.known, ("sessions", meter)
+        if key not in known:
+            known[key] = self._tx.value("SELECT sessions FROM meters WHERE id = ?", meter) or 0
+        return int(known[key])
 
     def count_session(self, meter: str, root: str) -> None:
-        self._tx.execute(
-            "INSERT INTO meters (root, id, tokens, usd, sessions) VALUES (?, ?, 0, 0, 1) "
-            "ON CONFLICT (id) DO UPDATE SET sessions = meters.sessions + 1",
-            *(root, meter),
-        )
+        count = self._tx.known["sessions", meter] = self.sessions(meter) + 1
+        self._tx.later(
+            "INSERT INTO meters (root, id, tokens, usd, sessions) VALUES (?, ?, 0, 0, ?) "
+            "ON CONFLICT (id) DO UPDATE SET sessions = excluded.sessions"
+        )[meter] = (root, meter, count)

@@ -56,6 +56,8 @@ _decode_spec_brief = msgspec.json.Decoder(_SpecBrief).decode
 class TurnQueries(Queries):
     def insert(self, turn: TurnRow) -> None:
         self._tx.insert(turn)
+        if turn.state == "queued":
+            self._tx.known.pop(("none queued", turn.parent), None)
         BlobQueries(self._tx).keep_attachments(turn.root, turn.spec.attachments)
 
     def epoch(self, id: str) -> int | None:
@@ -144,6 +146,12 @@ class TurnQueries(Queries):
 
     def next_in_line(self, parent: str) -> str | None:
         """The idle child whose turn has been queued longest."""
+        known, key = self._tx.known, ("none queued", parent)
+        if key not in known:
+            sql = "SELECT 1 FROM turns WHERE parent = ? AND state = 'queued' LIMIT 1"
+            known[key] = not self._tx.one(sql, parent)
+        if known[key]:
+            return None
         session: str | None = self._tx.value(
             "SELECT session FROM turns WHERE parent = ? AND state = 'queued' AND "
             "(SELECT running FROM sessions WHERE sessions.id = turns.session) = 0 "
