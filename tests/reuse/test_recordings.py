@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 import support
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from support.provider import KEY
 from support.reuse import NOTHING, Desk
 from support.trees import relay
@@ -22,6 +24,7 @@ from retinue import (
     workflow,
 )
 from retinue.definitions.resources import HttpTool, McpServer
+from retinue.engines.reuse.file_text import from_text, to_text
 from retinue.testing import ModelError, Recording, ScriptedModel, call
 
 
@@ -237,3 +240,29 @@ async def test_recording_replaces_only_a_recording():
     with pytest.raises(Refused, match="exists and is no recording"):
         await recorded(Desk().lead())
     assert path.read_text() == "agents: []"
+
+
+ODD = ["yes", "1e3", "0o7", "~", "2024-01-02", "=", "<<", " a\nb", "a \nb\n\n", "a\r\nb", "😀\nb"]
+ODD += ["a\x85b\n", "a\u2028b", "\ufeffa", "\0\x1b", "\n", "", "k" * 200]
+ANY_TEXT = st.sampled_from(ODD) | st.text() | st.text("a #:-\n\t'\"")
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | ANY_TEXT
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(ANY_TEXT, inner)))
+@example(ODD)
+@example(dict.fromkeys(ODD))
+def test_a_recordings_values_come_back_exactly(value):
+    data = {"first": value, "second": value}
+    assert repr(from_text(to_text(data).encode(), "run.yaml")) == repr(data)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("- " * 200, "nested deeper"), ("a: &a [1]\nb: *a", "an alias"), ("a: 1\n\tb", "yaml:2: ")],
+    ids=["deep", "alias", "tab"],
+)
+def test_a_file_that_would_be_costly_or_is_no_yaml_is_refused(text, cause):
+    Path("run.yaml").write_text(text)
+    with pytest.raises(DefinitionError, match=cause):
+        Recording("run.yaml")

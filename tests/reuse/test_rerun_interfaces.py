@@ -190,6 +190,15 @@ async def test_a_rerun_that_is_killed_again_and_again_repeats_nothing(provider, 
         await assert_sound(runtime.session("second"))
 
 
+def test_a_failed_replay_and_a_file_given_to_reuse_say_what_to_do():
+    retinue("run", "team.yaml", "Go.", "--id", "first")
+    retinue("record", "first", "run.yaml")
+    failed = retinue("run", "team.yaml", "Stop.", "--replay", "run.yaml", code=1).stderr
+    assert "record it again" in failed and "resume" not in failed
+    mistaken = retinue("run", "team.yaml", "Go.", "--reuse", "run.yaml", code=2).stderr
+    assert "--replay FILE" in mistaken and "Recording(FILE)" in mistaken
+
+
 def test_regenerating_a_message_repeats_no_call_at_any_depth(server, provider):
     def reply(seen):
         if seen.steps % 2:
@@ -209,18 +218,13 @@ def test_regenerating_a_message_repeats_no_call_at_any_depth(server, provider):
     note, task = provider.asked("lead")[-1].said
     assert "still stands" in note and note.count("spawn_leaf") == 1 and task == "Go."
     answers = [m["content"] for m in ok(server.api.get(f"/sessions/{id}/messages"))]
-    assert [each for each in answers if each in ("Done #4.", "Done #8.")] == [
-        "Done #4.",
-        "Done #8.",
-    ]
-    assert "replaces the last turn" in retinue("inspect", id).stdout
+    assert answers[-1] == "Done #12." and "Done #4." not in answers
+    assert "Done #4." in retinue("inspect", id).stdout
     assert say("b") == 2
 
-    fork = ok(server.api.post("/operations/fork", json={"session": id, "step": 8}))["session_id"]
-    server.api.get(f"/sessions/{fork}/events?until=quiet")
-    usage = ok(server.api.get(f"/sessions/{fork}"))["total"]
-    assert (usage["requests"], usage["reused"], Path("effects.log").read_text()) == (
-        1,
-        15,
-        "a\na\n",
-    )
+    newest = ok(server.api.get(f"/sessions/{id}"))["id"]
+    fork = ok(server.api.post("/operations/fork", json={"session": newest, "step": 4}))
+    server.api.get(f"/sessions/{fork['session_id']}/events?until=quiet")
+    usage = ok(server.api.get(f"/sessions/{fork['session_id']}"))["total"]
+    assert (usage["requests"], usage["reused"]) == (1, 7)
+    assert Path("effects.log").read_text() == "a\na\n"

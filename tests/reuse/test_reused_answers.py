@@ -72,6 +72,60 @@ async def test_a_replay_and_a_later_fork_ask_nobody_a_workflows_questions(runtim
         await runtime.run(other, "Go.", reuse=Recording("run.yaml"))
 
 
+@pytest.mark.parametrize("approves", [True, False])
+async def test_a_step_that_a_replay_runs_needs_its_own_approval(runtime, approves):
+    publish, person = publishing(Desk()), Person(approves)
+    first = await runtime.run(publish, "Go.", on_interaction=Person())
+    await runtime.session(first.session_id).record("run.yaml")
+    again = {"reuse": Recording("run.yaml"), "rerun": ["save"]}
+    with pytest.raises(NeedsInput) as waiting:
+        await runtime.run(publish, "Go.", **again)
+    (asked,) = waiting.value.result.interactions
+    assert asked.prompt.startswith("Publish?") and '"save" would run for real' in asked.prompt
+    assert len(Path("saved.log").read_text().splitlines()) == 1
+
+    result = await (await runtime.start(publish, "Go.", **again)).wait(on_interaction=person)
+    assert person.asked == ["approval"]
+    assert len(Path("saved.log").read_text().splitlines()) == 1 + approves
+    assert result.error == (
+        None if approves else '"save" did not run, since "Publish?" was denied.'
+    )
+
+
+async def test_so_does_a_tool_below_the_workflow(runtime):
+    desk, person = Desk(), Person(approves=False)
+    researcher = desk.researcher()
+
+    @workflow
+    async def careful(ctx, task):
+        return await ctx.confirm("Look?") and await ctx.run(researcher, task)
+
+    first = await runtime.run(careful, "cats", on_interaction=Person())
+    await runtime.session(first.session_id).record("run.yaml")
+    with pytest.raises(TurnFailed, match='"lookup" did not run'):
+        await runtime.run(
+            careful, "cats", reuse=Recording("run.yaml"), rerun=["lookup"], on_interaction=person
+        )
+    assert (person.asked, desk.effects) == (["approval"], ["cats"])
+
+
+async def test_so_does_a_step_that_has_changed_before_a_forks_cut(runtime):
+    desk, person = Desk(), Person(approves=False)
+    Path("page.txt").write_text("Old.")
+
+    @workflow
+    async def publish(ctx, task):
+        if await ctx.confirm("Publish?"):
+            await ctx.step(save, Path("page.txt").read_text())
+        return "Done."
+
+    first = await runtime.run(leading(desk, publish), "Go.", on_interaction=Person())
+    Path("page.txt").write_text("New.")
+    fork = await runtime.session(first.session_id).fork(step=2)
+    await fork.wait(on_interaction=person)
+    assert (person.asked, Path("saved.log").read_text()) == (["approval"], "Old.\n")
+
+
 @pytest.mark.parametrize(
     ("approved", "prompt", "task", "asked"),
     [

@@ -158,7 +158,13 @@ await chat.sendMessage({ text: "Go." });
 await chat.resumeStream();
 const first = state.status;
 await chat.sendMessage({ text: "Again." });
-console.log(JSON.stringify({ first, data, messages: state.messages, error: state.error?.message }));
+const [messages, error] = [structuredClone(state.messages), state.error?.message];
+await chat.regenerate();
+await chat.sendMessage({ text: "Edited.", messageId: state.messages[2].id });
+await chat.regenerate({ messageId: state.messages[3].id });
+await chat.sendMessage({ text: "Last." });
+const later = state.messages.slice(2).map(({ parts }) => parts.at(-1).text);
+console.log(JSON.stringify({ first, data, messages, error, later }));
 """
 
 
@@ -177,7 +183,7 @@ def test_the_ai_sdk_chats_through_the_stream(server, provider, database):
     refusal = web.json_response({"error": {"message": "no credit"}}, status=402)
     step = ["Asking.", call("spawn_helper", task="Help."), call("missing")]
     provider.script = {
-        "lead": [step, slowly("It ", "is ", "done."), refusal],
+        "lead": [step, slowly("It ", "is ", "done."), refusal, "A.", "B.", "C.", "D."],
         "helper": ["Helped."],
     }
     id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
@@ -205,32 +211,10 @@ def test_the_ai_sdk_chats_through_the_stream(server, provider, database):
         ("reasoning", "done", "Hm."),
         ("text", "done", "It is done."),
     ]
-    assert provider.asked("lead")[-1].said == ["Go.", "Again."]
-
-
-def test_use_chat_regenerates_and_edits_messages(server, provider):
-    team(server, "lead")
-    provider.script["lead"] = lambda seen: f"answer {len(provider.requests)}"
-    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
-
-    def say(key, text, **fields):
-        message = {"id": key, "role": "user", "parts": [{"type": "text", "text": text}]}
-        stream = server.api.post(f"/sessions/{id}/ai-stream", json={"messages": [message]} | fields)
-        deltas = [event.data for event in sent(stream.text) if "text-delta" in str(event.data)]
-        assert "".join(each["delta"] for each in deltas) == f"answer {len(provider.requests)}"
-        return provider.requests[-1].said
-
-    again = {"trigger": "regenerate-message"}
-    assert say("a", "one") == ["one"]
-    assert say("b", "two") == ["one", "two"]
-    assert say("b", "two", **again) == say("b", "two", **again) == ["one", "two"]
-    assert say("c", "never arrived", **again) == ["one", "two", "never arrived"]
-    assert say("b", "edited", messageId="b") == ["one", "edited"]
-    assert say("d", "more") == ["one", "edited", "more"]
-    assert say("a", "first", messageId="a") == ["first"]
-    assert len(provider.requests) == 8
-    note = ok(server.api.get(f"/sessions/{id}/messages"))[-3]["content"]
-    assert note == "The next message replaces the last 7 turns."
+    said = [seen.said[1:] for seen in provider.asked("lead")[2:]]
+    assert said == [["Again."], ["Again."], ["Edited."], ["Edited."], ["Edited.", "Last."]]
+    stored = [each["content"] for each in ok(server.api.get(f"/sessions/{id}/messages"))]
+    assert chat["later"] == stored[-4:] == ["Edited.", "C.", "Last.", "D."]
 
 
 def test_use_chat_can_be_told_to_reset_a_step(server, provider):

@@ -15,7 +15,9 @@ from retinue.tree.interactions import to_answer
 from retinue.tree.repeats import RETRYABLE
 
 
-async def attend(session: Session, *, as_json: bool, timeout: float | None, after: int) -> int:
+async def attend(
+    session: Session, *, as_json: bool, timeout: float | None, after: int, is_replay: bool = False
+) -> int:
     """`after` is the last event not to show."""
     progress, one_at_a_time = Progress(session, after), asyncio.Lock()
     resume = f"retinue resume {session.id}" + (
@@ -41,9 +43,11 @@ async def attend(session: Session, *, as_json: bool, timeout: float | None, afte
     except (asyncio.CancelledError, StoreError):
         say(f"Suspended. To go on:\n  {resume}")
         raise
-    code = report_turn(result, as_json)
+    code = report_turn(result, as_json, is_replay=is_replay)
     if result.outcome == "pending":
         say(f"The tree is suspended. To go on:\n  {resume}")
+    elif is_replay:  # which would only end in the same way again
+        pass
     elif result.budget:
         say(
             f'Wait for the next period, or save a higher "{result.budget}" with "retinue apply". '

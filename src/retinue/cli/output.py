@@ -175,13 +175,15 @@ def how_to_answer(interaction: Interaction) -> str:
     return f"{describe_interaction(interaction)}\n{commands}"
 
 
-def report_turn(result: RunResult, as_json: bool) -> int:
+def report_turn(result: RunResult, as_json: bool, *, is_replay: bool = False) -> int:
     """Print a turn's outcome, and return its exit code."""
     if as_json:
         out_json(result)
     elif result.outcome == "result":
         out(result.output)
-        if result.failed_calls:
+        if result.failed_calls and is_replay:
+            say(f"{result.failed_calls} of its calls failed, as recorded.")
+        elif result.failed_calls:
             again = f"retinue resume {result.session_id}"
             say(f"{result.failed_calls} of its calls failed. To try those again: {again}")
     else:

@@ -68,8 +68,8 @@ def collect(turn: TurnRef, timeout: float | None, *, progress: bool = False) -> 
             narrator.end(catch_up=result is not None and result.outcome != "pending")
 
 
-def report(result: RunResult, as_json: bool) -> int:
-    code = report_turn(result, as_json)
+def report(result: RunResult, as_json: bool, *, is_replay: bool = False) -> int:
+    code = report_turn(result, as_json, is_replay=is_replay)
     if result.outcome == "pending" and not as_json:
         say(how_to_wait(result.session_id, result.turn))
     return code

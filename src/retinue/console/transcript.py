@@ -16,10 +16,10 @@ from retinue.core.events import (
     Message,
     Reply,
     Resumed,
-    Rewound,
     SetAside,
     ToolResult,
     TurnEnded,
+    Withdrawn,
 )
 from retinue.core.records import SessionRow
 from retinue.journal.queries.history import LAST
@@ -28,7 +28,7 @@ from retinue.service.browsing import unread_messages
 from retinue.tree import handoffs
 
 PAGE = 60
-_SHOWN = (Message, Reply, TurnEnded, Compacted, SetAside, Rewound, Handoff)
+_SHOWN = (Message, Reply, TurnEnded, Compacted, SetAside, Withdrawn, Handoff)
 _NOTES = (Delayed, Log, Resumed, Merged)
 
 

@@ -216,10 +216,8 @@ class SetAside(Event, tag="set_aside"):
         return f"{self.reason} {self.cause}".strip()
 
 
-class Rewound(Event, tag="rewound"):
-    """From here on, the model does not see the `turns` turns before this one."""
-
-    turns: int
+class Withdrawn(Event, tag="withdrawn"):
+    """A fork replaces the task that came just before, so the model does not see that."""
 
 
 class Delayed(Event, tag="delayed"):
@@ -265,6 +263,8 @@ class AnswerReused(Event, tag="answer_reused"):
     call_id: str
     tool: str
     answer: Answer
+    question: str = ""
+    """Of a workflow's `confirm`, which has no call and no tool."""
 
 
 class Handoff(Event, tag="handoff"):
@@ -488,7 +488,7 @@ StoredEvent = (
     | Prompted
     | Compacted
     | SetAside
-    | Rewound
+    | Withdrawn
     | Delayed
     | Charged
     | Mail

@@ -17,7 +17,7 @@ _ROUTINE: dict[type[events.Event], Level] = {
     events.Answered: "info",
     events.Handoff: "info",
     events.Printed: "info",
-    events.Rewound: "info",
+    events.Withdrawn: "info",
     events.SetAside: "warning",
     events.Delayed: "warning",
 }
@@ -40,9 +40,8 @@ def log_text(event: events.Event) -> str:
     match event:
         case events.Log() | events.Printed():
             return event.text
-        case events.Rewound():
-            turns = "turn" if event.turns == 1 else f"{event.turns} turns"
-            return f"The next message replaces the last {turns}."
+        case events.Withdrawn():
+            return "The next message replaces the last."
         case events.SetAside():
             return f"{'Input' if event.whole else 'An attachment'} was set aside: {event.explained}"
         case events.Delayed(deadline=None):

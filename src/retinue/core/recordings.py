@@ -17,7 +17,7 @@ RecordedEvent = (
     | events.Edited
     | events.Compacted
     | events.SetAside
-    | events.Rewound
+    | events.Withdrawn
     | events.StepEnded
     | events.CallEnded
 )

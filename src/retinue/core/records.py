@@ -108,6 +108,8 @@ class Scope(Value):
     """Which workers run it. Unlike the rest, a child may name any other."""
     reuse: str | None = None
     """The hash of the `Rerun` that it takes work from."""
+    replaces: str | None = None
+    """For a message that was regenerated or edited: the turn, in another tree, that it was."""
 
     @property
     def caps_usd(self) -> bool:
@@ -173,8 +175,8 @@ class Spec(Value):
     stoppable: bool = True
     """False for a subagent that its program cannot stop by itself."""
     interactive: bool = False
-    replaces: int = 0
-    """The number of a turn that the model forgets, with all after it."""
+    note: str = ""
+    """What the model is told just before the task."""
     shared: int = 0
     """See `Message.shared`."""
     position: int = 0

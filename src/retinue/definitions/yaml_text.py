@@ -59,28 +59,23 @@ class Document:
         return f"{self.source}:{line + self.first_line}"
 
 
-def read_yaml(
-    text: bytes | str, source: str, first_line: int = 1, *, max_bytes: int = MAX_BYTES
-) -> Document:
-    """The limits on values and on what aliases expand to grow with `max_bytes`."""
-    scale = max_bytes // MAX_BYTES
-
+def read_yaml(text: bytes | str, source: str, first_line: int = 1) -> Document:
     def refusal(message: str, line: int | None = None) -> DefinitionError:
         place = source if line is None else f"{source}:{line + first_line}"
         return DefinitionError([Problem((), message, place)])
 
-    if len(text) > max_bytes:
-        raise refusal(f"larger than the limit of {max_bytes // 2**20} MB. Split it into files.")
+    if len(text) > MAX_BYTES:
+        raise refusal(f"larger than the limit of {MAX_BYTES // 2**20} MB. Split it into files.")
     # Parsing is slow, so a text that is plainly too dense is refused by its punctuation.
     raw = text if isinstance(text, bytes) else text.encode(errors="replace")
-    if sum(map(raw.count, (b",", b": ", b"- ", b"-\n", b":\n"))) > MAX_VALUES * scale:
-        raise refusal(f"it passes the limit of {MAX_VALUES * scale:,} values. Split it into files.")
+    if sum(map(raw.count, (b",", b": ", b"- ", b"-\n", b":\n"))) > MAX_VALUES:
+        raise refusal(f"it passes the limit of {MAX_VALUES:,} values. Split it into files.")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     yaml.max_depth = MAX_DEPTH
     try:
         node = yaml.compose(text)
-        if node and (excess := _excess(node, scale)):
+        if node and (excess := _excess(node)):
             raise refusal(excess)
         data = yaml.constructor.construct_document(node) if node else None
     except MarkedYAMLError as error:
@@ -120,7 +115,7 @@ def _explain(error: MarkedYAMLError) -> str:
     return f"not valid YAML: {cause}. {hint}"
 
 
-def _excess(root: Node, scale: int) -> str | None:
+def _excess(root: Node) -> str | None:
     """Aliases share nodes, so a small text can stand for a huge or endless document."""
     pending, values, characters = [(root, 0)], 0, 0
     while pending:
@@ -128,8 +123,8 @@ def _excess(root: Node, scale: int) -> str | None:
         values += 1
         if depth > MAX_DEPTH:
             return f"nested deeper than the limit of {MAX_DEPTH} levels."
-        if values > MAX_VALUES * scale or characters > MAX_EXPANDED_CHARACTERS * scale:
-            limit = f"{MAX_VALUES * scale:,} values or {20 * scale} MB"
+        if values > MAX_VALUES or characters > MAX_EXPANDED_CHARACTERS:
+            limit = f"{MAX_VALUES:,} values or 20 MB"
             return f"with its aliases expanded, it passes the limit of {limit}."
         if isinstance(node, ScalarNode):
             characters += len(node.value)

@@ -1,25 +1,31 @@
 """Taking a fork in: its inputs, its copy of the old tree, and its caller's values."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import structs
 
-from retinue.core.attachments import content_hash
-from retinue.core.records import Overrides, SessionRow, TurnRow, turn_id
+from retinue.core.attachments import Attachment, content_hash
+from retinue.core.records import Overrides, Scope, SessionRow, TurnRow, turn_id
 from retinue.core.values import to_json
 from retinue.definitions.captures import require_same_captures
 from retinue.definitions.code import Code
 from retinue.errors import Conflict
 from retinue.host.caller_values import CallerValues, needed_variables
 from retinue.host.host import Host
+from retinue.host.middleware import RunContext, chain_of
 from retinue.host.plan import Plan
+from retinue.host.screening import screened_files
+from retinue.host.sponsors import Sponsor
 from retinue.journal.secrets import seal
 from retinue.journal.snapshots import Snapshot
 from retinue.journal.transaction import Transaction
-from retinue.tree import forks, repeats
+from retinue.tree import forks, periods, repeats
+from retinue.tree.budgets import Meters
 from retinue.tree.requests import Outsider
+from retinue.tree.scope import remetered
 
 
 @dataclass
@@ -43,24 +49,53 @@ class Forking:
         environ = os.environ if self.environ is None else self.environ
         return Plan(own.id, saved.id, definitions, code, environ, shared.pools.of(self.old.app))
 
+    async def screened(
+        self,
+        plan: Plan,
+        scope: Scope,
+        session: SessionRow,
+        message: str,
+        files: tuple[Attachment, ...] = (),
+    ) -> tuple[str, tuple[Attachment, ...]]:
+        """Middleware sees a message before it is stored. It raises `Blocked` if that refuses it."""
+        if not scope.middleware:
+            return message, files
+        try:
+            deps = await self.values.dependencies(self.host.shared.deps_factory, session.user_id)
+            context = RunContext(deps, session.user_id, session.agent, "", session.depth)
+            screened = partial(chain_of(plan, scope).screened, context)
+            caps = remetered(scope, os.urandom(8).hex())  # the fork has no meter yet
+            async with self.host.holding(session.root) as runner:
+                paying = (runner.state, session.app, caps, context, plan.environ, Meters())
+                with Sponsor(*paying, lambda _: None, False):
+                    return await screened(message), await screened_files(files, screened)
+        finally:
+            await self.values.release()
+
     async def accept(
         self,
+        past: forks.Past | None,
         inputs: Sequence[forks.Input],
         rerun: bytes | None,
         asked: str,
         by: Outsider,
         key: str | None,
+        then: Callable[[Transaction, TurnRow], None] | None = None,
     ) -> TurnRow:
         """Returns the last of the new root's turns. `asked` is a digest of the request.
 
-        Without `rerun`, the new tree reuses nothing.
+        Without `rerun`, the new tree reuses nothing. `then` is part of the same change.
         """
-        host, root = self.host, repeats.root_id(by.app, key)
+        host, root = self.host, past.root.id if past else repeats.root_id(by.app, key)
         hash = content_hash(rerun) if rerun else None
         marks = Overrides(reuse=hash, reused_from=self.old.id, fork=asked)
         captured = inputs[-1].turn.spec.captured
         require_same_captures(captured, self.code)
-        by, needed = structs.replace(by, captured=captured), self._needed_variables()
+        saved = await host.shared.snapshots.saved(by.app)
+        declared = periods.recurring(host.shared.budgets.get(by.app, ()))
+        budgets = periods.recurring(saved.definitions.budgets, declared)
+        by = structs.replace(by, captured=captured, budgets=budgets)
+        needed = self._needed_variables()
         sealed = None if needed is None else seal(to_json(needed))
 
         def supply(turns: list[TurnRow]) -> None:
@@ -80,7 +115,10 @@ class Forking:
                         "that id was used for another run. Use a new id.",
                         code="IDEMPOTENCY_KEY_CONFLICT",
                     )
-                return tx.turn(turn_id(root, min(len(inputs), made.turns)))
+                number = len(inputs) + (past.root.turns if past else 0)
+                return tx.turn(turn_id(root, min(number, made.turns)))
+            if past and past.entries:
+                forks.add_past(tx, past, marks, by)
             turns = forks.give_inputs(tx, root, self.old, inputs, marks, by, key)
             if hash and rerun:
                 tx.blobs.keep(root, hash, rerun)
@@ -89,6 +127,8 @@ class Forking:
             if sealed:
                 for turn in turns:
                     tx.keys.keep(root, turn.id, sealed)
+            if then:
+                then(tx, turns[-1])
             tx.on_commit.append(lambda: supply(turns))
             host.claim(tx, runner)
             return turns[-1]

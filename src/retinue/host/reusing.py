@@ -20,6 +20,7 @@ class Interruption(BaseException):
 class ReusableTool(Protocol):
     aliases: tuple[str, ...]
     idempotent: bool
+    read_only: bool
 
     @property
     def changes_files(self) -> bool: ...

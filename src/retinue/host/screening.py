@@ -63,18 +63,18 @@ async def screen(
     try:
         with sponsor(context, found.scope):
             request.task = await screened(request.task)
-            request.attachments = await _screened_files(request.attachments, screened)
+            request.attachments = await screened_files(request.attachments, screened)
             for item in request.history if isinstance(request, Start) else ():
                 if isinstance(item, Message):
                     item.text = storable(await screened(item.text))
-                    item.attachments = await _screened_files(item.attachments, screened)
+                    item.attachments = await screened_files(item.attachments, screened)
     except Blocked as error:
         if isinstance(request, Start):
             request.history = ()
         request.task, request.attachments, request.blocked = "", (), storable(str(error))
 
 
-async def _screened_files(
+async def screened_files(
     files: tuple[Attachment, ...], screened: Callable[[str], Awaitable[str]]
 ) -> tuple[Attachment, ...]:
     """A model reads a text file as it does a message. One that is only stored has been seen."""

@@ -170,10 +170,14 @@ class Statements:
             setattr(row, name, changes[name])
         self.later("sessions" if is_session else "turns")[row.id] = row
 
-    def insert_event(self, notice: Notice, level: int | None, body: str) -> None:
+    def insert_event(
+        self, notice: Notice, level: int | None, body: str, copied_time: float | None = None
+    ) -> None:
+        """A copy keeps its time, and is no news."""
         events = self.later(_INSERT_EVENT)
-        events[len(events)] = (*astuple(notice), self.now, level, body)
-        self.notices.append(notice)
+        events[len(events)] = (*astuple(notice), copied_time or self.now, level, body)
+        if not copied_time:
+            self.notices.append(notice)
 
     def forget_rows(self) -> None:
         """Call it after deleting any."""

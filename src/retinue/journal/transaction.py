@@ -8,6 +8,7 @@ from retinue.core.records import SessionRow, TurnRow, turn_id
 from retinue.errors import NotFound
 from retinue.journal.queries.batches import BatchQueries
 from retinue.journal.queries.blobs import BlobQueries
+from retinue.journal.queries.chats import ChatQueries
 from retinue.journal.queries.definitions import DefinitionQueries
 from retinue.journal.queries.graphs import GraphQueries
 from retinue.journal.queries.groups import GroupQueries
@@ -53,6 +54,7 @@ class Transaction(Statements):
     blobs = _group(BlobQueries)
     groups = _group(GroupQueries)
     reuse = _group(ReuseQueries)
+    chats = _group(ChatQueries)
     rooms = _group(RoomQueries)
     removal = _group(RemovalQueries)
     definitions = _group(DefinitionQueries)

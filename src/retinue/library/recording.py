@@ -14,7 +14,8 @@ class Recording:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        from retinue.engines.reuse.files import MAX_BYTES, read_recording
+        from retinue.engines.reuse.file_text import MAX_BYTES
+        from retinue.engines.reuse.files import read_recording
 
         self.path = Path(path)
         try:

@@ -3,11 +3,12 @@
 from typing import Annotated, Any, Literal
 
 import msgspec
-from fastapi import Header, Query, Request, Response
+from fastapi import Depends, Header, Query, Request, Response
 from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, Field
 
 from retinue.core.views import Page
+from retinue.service import chats
 from retinue.service.callers import TokenCaller
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -37,6 +38,16 @@ class Accepted(Struct, omit_defaults=True):
 def caller_of(request: Request) -> TokenCaller:
     caller: TokenCaller = request.scope["caller"]
     return caller
+
+
+Exact = Annotated[bool, Query(description="That very session, even if a fork carries its chat.")]
+
+
+async def _session_id(request: Request, id: str, exact: Exact = False) -> str:
+    return id if exact else await chats.newest(caller_of(request), id)
+
+
+SessionId = Annotated[str, Depends(_session_id)]
 
 
 def as_json(value: Any, status: int = 200) -> Response:

@@ -9,9 +9,9 @@ from retinue.core.events import (
     Event,
     Message,
     Reply,
-    Rewound,
     SetAside,
     ToolResult,
+    Withdrawn,
 )
 from retinue.core.logs import log_text
 from retinue.core.records import SessionRow
@@ -55,6 +55,7 @@ async def list_sessions(caller: Caller, request: operations.ListSessions) -> Pag
         since=request.since,
         until=request.until,
         folder=None if caller.access else request.folder,
+        one_per_chat=request.one_per_chat,
         start=page_start(request.cursor),
     )
 
@@ -98,7 +99,7 @@ async def list_messages(caller: Caller, request: operations.ListMessages) -> Pag
             Reply,
             ToolResult,
             SetAside,
-            Rewound,
+            Withdrawn,
             after=request.cursor - 1,
             limit=request.limit + 1,
         )
@@ -179,7 +180,7 @@ def _message(tx: Transaction, entry: Entry) -> MessageView:
         return AssistantMessage(
             *place, event.text, event.reasoning, calls, event.model, bool(event.reused)
         )
-    if isinstance(event, SetAside | Rewound):
+    if isinstance(event, SetAside | Withdrawn):
         return UserMessage(*place, log_text(event), [], [], "runtime", None)
     assert isinstance(event, Message | ToolResult)
     tx.blobs.load(event.attachments)

@@ -68,16 +68,9 @@ async def send_message(
         return session, tx.session(session.root), top_of(tx, session)
 
     session, root, top = await caller.read(find)
-    kind = Join if request.joins and not request.replaces else Continue
+    kind = Join if request.joins else Continue
     work = _fill(
-        kind(
-            task=request.prompt,
-            session=session.id,
-            target=request.target,
-            replaces=request.replaces,
-        ),
-        request,
-        local,
+        kind(task=request.prompt, session=session.id, target=request.target), request, local
     )
     # Whoever may change a session goes on as its user, unless they name one.
     user = None if request.user is None else caller.acting_user(request.user)
@@ -102,14 +95,11 @@ async def send_message(
     return TurnRef(turn.session, turn.number)
 
 
-async def has_message(caller: Caller, session: str, id: str) -> bool:
-    """A client also asks to regenerate a message that never arrived."""
-
-    def find(tx: Transaction, row: SessionRow) -> bool:
-        request = Continue(task="", session=row.id, replaces=id)
-        return repeats.replaced_turn(tx, request, None, row.root) is not None
-
-    return await caller.read_session(session, find)
+async def continuation(request: operations.SendMessage) -> Continue:
+    """A message, with all that it attaches."""
+    work = _fill(Continue(task=request.prompt, session=request.session), request, NOTHING)
+    await _download(request, work)
+    return work
 
 
 async def open_chat(caller: Caller, request: operations.OpenChat) -> SessionRef:
@@ -291,10 +281,7 @@ async def _accept(
     local: Local,
 ) -> TurnRow:
     values = local.values or CallerValues(contextvars.copy_context())
-    for url in filter(is_url, given.files):
-        from retinue.workspace.web import download
-
-        work.attachments += ((await download(url, None)).attachment(),)
+    await _download(given, work)
     if _reuses(given) or local.recording:
         user = await _prepare_reuse(caller, given, work, user, local)
     by, review = outsider(caller, user), None
@@ -303,6 +290,13 @@ async def _accept(
 
         review = partial(rule_names.review, rules)
     return await intake.accept(caller.host, work, by, values, given.environ, given.keys, review)
+
+
+async def _download(given: operations.Task[Any], work: Work) -> None:
+    for url in filter(is_url, given.files):
+        from retinue.workspace.web import download
+
+        work.attachments += ((await download(url, None)).attachment(),)
 
 
 def _reuses(given: operations.Task[Any]) -> bool:

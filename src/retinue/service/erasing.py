@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence, Set
 from functools import partial
 
+from retinue.core.events import WorkspaceChosen
 from retinue.core.records import SessionRow
 from retinue.core.views import ErasedTree, Forgotten
 from retinue.errors import Refused
@@ -27,10 +28,30 @@ async def delete(caller: Caller, request: operations.Delete) -> ErasedTree:
         raise Refused(
             f"session {root.id} is part of a tree. To erase all of that, give {root.root}."
         )
-    checks = await caller.read(lambda tx: tx.sessions.sponsored_by(root.id))
-    await _erase_trees(caller, [root, *checks])
+
+    def trees(tx: Transaction) -> list[SessionRow]:
+        chat = tx.chats.roots(root.id)
+        if not request.whole_chat:
+            _require_no_shared_checkout(tx, root, chat)
+        roots = (chat if request.whole_chat else []) or [root]
+        return [*roots, *(check for each in roots for check in tx.sessions.sponsored_by(each.id))]
+
+    await _erase_trees(caller, await caller.read(trees))
     await _scrub(caller, passages=False)
     return _erased(root)
+
+
+def _require_no_shared_checkout(tx: Transaction, root: SessionRow, chat: list[SessionRow]) -> None:
+    """A chat's fork goes on in the worktrees and clones that are erased with the tree before it."""
+    own = set(tx.removal.sessions_of(root.id))
+    for other in (each for each in chat if each.id != root.id):
+        for entry in tx.history.all_of_tree(other.id):
+            place = entry.event
+            if isinstance(place, WorkspaceChosen) and any(id in place.workspace for id in own):
+                raise Refused(
+                    f"its chat goes on as {other.id}, which works in this tree's checkout. "
+                    "Erase that first."
+                )
 
 
 async def forget(caller: Caller, request: operations.Forget) -> Forgotten:

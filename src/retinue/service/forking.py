@@ -1,7 +1,6 @@
 """Forking: a new tree that is the old one up to a chosen request."""
 
 import contextvars
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,14 +16,13 @@ from retinue.definitions.bundle import Definitions, Target
 from retinue.definitions.checks import check
 from retinue.definitions.program import Program
 from retinue.engines.loop.sent_requests import reply_of_request
+from retinue.engines.reuse.copying import last_rest, past_of
 from retinue.engines.reuse.recorder import StoredTree, record
 from retinue.engines.reuse.track import has_task
 from retinue.errors import NotFound, Refused
 from retinue.host.caller_values import CallerValues
 from retinue.host.forking import Forking
-from retinue.host.middleware import RunContext, chain_of
 from retinue.host.plan import Plan
-from retinue.host.sponsors import Sponsor
 from retinue.journal.snapshots import Snapshot
 from retinue.journal.transaction import Transaction
 from retinue.service import dispatching, operations, projects, token_rules
@@ -33,10 +31,9 @@ from retinue.service.dispatching import NOTHING, Local
 from retinue.service.model_requests import require_requests
 from retinue.service.reusing import require_reusable, require_turns
 from retinue.tree import forks, repeats
-from retinue.tree.budgets import Meters
 from retinue.tree.dispatch import MAX_TASK_CHARACTERS, session_target
 from retinue.tree.requests import Continue
-from retinue.tree.scope import remetered, scope_for
+from retinue.tree.scope import scope_for
 
 
 class _Place:
@@ -64,11 +61,13 @@ class _Place:
             entry = next(each for each in made if each.turn == entry.turn)
             self.step = made.index(entry) + 1
         self.recording: Recording = require_reusable(record(tx, tree, entry))
-        self.inputs = [
+        begun = [
             turn
             for turn in tree.turns[self.top.id]
             if has_task(turn.spec) and _began_before(tree.entries[turn.id], entry)
         ]
+        self.tree, self.first_rerun = tree, last_rest(tree, tx.turn(self.turn.origin))
+        self.inputs = [turn for turn in begun if turn.number >= self.first_rerun.number]
 
 
 async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING) -> TurnRef:
@@ -95,7 +94,8 @@ async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING)
     cut = Cut(place.session.id, place.step, model=request.model)
     plan = await _redefine(caller, request, local, forking, place, cut)
     if request.message is not None:
-        cut.message = await _screened(forking, plan, place, storable(request.message))
+        scope, text = place.turn.spec.scope, storable(request.message)
+        cut.message, _ = await forking.screened(plan, scope, place.session, text)
         if place.is_opening and place.session.id == top.id:
             spec = replace(place.turn.spec, task=cut.message, screened="")
             inputs[-1].turn, cut.message = replace(place.turn, spec=spec), None
@@ -104,7 +104,9 @@ async def fork(caller: Caller, request: operations.Fork, local: Local = NOTHING)
     by = dispatching.outsider(caller, top.user_id)
     key = request.id and caller.run_keys(request.id, top.user_id)[-1]
     asked = repeats.key_digest(to_json(replace(request, session=place.session.id, environ=None)))
-    last = await forking.accept(inputs, msgspec.json.encode(rerun), asked, by, key)
+    root = repeats.root_id(caller.app, key)
+    past = await caller.read(lambda tx: past_of(tx, place.tree, place.first_rerun, root))
+    last = await forking.accept(past, inputs, msgspec.json.encode(rerun), asked, by, key)
     return TurnRef(last.session, last.number)
 
 
@@ -141,7 +143,7 @@ async def run_again(caller: Caller, request: operations.RunAgain) -> TurnRef:
     key = request.id and caller.run_keys(request.id, top.user_id)[-1]
     asked = repeats.key_digest(to_json(replace(request, session=top.id)))
     by = dispatching.outsider(caller, top.user_id)
-    last = await forking.accept(inputs, rerun, asked, by, key)
+    last = await forking.accept(None, inputs, rerun, asked, by, key)
     return TurnRef(last.session, last.number)
 
 
@@ -247,23 +249,6 @@ async def _with_prompt(
     changed = Definitions.of([agent, *its_teams])
     own = snapshots.of_program(Program(changed.over(known[plan.own].definitions)))
     return forking.plan(own, known[plan.saved], forking.cut_code or forking.code)
-
-
-async def _screened(forking: Forking, plan: Plan, place: _Place, message: str) -> str:
-    """Middleware sees it before it is stored. It raises `Blocked` if that refuses it."""
-    scope, session, values = place.turn.spec.scope, place.session, forking.values
-    if not scope.middleware:
-        return message
-    try:
-        deps = await values.dependencies(forking.host.shared.deps_factory, session.user_id)
-        context = RunContext(deps, session.user_id, session.agent, "", session.depth)
-        async with forking.host.holding(session.root) as runner:
-            caps = remetered(scope, os.urandom(8).hex())  # the fork has no meter yet
-            paying = (runner.state, session.app, caps, context, plan.environ, Meters())
-            with Sponsor(*paying, lambda _: None, False):
-                return await chain_of(plan, scope).screened(context, message)
-    finally:
-        await values.release()
 
 
 def _began_before(entries: Sequence[Entry], cut: Entry) -> bool:

@@ -10,12 +10,13 @@ from retinue.core.prompts import ModelSpec
 from retinue.core.recordings import Recording, Rerun
 from retinue.core.records import SessionRow
 from retinue.core.rerun_views import Comparison, RecordingFile, Side
+from retinue.core.values import storable
 from retinue.engines.loop.sent_requests import reply_of_request
 from retinue.engines.reuse import comparing, files
 from retinue.engines.reuse.earlier import names_in
 from retinue.engines.reuse.recorder import StoredTree, record
 from retinue.engines.reuse.secrets import scrubber
-from retinue.errors import Conflict, Forbidden, Refused, suggestion
+from retinue.errors import Conflict, Forbidden, NotFound, Refused, suggestion
 from retinue.host.plan import Plan
 from retinue.journal.transaction import Transaction
 from retinue.service import operations
@@ -46,9 +47,8 @@ async def prepare(
     if not recording:
         if not given.reuse:
             raise Refused("rerun names what to do again in a run that is reused. Give that run.")
-        recording, user = await caller.read_session(
-            given.reuse, lambda tx, top: (_recording_for(tx, top, user), top.user_id)
-        )
+        id = given.reuse
+        recording, user = await caller.read(lambda tx: _recording_for(tx, caller, id, user))
     _require_known(given.rerun, recording)
     rerun = Rerun(recording, tuple(given.rerun), is_replay, caller.has("approve"))
     work.rerun = msgspec.json.encode(rerun)
@@ -119,12 +119,24 @@ def require_reusable(recording: Recording) -> Recording:
     return recording
 
 
-def _recording_for(tx: Transaction, top: SessionRow, user: str | None) -> Recording:
+def _recording_for(
+    tx: Transaction, caller: Caller, id: str, user: str | None
+) -> tuple[Recording, str | None]:
+    """With the user whose it is."""
+    try:
+        top = caller.find(tx, id)
+    except NotFound:
+        if not id.lower().endswith((".yaml", ".yml")):
+            raise
+        raise NotFound(
+            f'"{storable(id[:200])}" is no run\'s id. To replay a file, give --replay FILE, or in '
+            "Python reuse=retinue.testing.Recording(FILE)."
+        ) from None
     if user is not None and user != top.user_id:
         raise Forbidden(
             "that run is not this user's, and its tools' results may be for its own user alone."
         )
-    return require_reusable(record(tx, StoredTree.read(tx, require_turns(top))))
+    return require_reusable(record(tx, StoredTree.read(tx, require_turns(top)))), top.user_id
 
 
 def require_turns(top: SessionRow) -> SessionRow:

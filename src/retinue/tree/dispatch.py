@@ -176,12 +176,17 @@ def _retry(
     if session.parent:
         tx.inbox.consume(session.parent, earlier.id)
     children = repeats.children_to_continue(tx, session, earlier)
-    for child in children:
+    for child in children:  # before the turn begins, and reads them
         tx.inbox.consume(session.id, child.id)
     turn = _add_turn(tx, session, target, request, known, by, key, retried=earlier)
-    for child in children:
-        _retry(tx, child, Continue(task="", session=child.session), known, turn)
+    go_on(tx, children, known, turn)
     return turn
+
+
+def go_on(tx: Transaction, stopped: list[TurnRow], known: TurnDefinitions, by: TurnRow) -> None:
+    """Have children's turns continue from where they were stopped, and report to this one."""
+    for child in stopped:
+        _retry(tx, child, Continue(task="", session=child.session), known, by)
 
 
 def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
@@ -270,10 +275,7 @@ def _add_turn(
     spec.position = request.position if isinstance(request, Start) else 0
     spec.instructions = storable(request.instructions)
     spec.screened, spec.blocked, spec.nested = request.screened, request.blocked, request.nested
-    if isinstance(request, Continue) and request.replaces:
-        if not (replaced := repeats.replaced_turn(tx, request, caller, session.root)):
-            raise Refused(f'this session has no message with the id "{request.replaces}".')
-        spec.replaces = replaced.number
+    spec.note = request.note
     if caller and previous and previous.spec.pinned:
         spec.own, spec.saved, spec.pinned = previous.spec.own, previous.spec.saved, True
     spec.captured = by.captured if isinstance(by, Outsider) else {}

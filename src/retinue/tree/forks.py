@@ -1,10 +1,11 @@
-"""Forks: giving a new tree the inputs of an old one, and sending one of its sessions elsewhere."""
+"""Forks: giving a new tree an old one's past and inputs, and redirecting one of its sessions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from retinue.core.events import Entry, Message
 from retinue.core.recordings import Cut
 from retinue.core.records import Overrides, SessionRow, Spec, TurnRow
 from retinue.definitions.agents import Relation
@@ -27,6 +28,47 @@ class Input:
     known: TurnDefinitions
 
 
+@dataclass
+class Past:
+    """What a fork begins with, as its own rows. None of it is at work."""
+
+    ids: dict[str, str]
+    """Of each session, by that of its original."""
+    sessions: list[SessionRow] = field(default_factory=list)
+    turns: list[TurnRow] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    mail: list[tuple[str, Message | TurnRow]] = field(default_factory=list)
+    """What each session has yet to read."""
+    blobs: set[str] = field(default_factory=set)
+    taken: dict[str, str] = field(default_factory=dict)
+    """The work that it holds, which is not to be reused a second time, and its turn."""
+
+    @property
+    def root(self) -> SessionRow:
+        return self.sessions[0]
+
+
+def add_past(tx: Transaction, past: Past, marks: Overrides, by: Outsider) -> None:
+    root = past.root.id
+    for hash in filter(None, past.blobs):
+        tx.blobs.keep(root, hash, tx.blobs.read(hash))
+    for session in past.sessions:
+        tx.sessions.insert(replace(session, principal=by.token, updated=tx.now))
+    tx.update(tx.session(root), created=tx.now)
+    for turn in past.turns:
+        spec = turn.spec
+        if not turn.parent:
+            overrides = replace(spec.overrides, reused_from=marks.reused_from, fork=marks.fork)
+            spec = replace(spec, overrides=overrides)
+        tx.turns.insert(replace(turn, spec=spec))
+    for entry in past.entries:
+        tx.history.add_copy(root, entry)
+    for reader, item in past.mail:
+        tx.inbox.add(tx.session(reader), item, None, wakes=False)
+    for work, taker in past.taken.items() if marks.reuse else ():
+        tx.reuse.take(root, work, taker)
+
+
 def give_inputs(
     tx: Transaction,
     root: str,
@@ -36,22 +78,26 @@ def give_inputs(
     by: Outsider,
     key: str | None,
 ) -> list[TurnRow]:
-    """All are queued at once, so that a crash loses none. `marks` says what the fork is of."""
+    """All are queued at once, so that a crash loses none. `marks` says what the fork is of.
+
+    Each keeps the id that its message had. `key` is the fork's own.
+    """
     added: dict[int, TurnRow] = {}
     for each in inputs:
         spec = each.turn.spec
         tx.blobs.load(spec.attachments)
         work: Start | Continue = Continue(task=spec.task, session=root)
-        if not added:
+        if not tx.find_session(root):
             work = Start(task=spec.task, target=old.target, title=old.title, key=key)
             work.chat = bool(old.chat)
         _copy(spec, work, marks)
         turn = dispatch(tx, root, work, each.known, by)
-        replaced, retried = added.get(spec.replaces), added.get(each.turn.chain)
-        if retried:
+        if retried := added.get(each.turn.chain):
             tx.update(turn, chain=retried.chain, spec=replace(turn.spec, retry_of=spec.retry_of))
-        if replaced:
-            tx.update(turn, spec=replace(turn.spec, replaces=replaced.number))
+        if each.turn.key and not turn.key:
+            tx.update(turn, key=f"{root}/{each.turn.key.rpartition('/')[2]}")
+        scope = replace(turn.spec.scope, replaces=spec.scope.replaces)
+        tx.update(turn, spec=replace(turn.spec, scope=scope))
         added[each.turn.number] = turn
     tx.update(tx.session(root), source=old.source, folder=old.folder)
     return list(added.values())
@@ -68,7 +114,7 @@ def _copy(spec: Spec, work: Work, marks: Overrides) -> None:
         workspace=workspace,
     )
     work.attachments, work.instructions = spec.attachments, spec.instructions
-    work.screened, work.blocked = spec.screened, spec.blocked
+    work.screened, work.blocked, work.note = spec.screened, spec.blocked, spec.note
 
 
 def redirect(tx: Transaction, turn: TurnRow, cut: Cut) -> None:

@@ -24,7 +24,7 @@ from retinue.errors import Conflict, Refused
 from retinue.journal.queries.turns import TurnBrief
 from retinue.journal.snapshots import keep_saved_snapshot
 from retinue.journal.transaction import Transaction
-from retinue.tree import caps, handoffs, inbox, jobs, placement, rewinds
+from retinue.tree import caps, handoffs, inbox, jobs, placement
 
 
 def refresh(tx: Transaction, session: SessionRow, **changes: Any) -> None:
@@ -120,11 +120,11 @@ def _begin(tx: Transaction, session: SessionRow, turn: TurnRow) -> None:
     if placement.is_placed(tx, turn.root):
         placement.offer(tx, turn)
     spec = turn.spec
-    if spec.replaces and spec.blocked is None:
-        rewinds.rewind(tx, turn)
     if turn.number > 1:
         follows_old_order = bool(spec.scope.reuse) and session.engine == "loop"
         inbox.drain(tx, session, outcomes=not follows_old_order)
+    if spec.note:
+        tx.append(turn.root, session.id, turn.number, Message(spec.note, source="runtime"))
     if spec.retry_of:
         text = f"The last attempt ended early: {spec.retry_of} Go on from where it stopped."
         tx.append(turn.root, session.id, turn.number, Message(text, source="runtime"))

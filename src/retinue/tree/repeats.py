@@ -3,8 +3,6 @@
 import hashlib
 import os
 
-from msgspec.structs import replace
-
 from retinue.core.outcomes import OutcomeKind
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.values import storable, to_json
@@ -83,13 +81,6 @@ def earlier_turn(tx: Transaction, request: Start | Continue, key: str | None) ->
     if earlier.origin == earlier.id and earlier.spec.attachments != request.attachments:
         raise _conflict(request, "set of attachments")
     return earlier
-
-
-def replaced_turn(
-    tx: Transaction, request: Continue, caller: TurnRow | None, root: str
-) -> TurnRow | None:
-    key = turn_key(replace(request, key=request.replaces), caller, root)
-    return tx.turns.with_key(key) if key else None
 
 
 def is_unfinished(turn: TurnRow) -> bool:

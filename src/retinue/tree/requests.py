@@ -35,7 +35,8 @@ class Work(msgspec.Struct, kw_only=True):
     screened: str = ""
     blocked: str | None = None
     nested: Nested | None = None
-    """See `Spec` for these four."""
+    note: str = ""
+    """See `Spec` for these five."""
 
 
 class Start(Work, kw_only=True):
@@ -71,8 +72,6 @@ class Continue(Work, kw_only=True):
     session: str
     target: str | None = None
     """What the caller takes the session to be with."""
-    replaces: str | None = None
-    """The key of an earlier message, from which the conversation starts over."""
 
 
 class Join(Continue, kw_only=True):

@@ -106,7 +106,7 @@ def _event_lines(view: EventView) -> Iterator[str]:
             yield f"{view.agent}: {event.outcome.output}"
         case events.Log():
             yield f"  {event.level}: {event.text}"
-        case events.Rewound():
+        case events.Withdrawn():
             yield f"  info: {log_text(event)}"
         case events.Delayed() | events.SetAside():
             yield f"  warning: {log_text(event)}"

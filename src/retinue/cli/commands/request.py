@@ -56,4 +56,5 @@ def command(
         )
     if not quiet:
         say(f"Session {turn.session_id}, turn {turn.turn}.")
-    sys.exit(turns.report(turns.collect(turn, timeout, progress=not quiet), as_json))
+    result = turns.collect(turn, timeout, progress=not quiet)
+    sys.exit(turns.report(result, as_json, is_replay=bool(replayed)))

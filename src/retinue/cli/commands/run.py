@@ -41,6 +41,8 @@ def command(
         chosen = await load_target(runtime, source, target)
         session = await runtime.start(chosen, task, **options)
         after = await session.turn_seq()
-        return await attend(session, as_json=as_json, timeout=timeout, after=after)
+        return await attend(
+            session, as_json=as_json, timeout=timeout, after=after, is_replay=bool(replayed)
+        )
 
     with_runtime(work)

@@ -6,7 +6,7 @@ The model that writes the summary is shown all that it replaces, in parts if nee
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import Event, Item, Message, Reply, Rewound, ToolResult, TurnStarted
+from retinue.core.events import Event, Item, Message, Reply, ToolResult, TurnStarted, Withdrawn
 from retinue.engines.loop.history import attachments_of, tokens_of
 from retinue.models.protocol import ContextOverflow, ModelError, Rejected
 from retinue.tools import paging
@@ -50,13 +50,11 @@ def split(items: list[Item], instructions: Sequence[Item], window: int) -> int:
 
 def turns_back(events: list[Event], kept: int) -> int:
     """How many turns before the running one the first of the last `kept` items is."""
-    turns = forgotten_until = 0
+    turns = 0
     for event in reversed(events):
         if not kept:
             break
-        if isinstance(event, Rewound):
-            forgotten_until = max(forgotten_until, turns + event.turns + 1)
-        kept -= isinstance(event, Item) and turns >= forgotten_until
+        kept += isinstance(event, Withdrawn) - isinstance(event, Item)
         turns += isinstance(event, TurnStarted)
     return turns
 

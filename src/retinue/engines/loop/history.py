@@ -15,11 +15,11 @@ from retinue.core.events import (
     Item,
     Message,
     Reply,
-    Rewound,
     SetAside,
     ToolResult,
     ToolStarted,
     TurnStarted,
+    Withdrawn,
 )
 from retinue.core.outcomes import Outcome
 from retinue.host.turn import Turn
@@ -42,10 +42,6 @@ class History:
         self._estimated = self._reported = 0
         self._digested = ""
         self._undigested: list[Item] = []
-        self._turn_starts: list[int] = []
-        """How many items there were before each turn."""
-        self._summarized = 0
-        """How many items stand for what was compacted, and so cannot be rewound."""
         self.has_attachments = False
         self.begun: set[str] = set()
         self.was_cut = False
@@ -133,28 +129,18 @@ class History:
                 self.closing = event.limit or self.closing
             case Compacted():
                 kept = self._items[max(0, len(self._items) - event.kept) :]
-                self._summarized = 1 + len(event.task)
-                shift = self._summarized + len(kept) - len(self._items)
-                self._turn_starts = [max(self._summarized, n + shift) for n in self._turn_starts]
                 self._digested, self._undigested = "", []
                 self.was_cut = self.was_cut or event.was_cut
                 self._items, self._estimated, self._reported = [], 0, 0
                 self._show(Message(event.summary, source="runtime"), *event.task, *kept)
             case SetAside():
                 self._show_only(without(self._items, event))
-            case Rewound():
-                earlier = self._turn_starts[: -event.turns - 1]
-                is_loaded = event.turns < len(self._turn_starts)
-                count = self._turn_starts[len(earlier)] if is_loaded else self._summarized
-                self._turn_starts[len(earlier) :] = [count] * (
-                    len(self._turn_starts) - len(earlier)
-                )
-                self._show_only(self._items[:count])
+            case Withdrawn():
+                self._show_only(self._items[:-1])
             case Handoff():
                 self.steps_at_handoff = self.steps
             case TurnStarted():
                 self.steps_at_handoff = 0
-                self._turn_starts.append(len(self._items))
                 self.steps, self.reminders, self.closing, self._answer = 0, 0, None, None
 
     def _show_only(self, items: list[Item]) -> None:

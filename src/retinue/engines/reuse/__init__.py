@@ -16,7 +16,7 @@ from retinue.engines.reuse import programs, replays
 from retinue.engines.reuse.cutting import Cutter, Reached
 from retinue.engines.reuse.follower import Follower
 from retinue.engines.reuse.taking import Taking
-from retinue.engines.reuse.track import EndsAsBefore, Track
+from retinue.engines.reuse.track import Ends, Track
 from retinue.host.turn import Turn
 from retinue.journal.transaction import Transaction
 from retinue.tree import forks, inbox, lifecycle
@@ -33,7 +33,7 @@ async def run(turn: Turn, engine: Engine) -> Outcome:
         outcome = await _follow(turn, follower, engine)
         if outcome.kind == "result":
             return outcome if turn.session.parent else await _finish(turn, follower.track, outcome)
-    except EndsAsBefore as ending:
+    except Ends as ending:
         outcome = replace(ending.outcome, stopped=())
     except replays.Difference as difference:
         if turn.session.parent:

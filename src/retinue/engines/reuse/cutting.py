@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from retinue.core.events import Aside, Event, Log, Message, Reply, Rewound
+from retinue.core.events import Aside, Event, Log, Message, Reply, Withdrawn
 from retinue.core.recordings import Cut
 from retinue.engines.loop.sent_requests import reply_of_request
 from retinue.engines.reuse.track import Track
@@ -74,5 +74,5 @@ class Cutter:
             return events
         said = [e for e in turn.events[turn.start :] if isinstance(e, Message | Reply)]
         if len(said) == 1 and isinstance(task := said[0], Message) and task.text == turn.task:
-            return [*events, Rewound(0), replace(task, text=cut.message)]
+            return [*events, Withdrawn(), replace(task, text=cut.message)]
         return [*events, Message(cut.message)]

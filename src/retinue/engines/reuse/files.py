@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from retinue.core.events import Aside, Call, Edited, Reply, StepEnded, ToolResult
 from retinue.core.recordings import Made, RecordedEvent, RecordedSession, RecordedTurn, Recording
-from retinue.definitions.yaml_text import read_yaml
-from retinue.definitions.yaml_writing import to_yaml
 from retinue.engines.loop.sent_requests import reply_of_request, sent_requests
 from retinue.engines.reuse.earlier import Earlier
+from retinue.engines.reuse.file_text import from_text, to_text
 from retinue.engines.reuse.meaning import Scrub
 from retinue.engines.reuse.programs import SECRET_PART
 from retinue.engines.reuse.secrets import scrubbed
@@ -20,13 +19,12 @@ from retinue.errors import DefinitionError, Refused
 from retinue.journal.secrets import unseal
 
 FORMAT = 1
-MAX_BYTES = 64 * 2**20
 
 _HEADING = "# A Retinue recording. Replay it with: reuse=retinue.testing.Recording(FILE)\n"
 
 
 def read_recording(text: bytes | str, source: str) -> Recording:
-    data = read_yaml(text, source, max_bytes=MAX_BYTES).data
+    data = from_text(text, source)
     format = data.pop("recording", None) if isinstance(data, dict) else None
     if format != FORMAT:
         cause = "it is no recording" if format is None else f"it has format {format}, not {FORMAT}"
@@ -64,7 +62,7 @@ class Writer:
         data = msgspec.to_builtins(replace(recording, sessions=sessions, prompts=prompts, files={}))
         files = {hash: self._file(content) for hash, content in recording.files.items()}
         data = {"recording": FORMAT, **_without_zeros(scrubbed(data, self._scrub))}
-        return _HEADING + to_yaml(data | ({"files": msgspec.to_builtins(files)} if files else {}))
+        return _HEADING + to_text(data | ({"files": msgspec.to_builtins(files)} if files else {}))
 
     def warnings(self) -> list[str]:
         if not self._changed:

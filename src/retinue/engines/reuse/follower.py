@@ -24,11 +24,11 @@ from retinue.core.interactions import Answer, Interaction
 from retinue.core.outcomes import Usage
 from retinue.core.prompts import StoredPrompt, ToolSpec
 from retinue.core.recordings import Made
-from retinue.engines.reuse import replays
+from retinue.engines.reuse import approvals, replays
 from retinue.engines.reuse.cutting import Cutter
 from retinue.engines.reuse.earlier import OldCall, Work, step_key
 from retinue.engines.reuse.mail import Mailbox
-from retinue.engines.reuse.meaning import Meaning, models_of, translated, without_ids
+from retinue.engines.reuse.meaning import Meaning, Translation, models_of, without_ids
 from retinue.engines.reuse.secrets import scrubbed
 from retinue.engines.reuse.track import Track
 from retinue.host.reusing import ReusableTool
@@ -48,7 +48,7 @@ class Follower:
         self._rerun, self._earlier = self._taking.rerun, self._taking.earlier
         self._meaning = Meaning(self._earlier.scrub, self._earlier.prompt_digests)
         self._mailbox = Mailbox(track)
-        self._ids: dict[str, str] = {}
+        self._translated = Translation({})
         """What each id of the old tree is here, as far as requests have shown."""
         self._unchanged_calls: set[str] = set()
 
@@ -95,7 +95,7 @@ class Follower:
             track.follow(None)
             return None
         track.follow(work)
-        self._ids |= {old: new for old, new in zip(work.ids, ids, strict=True) if old != new}
+        self._translated.learn(dict(zip(work.ids, ids, strict=True)))
         event = work.event
         if isinstance(event, Aside) and event.failure:
             return replace(event, reply=self._as_reused(event.reply, work))
@@ -109,9 +109,9 @@ class Follower:
         cost = old.usage or Usage()
         reply = replace(
             old,
-            text=translated(old.text, self._ids),
+            text=self._translated(old.text),
             calls=tuple(
-                replace(call, arguments=translated(call.arguments, self._ids)) for call in old.calls
+                replace(call, arguments=self._translated(call.arguments)) for call in old.calls
             ),
             usage=Usage(reused=1, saved_usd=(cost.usd or 0) + cost.saved_usd),
             seconds=0,
@@ -132,7 +132,7 @@ class Follower:
         old = self._old_call(call, repeats)
         stored = await self._stored_result(call, tool, old) if old else None
         if stored:
-            text = translated(stored.text, self._ids)
+            text = self._translated(stored.text)
             return self._taking.with_files(replace(stored, text=text, reused=True))
         if old and tool and not self._runs_again(call, tool):
             self._unchanged_calls.add(call.id)
@@ -141,6 +141,8 @@ class Follower:
                 raise replays.other_work(self._turn, f"calls {call.name} with {call.arguments}")
             if not old:
                 self._taking.part(self._turn.session.id)
+            if not tool.read_only:
+                await approvals.require_own(self.track, call.name)
         return None
 
     async def _stored_result(
@@ -213,7 +215,7 @@ class Follower:
         if repeats >= len(made) or made[repeats].name != call.name:
             return None
         given = made[repeats].arguments
-        if given is not None and self._compared(translated(given, self._ids)) != self._compared(
+        if given is not None and self._compared(self._translated(given)) != self._compared(
             call.arguments
         ):
             return None
@@ -248,19 +250,20 @@ class Follower:
             if self._rerun.strict:
                 raise replays.other_work(turn, f'runs the step "{step.name}" with other inputs')
         self._taking.part(turn.session.id)
+        await approvals.require_own(self.track, step.name.rpartition(".")[2])
         return None
 
     async def question(self, step: StepEnded, asked: Interaction) -> StepEnded | None:
         """An approval covers whatever the function does next, which nothing here can foresee. So
-        it holds only where that cannot differ: in a replay, or in a turn before a fork's cut."""
+        it is taken only where that should not differ: in a replay, or in a turn before a fork's
+        cut. If something does run for real there, `approvals` asks again."""
         turn, task = self._turn, self.track.task
         if self._names_any(step.name):
             return None
         is_all_the_same = await self._is_all_the_same()
 
         def holds(work: Work) -> bool:
-            assert isinstance(work.event, StepEnded)
-            answer = msgspec.json.decode(work.event.value, type=Answer)
+            answer = _answer_in(work)
             if work.task is not task:
                 return False
             if asked.kind == "approval" and answer.approved:
@@ -269,6 +272,9 @@ class Follower:
 
         key = step_key(step, self._earlier.scrub)
         if work := await self._taking.take(turn, key, self.track.session, holds):
+            answer = _answer_in(work)
+            if asked.kind == "approval" and answer.approved:
+                turn.record(AnswerReused("", "", answer, asked.wording))
             return _in_place_of(step, work)
         was_open = task and any(asked.wording in each.unanswered for each in task.turns)
         if self._rerun.strict and not was_open:
@@ -285,6 +291,11 @@ class Follower:
             return False
         usage = await turn.read(lambda tx: tx.turns.usage_of_tree(turn.row.root))
         return not usage.requests  # which another process may have sent
+
+
+def _answer_in(work: Work) -> Answer:
+    assert isinstance(work.event, StepEnded)
+    return msgspec.json.decode(work.event.value, type=Answer)
 
 
 def _in_place_of(step: StepEnded, work: Work) -> StepEnded:

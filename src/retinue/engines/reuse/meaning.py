@@ -20,6 +20,7 @@ _ID_LENGTH = 16
 _SHORTEST_PREFIX = 6
 """A model may name a child by the start of its id."""
 _HEX = re.compile(r"\b[0-9a-f]{6,16}\b")
+_NAMED_ID = re.compile(r"(?<![/-])\b[0-9a-f]{6,16}\b")
 _WHOLE_ID = re.compile(r"\b[0-9a-f]{16}\b")
 _AS_DIGITS = bytes(ord("0" if chr(byte) in "0123456789abcdef" else " ") for byte in range(256))
 
@@ -158,16 +159,27 @@ def models_of(models: Sequence[ModelSpec], scrub: Scrub | None) -> list[str]:
     return texts
 
 
-def translated(text: str, ids: Mapping[str, str]) -> str:
-    """With each of these ids, whole or by its start, as the one that it maps to."""
+class Translation:
+    """Puts other ids in a text, wherever it has one whole or by its start.
 
-    def new(found: re.Match[str]) -> str:
+    A folder or a branch that is named after a session keeps its name.
+    """
+
+    def __init__(self, ids: Mapping[str, str]) -> None:
+        self._by_start: dict[str, dict[str, str]] = {}
+        self.learn(ids)
+
+    def learn(self, ids: Mapping[str, str]) -> None:
+        for old, new in ids.items():
+            self._by_start.setdefault(old[:_SHORTEST_PREFIX], {})[old] = new
+
+    def __call__(self, text: str) -> str:
+        return _NAMED_ID.sub(self._new, text) if self._by_start and _has_hex(text) else text
+
+    def _new(self, found: re.Match[str]) -> str:
         word = found[0]
-        if word in ids:
-            return ids[word]
-        return next((to[: len(word)] for id, to in ids.items() if id.startswith(word)), word)
-
-    return _HEX.sub(new, text) if ids else text
+        alike = self._by_start.get(word[:_SHORTEST_PREFIX], {})
+        return next((new[: len(word)] for old, new in alike.items() if old.startswith(word)), word)
 
 
 def without_ids(text: str) -> str:

@@ -16,7 +16,7 @@ from retinue.definitions.base import Definition
 from retinue.definitions.bundle import Definitions, Target
 from retinue.definitions.models import ModelDefinition
 from retinue.definitions.resources import Environment, HttpTool, McpServer
-from retinue.engines.reuse import replays
+from retinue.engines.reuse import approvals, replays
 from retinue.engines.reuse.earlier import Work, program_key
 from retinue.engines.reuse.follower import Follower
 from retinue.errors import RetinueError
@@ -65,6 +65,7 @@ async def reuse_whole(follower: Follower) -> Outcome | None:
         if rerun.strict and not {turn.session.agent, turn.session.target} & set(rerun.again):
             raise replays.other_work(turn, "has a task or a definition")
         taking.part(turn.session.id)
+        await approvals.require_own(track, turn.session.agent)
         return None
     outcome, program = _outcome_of(work), work.turn.program
     assert program

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from retinue.core.events import Aside, Event, Message, ToolResult
+from retinue.core.events import Aside, Event, Message, StepEnded, ToolResult
 from retinue.core.recordings import Rerun
 from retinue.core.records import SessionRow, TurnRow, turn_id
 from retinue.engines.reuse.earlier import Earlier, OldSession, Work
@@ -39,6 +39,14 @@ class Taking:
 
     def __init__(self, rerun: Rerun, earlier: Earlier, taken: dict[str, str]) -> None:
         self.rerun, self.earlier, self._taken = rerun, earlier, taken
+        sessions = rerun.recording.sessions
+        self.may_take_approvals = (rerun.strict or rerun.cut is not None) and any(
+            isinstance(event, StepEnded) and event.name == "ask"
+            for session in sessions
+            for turn in session.turns
+            for event in turn.events
+        )
+        """Whether a workflow's `confirm` may be answered from the earlier tree."""
         self._counterparts: dict[str, OldSession | None] = {}
         self._is_id: dict[str, bool] = {}
         self._parted: dict[str | None, asyncio.Future[None]] = {}

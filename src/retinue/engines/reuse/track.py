@@ -18,7 +18,9 @@ from retinue.host.turn import Turn
 SLACK_SECONDS = 5
 
 
-class EndsAsBefore(Interruption):
+class Ends(Interruption):
+    """The turn ends here, with this outcome."""
+
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
@@ -87,7 +89,7 @@ class Track:
         return [each for each in before if isinstance(each, Message) and each.source == "user"]
 
     async def end_as_before(self) -> None:
-        """Raise `EndsAsBefore` if the old turn ended here without a result, and this one must."""
+        """Raise `Ends` if the old turn ended here without a result, and this one must."""
         task = self.task
         if not task or self.next or not task.outcome or task.outcome.kind == "result":
             return
@@ -95,7 +97,7 @@ class Track:
             await self.wait_for_parent(task.turns[-1], asyncio.Event().wait())
         parent = self.turn.session.parent
         if self.is_settled and not (parent and self.taking.parted(parent).done()):
-            raise EndsAsBefore(task.outcome)
+            raise Ends(task.outcome)
 
     async def wait_for_parent(self, old: RecordedTurn, deed: Awaitable[Any]) -> None:
         """Reused work takes no time, so a child could outrun the parent that is to stop or steer

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import ExitStack
 from typing import Any
 
 import msgspec
@@ -99,9 +100,10 @@ class Steps:
             await self._replay.catching_up.until_caught_up(is_new=True)
             if self._replay.limit:
                 await self._replay.halt(self._replay.limit)
-            with self._replay.counted(step.key), self._turn.activity.working:
-                if perform and (taken := await self._taken(step)):
+            with self._replay.counted(step.key), ExitStack() as stack:
+                if perform and (taken := await self._taken(step)):  # which may wait for a person
                     step, perform = taken, None
+                stack.enter_context(self._turn.activity.working)
                 if not perform:
                     await self._replay.note(step)
                     await self._restore(step, asked)

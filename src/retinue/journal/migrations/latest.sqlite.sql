@@ -196,6 +196,12 @@ CREATE TABLE taken (
     turn TEXT NOT NULL,
     PRIMARY KEY (root, work)
 ) WITHOUT ROWID;
+CREATE TABLE chat_forks (
+    session TEXT PRIMARY KEY,
+    chat TEXT NOT NULL,
+    number INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX forks_of_chat ON chat_forks (chat, number);
 CREATE TABLE blobs (
     hash TEXT PRIMARY KEY,
     content BYTEA NOT NULL
@@ -233,6 +239,7 @@ CREATE INDEX job_groups_by_name ON job_groups (app, name);
 CREATE INDEX busy_jobs_apart ON sessions (created) WHERE apart = 1 AND busy = 1;
 CREATE INDEX owned_jobs ON sessions (parent, owner) WHERE apart = 1 AND owner IS NOT NULL;
 CREATE INDEX sessions_by_sponsor ON sessions (sponsor) WHERE sponsor IS NOT NULL;
+CREATE INDEX busy_sponsored ON sessions (created) WHERE sponsor IS NOT NULL AND parent IS NULL AND busy = 1;
 CREATE TABLE reservations (
     turn TEXT NOT NULL,
     id TEXT NOT NULL,
@@ -257,7 +264,8 @@ CREATE TABLE batches (
     succeeded INTEGER NOT NULL,
     failed INTEGER NOT NULL,
     error TEXT,
-    ended DOUBLE PRECISION
+    ended DOUBLE PRECISION,
+    key_digest TEXT NOT NULL
 );
 CREATE TABLE batch_items (
     id TEXT PRIMARY KEY,

@@ -57,7 +57,14 @@ def _entry(row: Any) -> Entry:
     return Entry(row[0], row[1], row[2], row[3], _decode(row[4]))
 
 
-def append_event(tx: Statements, root: str, session: str, turn: int, event: Event) -> Event:
+def append_event(
+    tx: Statements,
+    root: str,
+    session: str,
+    turn: int,
+    event: Event,
+    copied_time: float | None = None,
+) -> Event:
     if attachments := getattr(event, "attachments", None):
         BlobQueries(tx).keep_attachments(root, attachments)
     if type(event) is Edited:
@@ -70,11 +77,14 @@ def append_event(tx: Statements, root: str, session: str, turn: int, event: Even
         event = replace(event, text=event.text[:LARGE_CHARACTERS], whole=whole)
     level = level_of(event)
     rank = _RANKS[level] if level else None
-    tx.insert_event(Notice(root, session, turn, event.type), rank, to_json(event))
+    tx.insert_event(Notice(root, session, turn, event.type), rank, to_json(event), copied_time)
     return event
 
 
 class HistoryQueries(Queries):
+    def add_copy(self, root: str, entry: Entry) -> None:
+        append_event(self._tx, root, entry.session_id, entry.turn, entry.event, entry.time)
+
     def of_session(
         self,
         session: str,

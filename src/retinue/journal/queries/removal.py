@@ -6,6 +6,7 @@ from typing import NamedTuple
 from retinue.core.records import SessionRow
 from retinue.journal.queries.batches import BatchQueries
 from retinue.journal.queries.blobs import BlobQueries
+from retinue.journal.queries.chats import ChatQueries
 from retinue.journal.queries.passages import CollectionId
 from retinue.journal.statements import RESYNC, Queries
 
@@ -39,8 +40,11 @@ class RemovalQueries(Queries):
         return bool(self._tx.session_rows(f"id = ? AND {_IDLE}", root.id, root.app, before, before))
 
     def roots_of(self, app: str, user: str) -> list[SessionRow]:
+        """With the trees that carried their chats before those became theirs."""
         where = "parent IS NULL AND app = ? AND user_id = ? ORDER BY created"
-        return self._tx.session_rows(where, app, user)
+        own, chats = self._tx.session_rows(where, app, user), ChatQueries(self._tx)
+        earlier = (each for root in own for each in chats.roots(root.id) if each.user_id is None)
+        return [*own, *{each.id: each for each in earlier}.values()]
 
     def memories_of(self, app: str, user: str) -> dict[CollectionId, int]:
         """How many a user has with each agent."""
@@ -67,6 +71,7 @@ class RemovalQueries(Queries):
         for table in _BY_ROOT:
             tx.execute(f"DELETE FROM {table} WHERE root = ?", root)
         BatchQueries(tx).remove_tree(root)
+        ChatQueries(tx).forget_if_gone(root)
         BlobQueries(tx).release(root)
         tx.forget_rows()
         return left

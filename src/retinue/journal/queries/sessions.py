@@ -6,6 +6,7 @@ from typing import Any
 
 from retinue.core.records import SessionRow
 from retinue.core.values import searchable
+from retinue.journal.queries.chats import IS_NEWEST
 from retinue.journal.statements import Queries, marks
 
 _HAS_AGENT = (
@@ -81,6 +82,7 @@ class SessionFilter:
     until: float | None = None
     folder: str | None = None
     """Where the tree was started, or a folder above that."""
+    one_per_chat: bool = False
     start: tuple[float, str] | None = None
     """When the first of the page was created, and its id."""
 
@@ -121,6 +123,8 @@ class SessionQueries(Queries):
                 values.append(value)
         if wanted.user is not None and not wanted.parent:
             where.append("sponsor IS NULL")
+        if wanted.one_per_chat:
+            where.append(IS_NEWEST)
         if wanted.folder:
             below = wanted.folder.rstrip("/") + "/"
             where.append("substr(folder || '/', 1, ?) = ?")

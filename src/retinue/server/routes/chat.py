@@ -17,9 +17,17 @@ from retinue.journal.transaction import Transaction
 from retinue.server.dialects import TeamChat, UiMessages
 from retinue.server.narration import Narration, Position, asked_at, start_of
 from retinue.server.openapi import answers
-from retinue.server.parameters import STREAM, Body, Label, LastEventId, as_json, caller_of
+from retinue.server.parameters import (
+    STREAM,
+    Body,
+    Label,
+    LastEventId,
+    SessionId,
+    as_json,
+    caller_of,
+)
 from retinue.server.sse import EventStream
-from retinue.service import collecting, dispatching, operations, people
+from retinue.service import chats, collecting, dispatching, operations, people
 from retinue.service.callers import Caller
 
 router = APIRouter(tags=["Chat"])
@@ -120,7 +128,7 @@ async def open_conversation(
 @router.post("/sessions/{id}/ai-stream", response_class=Response, responses=STREAM)
 async def send_message(
     request: Request,
-    id: str,
+    session: SessionId,
     body: Input,
     last_event_id: LastEventId = None,
     reset_steps: ResetSteps = False,
@@ -128,14 +136,14 @@ async def send_message(
     """Start a turn, and stream it as AI SDK UI messages. A message sent mid-turn is queued."""
     caller, seen, key = caller_of(request), _seen(last_event_id), body.client_message_id
     dialect = UiMessages(reset_steps)
-    if seen and (body.starts_over or not key) and await _repeats(caller, seen, id, body.content):
+    may_reconnect = body.starts_over or not key
+    if seen and may_reconnect and await _repeats(caller, seen, session, body.content):
         return await _stream(caller, dialect, seen)
     message = operations.SendMessage(
-        session=id, prompt=body.content, id=key, images=body.images, files=body.files
+        session=session, prompt=body.content, id=key, images=body.images, files=body.files
     )
-    if key and body.starts_over and await dispatching.has_message(caller, id, key):
-        message.id, message.replaces = None, key
-    return await _stream(caller, dialect, seen, await dispatching.send_message(caller, message))
+    send = chats.start_over if key and body.starts_over else dispatching.send_message
+    return await _stream(caller, dialect, seen, await send(caller, message))
 
 
 @router.get(
@@ -145,15 +153,15 @@ async def send_message(
 )
 async def attach(
     request: Request,
-    id: str,
+    named: SessionId,
     last_event_id: LastEventId = None,
     turn: Annotated[int | None, Query(ge=1, le=2**31, description="Replay this turn.")] = None,
     reset_steps: ResetSteps = False,
 ) -> Response:
     """Resume a stream, or stream the running turn from its start."""
     caller, seen = caller_of(request), _seen(last_event_id)
-    session = await caller.session(id)
-    if seen and seen.session != session.id:
+    session = await caller.session(named)
+    if seen and session.id not in (seen.session, await chats.newest(caller, seen.session)):
         raise Refused("Last-Event-ID is from the stream of another session.")
     if seen:
         return await _stream(caller, UiMessages(reset_steps), seen)
@@ -175,6 +183,9 @@ async def team_chat(
     caller, seen, text = caller_of(request), _seen(last_event_id), body.message
     if text is not None and body.resume_interrupt:
         raise Refused('give "message" or "resume_interrupt", not both.')
+
+    if body.session_id:
+        body.session_id = await chats.newest(caller, body.session_id)
 
     start: TurnRef | Position | None = None
     if body.resume_interrupt:

@@ -17,8 +17,10 @@ from retinue.server.parameters import (
     Accepted,
     Body,
     Cursor,
+    Exact,
     Limit,
     Seq,
+    SessionId,
     as_json,
     caller_of,
     listed,
@@ -103,24 +105,27 @@ async def list_sessions(
     state: State | None = None,
     target: str | None = None,
     user: str | None = None,
+    exact: Exact = False,
 ) -> Response:
-    """Root sessions, newest first."""
-    given = operations.ListSessions(limit, cursor, state, target, user)
+    """Root sessions, newest first. Without `exact`, a chat is listed as its newest fork."""
+    given = operations.ListSessions(limit, cursor, state, target, user, one_per_chat=not exact)
     return listed(await browsing.list_sessions(caller_of(request), given), request)
 
 
 @router.get("/sessions/{id}", responses=answers(SessionStatus))
-async def read_session(request: Request, id: str) -> Response:
-    return as_json(await browsing.get_session(caller_of(request), operations.GetSession(id)))
+async def read_session(request: Request, session: SessionId) -> Response:
+    return as_json(await browsing.get_session(caller_of(request), operations.GetSession(session)))
 
 
 @router.delete("/sessions/{id}", status_code=204)
-async def close_session(request: Request, id: str, erase: bool = False) -> None:
+async def close_session(
+    request: Request, session: SessionId, erase: bool = False, exact: Exact = False
+) -> None:
     """Stop the session and its child runs for good. Without `erase`, its history stays readable."""
     if erase:
-        await erasing.delete(caller_of(request), operations.Delete(id))
+        await erasing.delete(caller_of(request), operations.Delete(session, whole_chat=not exact))
     else:
-        await steering.close(caller_of(request), operations.Close(id))
+        await steering.close(caller_of(request), operations.Close(session))
 
 
 @router.delete("/users/{user:path}", responses=answers(Forgotten))
@@ -131,49 +136,49 @@ async def forget_user(request: Request, user: str) -> Response:
 
 @router.get("/sessions/{id}/messages", responses=answers(list[MessageView]))
 async def list_messages(
-    request: Request, id: str, limit: Limit = 1000, cursor: Seq = 0
+    request: Request, session: SessionId, limit: Limit = 1000, cursor: Seq = 0
 ) -> Response:
-    given = operations.ListMessages(id, None, limit, cursor)
+    given = operations.ListMessages(session, None, limit, cursor)
     return listed(await browsing.list_messages(caller_of(request), given), request)
 
 
 @router.post("/sessions/{id}/interrupt", responses=answers(Accepted))
-async def interrupt(request: Request, id: str) -> Response:
+async def interrupt(request: Request, session: SessionId) -> Response:
     """Abandon the running and queued turns and all child runs. The session takes further input."""
-    await steering.stop(caller_of(request), operations.Stop(id))
+    await steering.stop(caller_of(request), operations.Stop(session))
     return as_json(Accepted("accepted"))
 
 
 @router.post("/sessions/{id}/interaction-respond", responses=answers(Accepted))
-async def respond(request: Request, id: str, body: InteractionResponse) -> Response:
+async def respond(request: Request, session: SessionId, body: InteractionResponse) -> Response:
     """Answer an interaction of this session or of any child run.
 
     `warning` says why the turn does not go on, if no process runs it.
     """
-    given = operations.Respond(body.interaction_id, body.answer.model_dump(), id)
+    given = operations.Respond(body.interaction_id, body.answer.model_dump(), session)
     responded = await people.respond(caller_of(request), given)
     return as_json(Accepted("accepted", responded.suspended))
 
 
 @router.get("/sessions/{id}/child-runs", responses=answers(ChildRuns))
-async def list_child_runs(request: Request, id: str) -> Response:
+async def list_child_runs(request: Request, session: SessionId) -> Response:
     """Every session below this one, depth first."""
-    top, *below = await browsing.get_tree(caller_of(request), operations.GetTree(id))
+    top, *below = await browsing.get_tree(caller_of(request), operations.GetTree(session))
     return as_json(ChildRuns(top.id, [ChildRun.of(view, top) for view in below]))
 
 
 @router.get("/sessions/{id}/child-runs/{child}/messages", responses=answers(list[MessageView]))
 async def list_child_messages(
-    request: Request, id: str, child: str, limit: Limit = 1000, cursor: Seq = 0
+    request: Request, session: SessionId, child: str, limit: Limit = 1000, cursor: Seq = 0
 ) -> Response:
-    given = operations.ListMessages(child, id, limit, cursor)
+    given = operations.ListMessages(child, session, limit, cursor)
     return listed(await browsing.list_messages(caller_of(request), given), request)
 
 
 @router.post("/sessions/{id}/child-runs/{child}/stop", responses=answers(Accepted))
-async def stop_child_run(request: Request, id: str, child: str) -> Response:
+async def stop_child_run(request: Request, session: SessionId, child: str) -> Response:
     """Its parent is told, and goes on."""
-    done = await steering.stop(caller_of(request), operations.Stop(child, below=id))
+    done = await steering.stop(caller_of(request), operations.Stop(child, below=session))
     if not done.stopped:
         message = f"child run {done.session_id} has no work to stop."
         raise Conflict(message, code="CHILD_RUN_ALREADY_TERMINAL")
@@ -183,7 +188,7 @@ async def stop_child_run(request: Request, id: str, child: str) -> Response:
 @router.get("/sessions/{id}/events", response_class=Response, responses=STREAM)
 async def stream_events(
     request: Request,
-    id: str,
+    session: SessionId,
     after: Seq = 0,
     last_event_id: Annotated[int | None, Header(ge=0, le=2**62)] = None,
     until: Annotated[
@@ -194,7 +199,7 @@ async def stream_events(
 ) -> Response:
     """Every event of the session and its child runs. An event's id is its `seq`."""
     caller = caller_of(request)
-    top = await caller.session(id)  # a refusal must come before the stream begins
+    top = await caller.session(session)  # a refusal must come before the stream begins
 
     async def frames() -> AsyncGenerator[bytes, None]:
         start = after if last_event_id is None else last_event_id

@@ -42,6 +42,8 @@ class ListSessions(Operation[views.Page[views.SessionView]]):
     """Unix times. It began at or after `since`, and before `until`."""
     folder: Folder | None = None
     """Started in this folder, or below it."""
+    one_per_chat: bool = False
+    """Leave out the trees whose chat has gone on in a fork."""
 
 
 class GetSession(Operation[views.SessionStatus]):
@@ -141,6 +143,8 @@ class Delete(Operation[views.ErasedTree]):
     """Stop a tree and erase it."""
 
     id: Id
+    whole_chat: bool = False
+    """Also every other tree that has carried its chat."""
 
 
 class Forget(Operation[views.Forgotten]):

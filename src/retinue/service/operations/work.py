@@ -90,8 +90,6 @@ class SendMessage(Reusing[views.TurnRef], kw_only=True):
     """What the session must be with."""
     joins: bool = False
     """Reach a running turn at its next step, instead of queueing behind it."""
-    replaces: Id | None = None
-    """The id of an earlier message. The model forgets that one and all that followed."""
 
 
 class OpenChat(Operation[views.SessionRef]):

@@ -7,3 +7,10 @@ CREATE TABLE taken (
     turn TEXT NOT NULL,
     PRIMARY KEY (root, work)
 ) {keyed};
+
+CREATE TABLE chat_forks (
+    session TEXT PRIMARY KEY,
+    chat TEXT NOT NULL,
+    number INTEGER NOT NULL
+) {keyed};
+CREATE INDEX forks_of_chat ON chat_forks (chat, number);
