@@ -9,7 +9,8 @@ from support.trees import Gate, assert_sound, relay, steps
 
 from retinue import Agent, Blocked, Middleware, Refused, Runtime, TurnFailed, workflow
 from retinue.errors import DefinitionError, NotFound
-from retinue.testing import ModelError, ScriptedModel, call
+from retinue.service import forking, operations
+from retinue.testing import ModelError, Recording, ScriptedModel, call
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -267,3 +268,57 @@ async def test_what_cannot_be_forked_is_refused_with_its_cause(runtime):
         await below.fork(1, target=unsteady)
     assert len(await runtime.sessions()) == 1
     assert "without reaching request 1" in (await (await below.fork(1)).wait()).error
+
+
+@on_sqlite
+async def test_a_run_that_began_with_a_history_is_reused_forked_and_replayed(runtime):
+    desk = Desk()
+    agent = Agent("a", model=desk.model("a", lambda r: desk.noisy(str(told(r)))))
+    history = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    first = await runtime.run(agent, "Go.", history=history)
+    old = runtime.session(first.session_id)
+    await old.record("run.yaml")
+    desk.forget()
+    for reuse in (old.id, Recording("run.yaml")):
+        assert (
+            await runtime.run(agent, "Go.", history=history, reuse=reuse)
+        ).output == first.output
+    again = await forking.run_again(runtime.caller(), operations.RunAgain(old.id))
+    assert (await runtime.session(again.session_id).wait()).output == first.output
+    assert desk.forget() == ({}, [])
+
+    fork = await old.fork(1, message="Stop.")
+    assert (await fork.wait()).output == "['Hi.', 'Stop.'] ~1"
+    other = await runtime.run(agent, "Go.", history=history[:1], reuse=old.id)
+    assert other.output == "['Hi.', 'Go.'] ~2"
+    assert "-    Hello." in (await runtime.compare(old.id, other.session_id)).parting.diff
+
+
+@on_sqlite
+async def test_earlier_inputs_stay_as_they_were_whatever_the_prompt_is_now(runtime):
+    desk, clock = Desk(), itertools.count()
+
+    def script(request):
+        last = request.items[-1]
+        if last.text == "first":
+            return call("spawn_researcher", task="cats")
+        return desk.noisy(last.text)
+
+    researcher = desk.researcher(lifecycle="persistent")
+    prompt = [lambda ctx: f"It is {next(clock)}."]
+    lead = Agent(
+        "lead", model=desk.model("lead", script), system_prompt=prompt, delegates=[researcher]
+    )
+    chat = await runtime.start(lead, "first", chat=True)
+    first = await chat.wait()
+    await (await chat.send("other")).wait()
+    desk.forget()
+    fork = await chat.fork(3, message="edited")
+    assert (await fork.wait()).output.startswith("edited")
+    assert desk.forget() == ({"lead": 1}, [])
+    copied = await fork.result(1)
+    assert (copied.usage.requests, copied.usage.reused) == (0, first.usage.requests)
+    await chat.delete()
+    await assert_sound(fork)
+    assert [each.inexact for each in await fork.requests()] == [None] * 3
+    await fork.record("run.yaml")

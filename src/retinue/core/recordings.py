@@ -85,6 +85,8 @@ class RecordedSession(Value):
     turns: list[RecordedTurn] = []
     agents: tuple[str, ...] = ()
     """Those that held it, if any is not named as its target is."""
+    began_with: list[RecordedEvent] = []
+    """An earlier conversation that it was given."""
 
     @property
     def first_task(self) -> str:
@@ -93,7 +95,8 @@ class RecordedSession(Value):
 
     def history(self) -> list[events.Event]:
         """Of all its turns. A `place` is an index into this."""
-        return [event for turn in self.turns for event in (events.TurnStarted(), *turn.events)]
+        own = (event for turn in self.turns for event in (events.TurnStarted(), *turn.events))
+        return [*self.began_with, *own]
 
 
 class Recording(Value):

@@ -22,7 +22,7 @@ from retinue.host.sponsors import Sponsor
 from retinue.journal.secrets import seal
 from retinue.journal.snapshots import Snapshot
 from retinue.journal.transaction import Transaction
-from retinue.tree import forks, periods, repeats
+from retinue.tree import forks, periods
 from retinue.tree.budgets import Meters
 from retinue.tree.requests import Outsider
 from retinue.tree.scope import remetered
@@ -74,7 +74,7 @@ class Forking:
 
     async def accept(
         self,
-        past: forks.Past | None,
+        past: forks.Past,
         inputs: Sequence[forks.Input],
         rerun: bytes | None,
         asked: str,
@@ -86,7 +86,7 @@ class Forking:
 
         Without `rerun`, the new tree reuses nothing. `then` is part of the same change.
         """
-        host, root = self.host, past.root.id if past else repeats.root_id(by.app, key)
+        host, root = self.host, past.root.id
         hash = content_hash(rerun) if rerun else None
         marks = Overrides(reuse=hash, reused_from=self.old.id, fork=asked)
         captured = inputs[-1].turn.spec.captured
@@ -115,9 +115,9 @@ class Forking:
                         "that id was used for another run. Use a new id.",
                         code="IDEMPOTENCY_KEY_CONFLICT",
                     )
-                number = len(inputs) + (past.root.turns if past else 0)
+                number = len(inputs) + past.root.turns
                 return tx.turn(turn_id(root, min(number, made.turns)))
-            if past and past.entries:
+            if past.entries:
                 forks.add_past(tx, past, marks, by)
             turns = forks.give_inputs(tx, root, self.old, inputs, marks, by, key)
             if hash and rerun:

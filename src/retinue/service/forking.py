@@ -114,16 +114,16 @@ async def run_again(caller: Caller, request: operations.RunAgain) -> TurnRef:
     """A fork with no cut. It too is the same user's."""
     caller.require_person("run a tree again")
 
-    def read(tx: Transaction) -> tuple[SessionRow, list[TurnRow], Recording | None]:
+    def read(tx: Transaction) -> tuple[StoredTree, Recording | None]:
         top = require_turns(caller.find(tx, request.session, write=True))
         if top.parent:
             raise Refused("only a whole tree runs again. Fork a child from one of its requests.")
-        turns = [t for t in tx.turns.of_session(top) if has_task(t.spec) and not t.spec.retry_of]
-        if request.afresh:
-            return top, turns, None
-        return top, turns, require_reusable(record(tx, StoredTree.read(tx, top)))
+        tree = StoredTree.read(tx, top)
+        return tree, None if request.afresh else require_reusable(record(tx, tree))
 
-    top, turns, recording = await caller.read(read)
+    tree, recording = await caller.read(read)
+    top = tree.top
+    turns = [t for t in tree.turns[top.id] if has_task(t.spec) and not t.spec.retry_of]
     host, snapshots = caller.host, caller.host.shared.snapshots
     if caller.is_local:
         projects.import_source(host, top)
@@ -143,7 +143,9 @@ async def run_again(caller: Caller, request: operations.RunAgain) -> TurnRef:
     key = request.id and caller.run_keys(request.id, top.user_id)[-1]
     asked = repeats.key_digest(to_json(replace(request, session=top.id)))
     by = dispatching.outsider(caller, top.user_id)
-    last = await forking.accept(None, inputs, rerun, asked, by, key)
+    root = repeats.root_id(caller.app, key)
+    past = await caller.read(lambda tx: past_of(tx, tree, tree.turns[top.id][0], root))
+    last = await forking.accept(past, inputs, rerun, asked, by, key)
     return TurnRef(last.session, last.number)
 
 

@@ -146,8 +146,9 @@ class Earlier:
             self._by_task.setdefault((recorded.target, task), []).append(session)
 
         owners: list[tuple[OldTask, RecordedTurn]] = []
+        first = len(recorded.began_with)
         for turn in recorded.turns:
-            start = len(owners)
+            start = first + len(owners)
             if turn.cause != "mail" or not session.tasks:
                 session.tasks.append(OldTask(session, [], start, start))
             task_of_turn = session.tasks[-1]
@@ -158,7 +159,7 @@ class Earlier:
 
         meaning = Meaning(self.scrub, self.prompt_digests)
         for sent in sent_requests(session.events, self.recording.prompts):
-            work = Work(f"{session.id}/{sent.place}", *owners[sent.place], sent.place)
+            work = Work(f"{session.id}/{sent.place}", *owners[sent.place - first], sent.place)
             work.number = sent.number
             has_failed = isinstance(sent.event, Aside) and sent.event.failure is not None
             if (

@@ -59,10 +59,16 @@ class StoredTree:
 
     def entries_of(self, session: str) -> Iterator[Entry]:
         """One for each place in the recorded session's events."""
+        yield from self.began_with(session)
         for turn in self.turns[session]:
             entries = self.entries[turn.id]
             yield entries[0]
             yield from (each for each in entries if _is_recorded(self.sessions[session], each))
+
+    def began_with(self, session: str) -> list[Entry]:
+        """An earlier conversation that it was given."""
+        given = self.entries.get(turn_id(session, 0), ())
+        return [each for each in given if isinstance(each.event, events.Item)]
 
     def below(self, turn: TurnRow) -> Iterator[TurnRow]:
         pending = [turn]
@@ -94,8 +100,9 @@ class _Recorder:
                 parent = None if row.id == tree.top.id else row.parent
                 recorded = [self._turn(row, turn) for turn in turns]
                 agents = tuple(sorted(self._agents_of(row) - {row.target}))
+                given = [cast(RecordedEvent, each.event) for each in tree.began_with(id)]
                 sessions.append(
-                    RecordedSession(id, row.target, row.engine, parent, recorded, agents)
+                    RecordedSession(id, row.target, row.engine, parent, recorded, agents, given)
                 )
         every = (e for session in sessions for turn in session.turns for e in turn.events)
         recording = Recording(sessions, read_prompts(self._tx, every), files=self._files)
