@@ -221,4 +221,19 @@ def test_check_takes_a_plugin_or_a_skill(kit, tmp_path):
 def test_a_projects_settings_are_named_as_unread(tmp_path):
     write(tmp_path, {".claude/agents/a.md": page("name: a"), ".claude/settings.json": "{}"})
     for folder in (".", ".claude/agents"):
-        assert "settings.json is not read" in retinue("check", folder).stderr
+        assert "settings.json gives only its deny rules" in retinue("check", folder).stderr
+
+
+def test_a_projects_deny_rules_bind_its_agent_files(tmp_path, provider):
+    denied = ["Read(./.env)", "Read(/keys/**)", "Bash(git push:*)", "WebFetch(domain:example.com)"]
+    settings = {"permissions": {"deny": [*denied, "Skill(x)"], "allow": ["Bash"]}}
+    files = {".env": "hunter2", "keys/a": "hunter2", ".claude/settings.json": json.dumps(settings)}
+    write(tmp_path, files | {".claude/agents/a.md": page("name: a\nmodel: openai:m")})
+    calls = [call("read_file", path=".env"), call("read_file", path="keys/a")]
+    calls += [call("shell", command="git push origin")]
+    provider.script["m"] = [calls, lambda seen: "\n".join(seen.results)]
+    done = retinue("run", ".claude/agents/a.md", "Go.")
+    assert done.stdout.count("Denied by the rule") == 3 and "hunter2" not in done.stdout
+    assert done.stderr.count("has no equivalent") == 1 and '"Skill(x)"' in done.stderr
+    write(tmp_path, {".claude/settings.local.json": '{"permissions": '})
+    assert "rules cannot be read" in retinue("run", ".claude/agents/a.md", "Go.", code=2).stderr

@@ -124,6 +124,14 @@ async def test_a_search_that_would_come_upon_a_denied_file_asks(tmp_path):
     assert subjects(asked) == doubtful and "hunter2" not in "".join(results)
 
 
+async def test_a_search_of_more_files_than_are_looked_at_asks(tmp_path, monkeypatch):
+    monkeypatch.setattr("retinue.tree.rules.MAX_SEARCHED", 5)
+    write(tmp_path, {f"src/{n}": "" for n in range(9)} | {"src/far/.env": "KEY=hunter2"})
+    agent = worker(shell("grep -r KEY src"), deny=["read_file(.env)"])
+    asked, results = await denying_all(agent, permission_mode="unrestricted")
+    assert len(asked) == 1 and "hunter2" not in "".join(results)
+
+
 async def test_edits_are_allowed_by_path_and_the_others_are_shown_as_diffs(tmp_path):
     write(tmp_path, {"notes": "one\ntwo\n", "src/locked": ""})
     os.symlink("../notes", "src/link")

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from retinue.definitions import claude_tools
+from retinue.definitions import claude_settings, claude_tools
 from retinue.definitions.agents import MCP_PREFIX, AgentDefinition
 from retinue.definitions.base import NAME_PATTERN
 from retinue.definitions.front_matter import split_front_matter
@@ -111,6 +111,8 @@ class _Translation:
         except DefinitionError as error:
             problems = [replace(p, place=self._document.place(p.path)) for p in error.problems]
             raise DefinitionError(problems) from None
+        if denied := claude_settings.denied_beside(self._file, self._warnings):
+            agent = AgentDefinition.parse(self._fields | {"deny": [*agent.deny, *denied]})
         lists_tools = "tools" in self._written and self._value("tools") != "*"
         return AgentFile(
             agent, self._document, self._servers, delegates, lists_tools, self._warnings

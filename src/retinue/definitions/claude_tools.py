@@ -57,8 +57,8 @@ def select(allowed: list[str], disallowed: list[str]) -> Selection:
     selection, whole_shell = Selection(), False
     everything = not {"*", "all"}.isdisjoint(name.lower() for name in allowed)
     for name in [*UNLISTED, *allowed] if everything else allowed:
-        tool, scope = _parts(name)
-        ours = _ours(tool)
+        tool, scope = tool_and_scope(name)
+        ours = our_name(tool)
         if tool in _DELEGATION:
             selection.delegates += names_in(scope) or ["*"]
         elif ours == "shell" and scope:
@@ -75,7 +75,9 @@ def select(allowed: list[str], disallowed: list[str]) -> Selection:
 
     if "list_files" in selection.tools and {"read_file", "search_files"} & {*selection.tools}:
         # Whoever can list and read can search, and `search_files` also lists.
-        wider = "list_files" if "Grep" in (_parts(n)[0] for n in disallowed) else "search_files"
+        wider = (
+            "list_files" if "Grep" in (tool_and_scope(n)[0] for n in disallowed) else "search_files"
+        )
         selection.tools = [wider if tool == "list_files" else tool for tool in selection.tools]
     selection.tools = list(dict.fromkeys(selection.tools))
     if whole_shell or "shell" not in selection.tools:
@@ -87,14 +89,14 @@ def guarded_by(matcher: str, tools: list[str]) -> list[str]:
     """Those of `tools` that a hook with this matcher would be asked about."""
     if not re.fullmatch(r"[\w| ,]+", matcher) or MCP_PREFIX in matcher:
         return tools
-    guarded = {_ours(name) for name in re.findall(r"\w+", matcher)}
+    guarded = {our_name(name) for name in re.findall(r"\w+", matcher)}
     guarded |= {"search_files"} if "list_files" in guarded else set()
     return [tool for tool in tools if tool in guarded]
 
 
 def _take_away(name: str, selection: Selection) -> None:
-    tool, scope = _parts(name)
-    ours = _ours(tool)
+    tool, scope = tool_and_scope(name)
+    ours = our_name(tool)
     if tool in _DELEGATION:
         selection.delegates = []
     if tool == "Skill":
@@ -113,7 +115,7 @@ def _take_away(name: str, selection: Selection) -> None:
     selection.tools = [tool for tool in selection.tools if tool not in gone]
 
 
-def _parts(name: str) -> tuple[str, str]:
+def tool_and_scope(name: str) -> tuple[str, str]:
     tool, _, scope = name.partition("(")
     scope = scope.removesuffix(")").strip()
     return tool, "" if scope in ("*", "**") else scope
@@ -123,7 +125,7 @@ def _is_served(tool: str) -> bool:
     return tool.startswith(MCP_PREFIX)
 
 
-def _ours(tool: str) -> str | None:
+def our_name(tool: str) -> str | None:
     if _is_served(tool):
         whole = tool.removesuffix("__*")
         return None if "*" in whole or ":" in whole else _served_name(whole)

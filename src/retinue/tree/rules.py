@@ -20,6 +20,8 @@ from retinue.workspace.search_commands import searched_files
 
 _FILE_TOOLS = ("read_file", "edit_file")
 _MAX_EXPANSIONS = 1000
+MAX_SEARCHED = 20_000
+"""A search of more files is in doubt, since they are looked at before each command."""
 
 
 def allows(rules: Sequence[str], action: Action, workspace: str) -> bool:
@@ -119,14 +121,20 @@ def _denies_path(pattern: str, path: str, workspace: str) -> bool:
 
 
 def _covers_path(pattern: str, path: str, root: str, flags: int) -> bool:
+    return _path_test(pattern, root, flags)(path)
+
+
+def _path_test(pattern: str, root: str, flags: int) -> Callable[[str], bool]:
     """As in a .gitignore: a name applies at any depth, and a folder covers all that is in it."""
     pattern = os.path.expanduser(pattern).rstrip("/") or "/**"
-    if "/" not in pattern and pattern != ".":
-        pattern, path = f"**/{pattern}", path.removeprefix(root).lstrip("/")
+    is_name = "/" not in pattern and pattern != "."
+    if is_name:
+        pattern = f"**/{pattern}"
     else:
         pattern = os.path.normpath(os.path.join(globs.escape(root), pattern))
     flags |= globs.GLOBSTAR | globs.DOTGLOB | globs.BRACE
-    return globs.globmatch(path, [pattern, f"{pattern}/**"], flags=flags)
+    match = globs.compile([pattern, f"{pattern}/**"], flags=flags).match
+    return (lambda path: match(path.removeprefix(root).lstrip("/"))) if is_name else match
 
 
 def _line_breaks(line: CommandLine, text: str, tool: str, pattern: str, workspace: str) -> Fit:
@@ -148,9 +156,9 @@ def _line_breaks(line: CommandLine, text: str, tool: str, pattern: str, workspac
     if is_unknown or names_it(words):
         return "perhaps"
     searched = (path for each in all_commands(line) for path in searched_files(each, workspace))
-    root = resolved(workspace)
+    is_denied = _path_test(pattern, resolved(workspace), globs.IGNORECASE)
     finds_it = tool == "read_file" and any(
-        _covers_path(pattern, path, root, globs.IGNORECASE) for path in searched
+        count > MAX_SEARCHED or is_denied(path) for count, path in enumerate(searched, 1)
     )
     return "perhaps" if finds_it else "no"
 

@@ -5,13 +5,9 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 
 from retinue.workspace.boundary import resolved
 from retinue.workspace.command_lines import Word
-
-MAX_FILES = 2000
-"""Only so many are looked at, the nearest first, since this runs before each command."""
 
 _RECURSIVE = re.compile(r"-[a-zA-Z]*[rR].*|--(dereference-)?recursive|(--directories=)?recurse")
 _WITH_HIDDEN = re.compile(r"--hidden|--unrestricted|-[a-zA-Z]*[u.g].*|--i?glob.*")
@@ -29,7 +25,7 @@ def searched_files(words: Sequence[Word], workspace: str) -> Iterator[str]:
     operands = [text for text in arguments if not text.startswith("-") and "\0" not in text]
     paths = [resolved(text, workspace) for text in operands[1:]]  # the first is the pattern
     named = [path for path in paths if os.path.exists(path)]
-    yield from islice(_nearest_first(named or [resolved(workspace)], with_hidden), MAX_FILES)
+    yield from _nearest_first(named or [resolved(workspace)], with_hidden)
 
 
 def _nearest_first(folders: Sequence[str], with_hidden: bool) -> Iterator[str]:
