@@ -59,6 +59,16 @@ def test_each_dispatch_runs_its_own_projects_code_as_it_is_now_in_its_environmen
     assert has_ended((b / "pid").read_text())
 
 
+def test_a_file_that_a_module_read_as_it_loaded_is_read_again_once_it_is_edited(projects):
+    a, _ = projects
+    write(a, {"helper.py": "NAME = open('name.txt').read()", "name.txt": "first"})
+    assert ask("team.yaml", "Go.", cwd=a) == "first a None"
+    pid = (a / "pid").read_text()
+    assert ask("team.yaml", "Go.", cwd=a) == "first a None" and (a / "pid").read_text() == pid
+    write(a, {"name.txt": "second"})
+    assert ask("team.yaml", "Go.", cwd=a) == "second a None"
+
+
 def test_a_killed_projects_tree_goes_on_in_its_own_environment(projects):
     a, _ = projects
     (a / "hold").touch()

@@ -43,6 +43,7 @@ class Daemon:
         """With a `key`, it is the process of that project, which only the daemon talks to."""
         self._key, self._host = key, projects.DaemonHost(key)
         self._search_path = list(sys.path)
+        self._code = projects.LoadedCode(watches_reads=bool(key))
         self._lock: int | None = lock
         """Held for as long as this is the daemon that new commands reach."""
         self._build, self._socket = address.build(), file_of("sock", key)
@@ -104,7 +105,7 @@ class Daemon:
             self._make_way()
         runs_work = name == "daemon-take-up" or (isinstance(data, dict) and data.get("environ"))
         has_users_code = self._key or sys.path != self._search_path
-        if runs_work and has_users_code and projects.has_code_changed(self._started):
+        if runs_work and has_users_code and self._code.has_changed():
             self._make_way()
         if self._lock is None:
             raise Refused("another daemon takes over.", code="DAEMON_REPLACED")

@@ -9,8 +9,11 @@ import hashlib
 import json
 import os
 import sys
+import time
+import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 import aiohttp
@@ -41,13 +44,42 @@ def project_for(environ: Mapping[str, str], folder: str, code_folders: Sequence[
     return Project(hashlib.sha256(identity.encode()).hexdigest()[:16], sys.executable, folder, own)
 
 
-def has_code_changed(since: float) -> bool:
-    for module in list(sys.modules.values()):
-        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
-            with suppress(OSError):
-                if os.stat(file).st_ctime >= since:
-                    return True
-    return False
+class LoadedCode:
+    """This process's modules, and the files that they read as they loaded, such as a prompt."""
+
+    def __init__(self, *, watches_reads: bool) -> None:
+        self._since = time.time()
+        self._read: dict[str, int | None] = {}
+        if watches_reads:
+            sys.addaudithook(self._audited)
+
+    def has_changed(self) -> bool:
+        for module in list(sys.modules.values()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and (_changed_at(file) or 0) >= self._since * 1e9:
+                return True
+        return any(_changed_at(file) != then for file, then in list(self._read.items()))
+
+    def _audited(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or isinstance(arguments[0], int) or arguments[2] & os.O_ACCMODE:
+            return
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        if any(each.f_code.co_name == "<module>" and _is_imported(each) for each in callers):
+            with suppress(OSError):  # the working folder may be gone
+                file = os.path.abspath(os.fsdecode(arguments[0]))
+                if not file.endswith(".pyc") and not file.startswith(("/proc/", "/sys/", "/dev/")):
+                    self._read.setdefault(file, _changed_at(file))
+
+
+def _is_imported(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") != "__main__"
+
+
+def _changed_at(file: str) -> int | None:
+    try:
+        return os.stat(file).st_ctime_ns
+    except (OSError, ValueError):
+        return None
 
 
 async def forward(project: Project, name: str, data: Any, headers: Mapping[str, str]) -> Any:
