@@ -382,3 +382,38 @@ def test_a_file_names_a_workflow_and_the_agents_that_it_calls(provider):
     )
     provider.script = {"m": ["ho"]}
     assert retinue_json("run", "flow.yaml", "go")["output"] == "hoho"
+
+
+class Declined(Exception):
+    is_final = False
+
+    def __init__(self, code, key):
+        super().__init__(code, "declined")
+        self.is_final, self.key, self.connection = True, key, object()
+
+
+async def test_a_replayed_exception_leads_to_the_branch_that_it_first_did(monkeypatch, home):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-made-up-0123456789")
+    passes = []
+
+    def charge():
+        raise Declined(402, key)
+
+    @workflow
+    async def flow(ctx, task):
+        passes.append(found := [])
+        try:
+            await ctx.step(charge, key="charge")
+        except Declined as error:
+            found += [error.args, error.is_final, str(error)]
+        try:
+            await ctx.step(Path("missing").read_text, key="read")
+        except OSError as error:
+            found += [error.errno, error.filename, str(error)]
+        await ctx.confirm("Go on?")
+
+    with pytest.raises(TurnFailed):
+        await flow.run("Go", id="once")
+    await flow.run("Go", id="once", on_interaction=lambda _: True)
+    assert len(passes) == 2 and passes[0] == passes[1] and passes[0][3] == 2
+    assert not any(key.encode() in f.read_bytes() for f in home.rglob("*") if f.is_file())

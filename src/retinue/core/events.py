@@ -365,6 +365,8 @@ class Raised(Value):
 
     type: str
     message: str
+    attributes: dict[str, Any] = {}
+    """Those that JSON holds, with `args` among them."""
 
 
 class CallEnded(Event, tag="call_ended"):

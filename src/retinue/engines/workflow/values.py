@@ -1,5 +1,6 @@
 """What a workflow's functions take, return and raise, as the JSON that a journal holds."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Callable, Iterator
@@ -13,13 +14,15 @@ from pydantic_core import to_jsonable_python
 from retinue.core.events import Raised, StepEnded
 from retinue.core.failures import without_credentials
 from retinue.core.round_trips import faithful_json, require_whole
-from retinue.core.values import storable
+from retinue.core.values import storable, to_json
 from retinue.definitions.code import import_object, path_of
 from retinue.engines.output_types import adapter
 from retinue.errors import MissingCode, RetinueError
 from retinue.journal.secrets import seal, unseal
 
 _PLAIN = (type(None), bool, int, float, str, list, dict)
+_OF_OS_ERRORS = ("errno", "strerror", "filename", "filename2")
+_ATTRIBUTE_BYTES = 100_000
 
 
 def key_digest(*parts: str) -> str:
@@ -90,14 +93,29 @@ def load_stored(stored: Stored, declared: Any = None, **options: Any) -> Any:
 
 
 def dump_error(error: Exception) -> Raised:
-    return Raised(path_of(type(error)), storable(str(error)))
+    names = ("args", *vars(error), *(_OF_OS_ERRORS if isinstance(error, OSError) else ()))
+    attributes: dict[str, Any] = {}
+    for name in names:
+        value = [*error.args] if name == "args" else getattr(error, name)
+        with suppress(TypeError, ValueError, RecursionError):
+            text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+            is_unset = value is None and name in _OF_OS_ERRORS
+            if not is_unset and len(text.encode()) <= _ATTRIBUTE_BYTES:
+                attributes |= {name: json.loads(text)} if json.loads(text) == value else {}
+    return Raised(path_of(type(error)), storable(str(error)), attributes)
 
 
 def load_error(raised: Raised) -> Exception:
-    """An exception of the same class and with the same message, but no other attributes."""
+    """Of the same class and with the same message, since a function may branch on either."""
     with suppress(MissingCode, TypeError):
         if issubclass(kind := import_object(raised.type), Exception):
             error: Exception = kind.__new__(kind)
+            for name, value in raised.attributes.items():
+                with suppress(AttributeError):
+                    setattr(error, name, copy.deepcopy(value))
+            with suppress(Exception):  # its `__str__` may need what was not kept
+                if str(error) == raised.message:
+                    return error
             error.args = (raised.message,)
             return error
     return RetinueError(raised.message)
@@ -109,7 +127,13 @@ def concealed(step: StepEnded, redact: Callable[[str], str]) -> StepEnded:
     step = replace(step, restores=harmless)
     if step.error:
         text, shown = step.error.message, without_credentials(redact(step.error.message))
-        clear = replace(step, error=Raised(step.error.type, shown))
+        attributes = {
+            name: value
+            for name, value in step.error.attributes.items()
+            if without_credentials(redact(kept := to_json({name: value}))) == kept
+        }
+        error = replace(step.error, attributes=attributes)
+        step, clear = replace(step, error=error), replace(step, error=replace(error, message=shown))
     else:
         text, shown = step.value, redact(step.value)
         clear = replace(step, value=shown)
@@ -120,7 +144,7 @@ def revealed(step: StepEnded) -> StepEnded:
     if not step.sealed:
         return step
     text = unseal(step.sealed)
-    return replace(step, value=text, error=step.error and Raised(step.error.type, text))
+    return replace(step, value=text, error=step.error and replace(step.error, message=text))
 
 
 def place_of(error: BaseException) -> str:
