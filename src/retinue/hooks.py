@@ -156,6 +156,8 @@ def _observe(turn: Turn, event: events.Event) -> None:
             _fire(turn, ModelCallStarted, event.reply_id, event.model)
         case Reply():
             _end_model_call(turn, calls, event)
+        case events.Aside() if not event.sealed:  # such as a summary
+            _end_model_call(turn, calls, None if event.failure else event.reply)
         case events.ToolStarted():
             _start_tool_call(turn, calls, event.call_id, event.tool)
         case events.ToolResult() if not event.reused or event.call_id in calls.tools:

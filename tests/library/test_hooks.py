@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from support.programs import retinue
 from support.trees import Gate
 
-from retinue import Agent, Orchestration, Runtime, hooks, otel
+from retinue import Agent, Limits, Orchestration, Runtime, hooks, otel
 from retinue.testing import ScriptedModel, call
 
 
@@ -131,3 +131,13 @@ def test_plugins_load_by_entry_point_and_by_variable(provider):
     assert done.stdout == "Hello.\n"
     assert "audited a\n" in done.stderr and "gone:start did not load" in done.stderr
     assert b"invoke_agent a" in b"".join(received)
+
+
+async def test_a_meter_also_counts_the_requests_that_compact(hook):
+    ended, session = [], None
+    hook(ended.append, hooks.ModelCallEnded)
+    model = ScriptedModel(lambda _: "So far.", usd=1)
+    agent = Agent("a", model=model, limits=Limits(context_tokens=4_000))
+    for _ in range(8):
+        session = (await agent.run("word " * 600, session=session)).session_id
+    assert sum(each.reply.usage.usd for each in ended) == len(model.requests) > 8

@@ -382,3 +382,27 @@ async def test_proceed_may_be_returned_without_awaiting_it():
     model = ScriptedModel(relay(call("pay", amount=5)))
     agent = Agent("a", model=model, tools=[pay], middleware=[Passing()])
     assert (await agent.run("Go.")).output == "Paid 5."
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+async def test_what_around_model_hides_is_streamed_only_if_it_says_so(runtime, is_streamed):
+    reading, heard, text = asyncio.Event(), asyncio.Event(), ""
+
+    class Redact(Middleware):
+        async def around_model(self, ctx, request, proceed):
+            await reading.wait()
+            reply = await proceed(request)
+            await asyncio.wait(
+                [asyncio.create_task(heard.wait())], timeout=5 if is_streamed else 0.1
+            )
+            return reply.text.replace("swordfish", "[hidden]")
+
+    if is_streamed:
+        Redact.streams = True
+    agent = Agent("a", model=ScriptedModel(["It is swordfish."]), middleware=[Redact()])
+    async for event in agent.stream("Go."):
+        reading.set()
+        if event.type == "delta":
+            text += event.text
+            heard.set()
+    assert ("swordfish" in text) == is_streamed and text.endswith("It is [hidden].")

@@ -68,6 +68,8 @@ class Middleware(Generic[Needs]):
 
     best_effort = False
     """Run even with members that it cannot see inside, such as coding agents."""
+    streams = False
+    """Let readers see a reply as it is written, before `around_model` has had it."""
 
     async def on_input(self, ctx: RunContext[Needs], text: str) -> str | None:
         """A task or message, before it is stored. Return other text, or None to keep it."""
@@ -104,6 +106,10 @@ class Chain:
         self.inputs, self.models, self.tools, self.outputs = (
             [getattr(each, name) for each in members if _overrides(each, name)] for name in _METHODS
         )
+        self.holds_text = bool(self.outputs) or any(
+            _overrides(each, "around_model") and not each.streams for each in members
+        )
+        """Whether a reply must pass before any of it is streamed."""
 
     async def screened(self, context: RunContext, text: str) -> str:
         for method in self.inputs:

@@ -342,7 +342,7 @@ class Turn:
     def emit(self, event: Event) -> None:
         """Pass on what a model reports while it works."""
         if isinstance(event, Delta):
-            if self.scope.middleware and self.checks_output:
+            if self.scope.middleware and chain_of(self.plan, self.scope).holds_text:
                 return
             entry = Entry(0, self.row.session, self.row.number, time.time(), event)
             self.journal.publish(self.row.root, entry)

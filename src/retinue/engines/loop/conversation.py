@@ -4,7 +4,17 @@ import itertools
 import time
 from contextlib import suppress
 
-from retinue.core.events import Compacted, Delayed, Event, Item, Log, Message, Reply, SetAside
+from retinue.core.events import (
+    Compacted,
+    Delayed,
+    Event,
+    Item,
+    Log,
+    Message,
+    Reply,
+    Requested,
+    SetAside,
+)
 from retinue.core.values import to_json
 from retinue.definitions.agents import Persona
 from retinue.engines import prompts
@@ -175,7 +185,7 @@ class Conversation:
         )
 
     def _emit_logs(self, event: Event) -> None:
-        if isinstance(event, Log | Delayed):
+        if isinstance(event, Log | Delayed | Requested):
             self.turn.emit(event)
 
     def _instructions(self) -> list[Message]:
