@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, SecretStr, StringC
 from typing_extensions import TypedDict
 
 from retinue import Agent, Middleware, Orchestration, Refused, TurnFailed, workflow
-from retinue.testing import ScriptedModel
+from retinue.testing import ScriptedModel, call
 
 
 class Verdict(BaseModel):
@@ -275,3 +275,13 @@ async def test_a_step_may_return_more_keys_than_its_typed_dict_names():
         return {**await ctx.step(fetch), "more": 1}
 
     assert (await stepping.run("Go")).output == {"title": "", "rows": {1: "a", 2: "b"}}
+
+
+async def test_a_tool_does_not_run_with_keys_that_its_types_would_merge():
+    def seat(names: dict[int, str]) -> int:
+        return len(names)
+
+    model = ScriptedModel([call("seat", names=TWICE), call("seat", names=ONCE), "Done."])
+    await Agent("a", model=model, tools=[seat]).run("Go")
+    refused, done = (request.items[-1].text for request in model.requests[1:])
+    assert "would merge" in refused and done == "2"

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import warnings
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypedDict, TypeVar, Unpack, cast, overload
@@ -20,6 +21,8 @@ from retinue.tools.signatures import CONTEXTS, Signature
 from retinue.tools.tool import Arguments, Condition, Output, Tool, ToolContext, parser_of, schema_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MAPPING_OR_SET = re.compile(r"'additionalProperties': (?!False)|'patternProperties'|'uniqueItems'")
 
 
 class Traits(TypedDict, total=False):
@@ -118,7 +121,8 @@ def _described(function: Any) -> Tool:
 
     path = path_of(signature.inner)
     origin, aliases = f"{path} {name}", (signature.name, path)
-    return Tool(name, description, schema, parser_of(arguments), call, origin, aliases, **traits)
+    parse = parser_of(arguments, may_merge=bool(_MAPPING_OR_SET.search(repr(schema))))
+    return Tool(name, description, schema, parse, call, origin, aliases, **traits)
 
 
 def _applied(

@@ -16,6 +16,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypeVar
 
 from retinue.core.interactions import Action, Answer, Interaction, Preview
+from retinue.core.round_trips import require_whole
 from retinue.errors import RetinueError
 from retinue.host import asking
 from retinue.host.middleware import ToolOutput
@@ -184,14 +185,20 @@ def built_in(
     return Tool(name, description, schema, parser_of(arguments), call, name, **traits)
 
 
-def parser_of(arguments: type[BaseModel]) -> Callable[[str], Any]:
+def parser_of(arguments: type[BaseModel], *, may_merge: bool = False) -> Callable[[str], Any]:
+    """`may_merge` is for those with a mapping or a set, whose type could read two keys as one."""
+
     def parse(text: str) -> Any:
         try:
+            if may_merge:
+                require_whole(text, arguments.model_validate_json)
             return arguments.model_validate_json(text)
         except ValidationError as error:
             if (unquoted := _unquoted(text, error)) is not None:
                 return parse(unquoted)
             raise ToolError(f"Invalid arguments. {explain(error)} Call it again.") from None
+        except ValueError as error:
+            raise ToolError(f"Invalid arguments: {error} Call it again.") from None
 
     return parse
 
