@@ -1,52 +1,39 @@
-"""Taking a dispatch from outside any session: its tree, its caller's values and the checks."""
+"""Taking a dispatch from outside any session: its caller's values and the checks."""
 
 import logging
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
 
-import msgspec
 from msgspec import structs
 
 from retinue.core.events import Log
 from retinue.core.outcomes import Usage
-from retinue.core.records import Scope, SessionRow, TurnRow
+from retinue.core.records import Scope, TurnRow
 from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
 from retinue.definitions.program import Program
-from retinue.errors import DefinitionError, Refused
-from retinue.host.caller_values import CallerValues, kept_own_keys, with_providers_of
+from retinue.errors import DefinitionError
+from retinue.host.addressing import Addressed, address, needs_nothing_here
+from retinue.host.caller_values import CallerValues, with_providers_of
 from retinue.host.host import Host
 from retinue.host.middleware import RunContext
 from retinue.host.plan import Plan
+from retinue.host.runner import TreeRunner
 from retinue.host.screening import screen
 from retinue.host.sponsors import Sponsor, end_orphans
+from retinue.journal.snapshots import Snapshot
 from retinue.journal.transaction import Transaction
 from retinue.models.own_keys import own_keys
-from retinue.tree import groups, handoffs, periods, placement, repeats
-from retinue.tree.dispatch import dispatch, require_target, require_user
-from retinue.tree.owners import top_of
-from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions, Work
+from retinue.tree import handoffs, periods, placement, repeats
+from retinue.tree.dispatch import dispatch, require_target
+from retinue.tree.requests import Continue, Join, Outsider, Start, TurnDefinitions
 from retinue.tree.scope import sponsored
 
 logger = logging.getLogger("retinue")
 
 Review = Callable[[Plan, Target], list[str]]
 """Checks a request against the tools of its target, and gives warnings."""
-
-
-class _Addressed(msgspec.Struct):
-    """What the store holds of the tree and the session that a dispatch is for."""
-
-    root: str
-    session: SessionRow | None = None
-    last: TurnRow | None = None
-    captured: dict[str, str] = {}
-    keeps_keys: bool = False
-    """The daemon may run the tree, and it has no keys but those that callers bring."""
-    in_group: bool = False
-    own_keys: dict[str, str] | None = None
-    """If the tree runs on its own keys, those that are still kept."""
 
 
 async def accept(
@@ -63,166 +50,180 @@ async def accept(
     `environ` is used in place of this process's variables, and is stored sealed until the turn's
     work is over. So are `keys`, which are then the only provider keys that its tree uses.
     """
-    shared, program = host.shared, request.program
-    addressed = await _address(host, request, by)
+    snapshots = host.shared.snapshots
+    addressed, saved = await host.journal.read(
+        lambda tx: (address(tx, request, by), snapshots.known(tx, by.app))
+    )
     if not addressed.last and not request.overrides.workspace:
         request.overrides = structs.replace(request.overrides, workspace=os.getcwd())
-
-    if addressed.session and program:  # which may not even have the session's definitions
+    if addressed.session and request.program:  # which may not even have the session's definitions
         require_target(addressed.session, request.target)
-    payer: Sponsor | None = values.sponsor
-    if payer:
+    if values.sponsor:
         await end_orphans(host.journal)
-        environ = None if payer.environ is os.environ else with_providers_of(payer.environ)
-        if keys is None and (keys := own_keys(payer.environ)) is not None:
-            request.overrides = structs.replace(request.overrides, own_keys=True)
-
-    earlier = addressed.last.spec.overrides.recorded_models if addressed.last else None
-    values.recorded_models = request.overrides.recorded_models or earlier
+    saved = snapshots.kept(saved) if saved else await snapshots.saved(by.app)
+    if request.program:
+        own = snapshots.of_program(request.program)
+        snapshots.check(own, saved)
+    else:
+        own = await snapshots.get(addressed.last.spec.own if addressed.last else "")
 
     async with host.holding(addressed.root) as runner:
-        state, saved = runner.state, await shared.snapshots.saved(by.app)
-        if program:
-            own, code = shared.snapshots.of_program(program), program.code
-            shared.snapshots.check(own, saved)
-            captured = captured_by(program, shared.code)
-        else:
-            own = await shared.snapshots.get(addressed.last.spec.own if addressed.last else "")
-            values.captured = captured = addressed.captured
-            code = None
-            declared = periods.recurring(shared.budgets.get(by.app, ()))
-            if present := periods.recurring(saved.definitions.budgets, declared):
-                by = structs.replace(by, budgets=present)
-        by = structs.replace(by, captured=captured) if captured else by
-        if payer:
-            paying = (payer.scope, payer.tree.root)
-            by = structs.replace(by, sponsor=paying, budgets=payer.scope.recurring)
+        intake = _Intake(host, runner, request, by, values, addressed, own, saved)
+        intake.bring_keys(environ, keys)
+        await intake.check(review)
+        is_guarded = addressed.last and addressed.last.spec.scope.middleware
+        if is_guarded or intake.known.definitions.has_middleware:
+            await intake.screen()
+        return await host.journal.write(addressed.root, intake.store)
 
-        sealed = None
-        if keys is None and (keys := addressed.own_keys) is not None:
-            request.overrides = structs.replace(request.overrides, own_keys=True)
+
+class _Intake:
+    """One dispatch, through the steps that `accept` takes."""
+
+    def __init__(
+        self,
+        host: Host,
+        runner: TreeRunner,
+        request: Start | Continue,
+        by: Outsider,
+        values: CallerValues,
+        addressed: Addressed,
+        own: Snapshot,
+        saved: Snapshot,
+    ) -> None:
+        self._host, self._runner, self._request = host, runner, request
+        self._values, self._addressed, self._own, self._saved = values, addressed, own, saved
+        self.known = TurnDefinitions(own.id, saved.id, host.shared.snapshots.merged(own, saved))
+        self._payer: Sponsor | None = values.sponsor
+        self._by = self._with_budgets(by)
+        self._code = request.program.code if request.program else None
+        self._sealed: str | None = None
+        self._warnings: list[str] = []
+        self._screening_used: list[Usage] = []
+        earlier = addressed.last.spec.overrides.recorded_models if addressed.last else None
+        values.recorded_models = request.overrides.recorded_models or earlier
+        if request.program:
+            captured = captured_by(request.program, host.shared.code)
+        else:
+            values.captured = captured = addressed.captured
+        if captured:
+            self._by = structs.replace(self._by, captured=captured)
+
+    def _with_budgets(self, by: Outsider) -> Outsider:
+        if payer := self._payer:
+            paying = (payer.scope, payer.tree.root)
+            return structs.replace(by, sponsor=paying, budgets=payer.scope.recurring)
+        if self._request.program:
+            return by
+        declared = periods.recurring(self._host.shared.budgets.get(by.app, ()))
+        present = periods.recurring(self._saved.definitions.budgets, declared)
+        return structs.replace(by, budgets=present) if present else by
+
+    def bring_keys(self, environ: Mapping[str, str] | None, keys: Mapping[str, str] | None) -> None:
+        """A caller who brings none gets its sponsor's, or those that the tree runs on."""
+        addressed, request = self._addressed, self._request
+        if payer := self._payer:
+            environ = None if payer.environ is os.environ else with_providers_of(payer.environ)
+        if keys is None:
+            keys = own_keys(payer.environ) if payer else None
+            keys = addressed.own_keys if keys is None else keys
+            if keys is not None:
+                request.overrides = structs.replace(request.overrides, own_keys=True)
         if environ is None and addressed.keeps_keys and addressed.own_keys is None:
             environ = os.environ
         if environ is not None or keys is not None:
-            sealed = values.bring(environ, keys, shared.snapshots.merged(own, saved))
-        warnings: list[str] = []
+            self._sealed = self._values.bring(environ, keys, self.known.definitions)
+
+    async def check(self, review: Review | None) -> None:
+        """Raise `DefinitionError` if the work would run here and could not."""
+        host, request, addressed = self._host, self._request, self._addressed
         try:
-            if code is None:
-                code = (
-                    state.code_for(addressed.session, values) if addressed.session else shared.code
-                )
-            plan = state.plan(by.app, values, own, saved, code)
-            target = _preflight(host, request, by, plan, addressed)
-            warnings = review(plan, target) if review else []
+            if self._code is None and addressed.session:
+                self._code = self._runner.state.code_for(addressed.session, self._values)
+            elif self._code is None:
+                self._code = host.shared.code
+            plan = self._plan()
+            target = _preflight(host, request, self._by, plan, addressed)
+            self._warnings = review(plan, target) if review else []
         except DefinitionError:
             if not await host.journal.read(
-                lambda tx: _needs_nothing_here(tx, host, request, addressed)
+                lambda tx: needs_nothing_here(tx, host, request, addressed)
             ):
                 raise
-        for text in () if host.served else warnings:
+        for text in () if host.served else self._warnings:
             logger.warning("%s", text)
-        known = TurnDefinitions(own.id, saved.id, shared.snapshots.merged(own, saved))
-        screening_used: list[Usage] = []
 
-        def sponsor(context: RunContext, scope: Scope) -> Sponsor:
-            scope = sponsored(scope, *by.sponsor) if by.sponsor else scope
-            recurring = periods.recurring(known.definitions.budgets, by.budgets)
-            scope = structs.replace(scope, recurring=recurring)
-            meters = payer.meters if payer else state.meters
-            used = screening_used.append
-            return Sponsor(state, by.app, scope, context, values.environ, meters, used, False)
+    def _plan(self) -> Plan:
+        code = self._host.shared.code if self._code is None else self._code
+        return self._runner.state.plan(self._by.app, self._values, self._own, self._saved, code)
 
-        is_guarded = addressed.last and addressed.last.spec.scope.middleware
-        if is_guarded or known.definitions.has_middleware:
-            try:
-                await screen(
-                    host.journal,
-                    state.plan(by.app, values, own, saved, shared.code if code is None else code),
-                    request,
-                    root=addressed.root,
-                    caller=None,
-                    user=by.user,
-                    dependencies=partial(values.dependencies, shared.deps_factory),
-                    sponsor=sponsor,
-                )
-            finally:
-                if payer and screening_used:
-                    payer.add_usage(sum(screening_used[1:], screening_used[0]))
-                await values.release()  # the dispatch may yet be refused
+    async def screen(self) -> None:
+        used = self._screening_used
+        try:
+            await screen(
+                self._host.journal,
+                self._plan(),
+                self._request,
+                root=self._addressed.root,
+                caller=None,
+                user=self._by.user,
+                dependencies=partial(self._values.dependencies, self._host.shared.deps_factory),
+                sponsor=self._sponsor,
+            )
+        finally:
+            if self._payer and used:
+                self._payer.add_usage(sum(used[1:], used[0]))
+            await self._values.release()  # the dispatch may yet be refused
 
-        key = repeats.turn_key(request, None, addressed.root)
+    def _sponsor(self, context: RunContext, scope: Scope) -> Sponsor:
+        """Pays for the runs that input checks begin, before there is a turn."""
+        by, state, environ = self._by, self._runner.state, self._values.environ
+        scope = sponsored(scope, *by.sponsor) if by.sponsor else scope
+        recurring = periods.recurring(self.known.definitions.budgets, by.budgets)
+        scope = structs.replace(scope, recurring=recurring)
+        meters, used = (self._payer or state).meters, self._screening_used.append
+        return Sponsor(state, by.app, scope, context, environ, meters, used, False)
 
-        def supply(turn: TurnRow) -> None:
-            if code is not None:
-                values.code[turn.session] = code
-            if program:
-                state.code[turn.session] = program.code
+    def store(self, tx: Transaction) -> TurnRow:
+        request, root, program = self._request, self._addressed.root, self._request.program
+        if program and placement.is_placed(tx, root) and not tx.session(root).busy:
+            tx.update(tx.session(root), placed=0)  # the caller's code cannot move
+        was_running = isinstance(request, Join) and tx.session(request.session).running
+        turn = dispatch(tx, root, request, self.known, self._by)
+        for usage in self._screening_used:
+            tx.turns.add_usage(turn.id, usage)
+        self._own.keep(tx, root)
+        self._saved.keep(tx, root)
+        has_its_key = not request.key or turn.key == repeats.turn_key(request, None, root)
+        if has_its_key and not was_running and tx.session(root).busy:
+            self._store_callers_part(tx, turn)
+        elif program:
+            brought = self._runner.state.code
+            tx.on_commit.append(lambda: brought.setdefault(turn.session, program.code))
+        if self._addressed.in_group:
+            self._host.claim_job(tx, self._runner, turn)
+        self._host.claim(tx, self._runner)
+        return turn
+
+    def _store_callers_part(self, tx: Transaction, turn: TurnRow) -> None:
+        """For a turn that is this caller's own, and is yet to end."""
+        request, values, state = self._request, self._values, self._runner.state
+
+        def supply() -> None:
+            if self._code is not None:
+                values.code[turn.session] = self._code
+            if request.program:
+                state.code[turn.session] = request.program.code
             values.origin = turn.id
             state.supply(values)
 
-        def add(tx: Transaction) -> TurnRow:
-            root = addressed.root
-            if program and placement.is_placed(tx, root) and not tx.session(root).busy:
-                tx.update(tx.session(root), placed=0)  # the caller's code cannot move
-            was_running = isinstance(request, Join) and tx.session(request.session).running
-            turn = dispatch(tx, root, request, known, by)
-            for usage in screening_used:
-                tx.turns.add_usage(turn.id, usage)
-            own.keep(tx, root)
-            saved.keep(tx, root)
-            is_own_turn = not was_running and (not request.key or turn.key == key)
-            if is_own_turn and tx.session(root).busy:
-                if request.rerun and request.overrides.reuse:
-                    tx.blobs.keep(root, request.overrides.reuse, request.rerun)
-                for text in warnings if host.served else ():  # whose caller sees no logger
-                    tx.append(root, turn.session, turn.number, Log("warning", text))
-                if sealed:
-                    tx.keys.keep(root, turn.id, sealed)
-                tx.on_commit.append(lambda: supply(turn))
-            elif program:
-                tx.on_commit.append(lambda: state.code.setdefault(turn.session, program.code))
-            if addressed.in_group:
-                host.claim_job(tx, runner, turn)
-            host.claim(tx, runner)
-            return turn
-
-        return await host.journal.write(addressed.root, add)
-
-
-async def _address(host: Host, request: Start | Continue, by: Outsider) -> _Addressed:
-    def continued(tx: Transaction, request: Continue) -> _Addressed:
-        session = tx.session(request.session)
-        if session.is_group:
-            raise Refused(f"{session.id} is a job group. Add to it with: retinue job run --group")
-        root = tx.session(session.root)
-        require_user(root, by)
-        found = _Addressed(
-            root.id, session, keeps_keys=bool(root.served and tx.keys.any_in(root.id))
-        )
-        found.in_group = root.is_group
-        if session.turns:
-            found.last = tx.last_turn(session)
-            found.captured = tx.turn(found.last.origin).spec.captured
-            found.own_keys = kept_own_keys(tx, found.last)
-        return found
-
-    def repeated(tx: Transaction, root: str) -> _Addressed:
-        session = tx.find_session(root)
-        last = tx.last_turn(session) if session and session.turns else None
-        return _Addressed(root, own_keys=kept_own_keys(tx, last) if last else None)
-
-    def grouped(tx: Transaction, request: Start) -> _Addressed:
-        root = groups.group_root_id(tx, request, by)
-        return _Addressed(root, keeps_keys=tx.keys.any_in(root), in_group=True)
-
-    if isinstance(request, Continue):
-        return await host.journal.read(partial(continued, request=request))
-    if request.group:
-        return await host.journal.read(partial(grouped, request=request))
-    root = repeats.root_id(by.app, request.key)
-    return (
-        await host.journal.read(partial(repeated, root=root)) if request.key else _Addressed(root)
-    )
+        if request.rerun and request.overrides.reuse:
+            tx.blobs.keep(turn.root, request.overrides.reuse, request.rerun)
+        for text in self._warnings if self._host.served else ():  # whose caller sees no logger
+            tx.append(turn.root, turn.session, turn.number, Log("warning", text))
+        if self._sealed:
+            tx.keys.keep(turn.root, turn.id, self._sealed)
+        tx.on_commit.append(supply)
 
 
 def captured_by(program: Program, own_code: Code) -> dict[str, str]:
@@ -236,7 +237,7 @@ def captured_by(program: Program, own_code: Code) -> dict[str, str]:
 
 
 def _preflight(
-    host: Host, request: Start | Continue, by: Outsider, plan: Plan, addressed: _Addressed
+    host: Host, request: Start | Continue, by: Outsider, plan: Plan, addressed: Addressed
 ) -> Target:
     chosen, last = request.overrides, addressed.last
     if addressed.session:
@@ -253,20 +254,3 @@ def _preflight(
     scope.recurring = by.budgets
     host.preflight(plan, holders[-1], scope)
     return holders[0]
-
-
-def _needs_nothing_here(tx: Transaction, host: Host, request: Work, addressed: _Addressed) -> bool:
-    """A stored outcome, or a tree that another process runs, needs no key or code in this one."""
-    if not (root := tx.find_session(addressed.root)):
-        return False
-    key = repeats.turn_key(request, None, root.id)
-    earlier = tx.turns.with_key(key) if key else None
-    if earlier and earlier.outcome and not request.retry:
-        return True
-    stays_with_workers = (
-        not request.program and host.owns_trees and placement.is_placed(tx, root.id)
-    )
-    session = addressed.session
-    if root.is_group and host.sets_jobs_apart and not (session and session.busy):
-        return stays_with_workers
-    return stays_with_workers or host.owned_elsewhere(tx, top_of(tx, session or root))

@@ -31,28 +31,29 @@ class Snapshots:
         """It can be read from here before it is stored."""
         if program not in _of_programs:
             _of_programs[program] = Snapshot.of(program.definitions)
-        return self._keep(_of_programs[program])
+        return self.kept(_of_programs[program])
 
     async def saved(self, app: str) -> Snapshot:
         """Of what an app has saved now. It is taken on first use, so a run of saves takes one."""
 
-        def known(tx: Transaction) -> Snapshot | None:
-            id = tx.definitions.known_snapshot(app)
-            return None if id is None else self._by_id.get(id) or Snapshot.read(tx, id)
-
         def take(tx: Transaction) -> Snapshot:
-            if found := known(tx):
+            if found := self.known(tx, app):
                 return found
             snapshot = Snapshot.of(tx.definitions.current(app))
             tx.definitions.remember_snapshot(app, snapshot.id, snapshot.body)
             return snapshot
 
-        found = await self._journal.read(known)
-        return self._keep(found or await self._journal.write(definitions_lock(app), take))
+        found = await self._journal.read(lambda tx: self.known(tx, app))
+        return self.kept(found or await self._journal.write(definitions_lock(app), take))
+
+    def known(self, tx: Transaction, app: str) -> Snapshot | None:
+        """What `saved` gives, unless that has yet to be taken. Pass it on to `kept`."""
+        id = tx.definitions.known_snapshot(app)
+        return None if id is None else self._by_id.get(id) or Snapshot.read(tx, id)
 
     async def get(self, id: str) -> Snapshot:
         found = self._by_id.get(id) if id else NO_DEFINITIONS
-        return self._keep(found or await self._journal.read(lambda tx: Snapshot.read(tx, id)))
+        return self.kept(found or await self._journal.read(lambda tx: Snapshot.read(tx, id)))
 
     def check(self, own: Snapshot, saved: Snapshot) -> None:
         """Raise `DefinitionError` unless they fit together."""
@@ -67,7 +68,7 @@ class Snapshots:
         merged = self._merged.get(key) or own.definitions.over(saved.definitions)
         return remember(self._merged, key, merged, KEPT)
 
-    def _keep(self, snapshot: Snapshot) -> Snapshot:
+    def kept(self, snapshot: Snapshot) -> Snapshot:
         return remember(self._by_id, snapshot.id, snapshot, KEPT)
 
 

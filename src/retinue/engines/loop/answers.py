@@ -13,7 +13,6 @@ from retinue.core.outcomes import Outcome
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
 from retinue.engines.final_value import final_typed
-from retinue.engines.loop.guarding import reworded
 from retinue.engines.loop.history import answer_in
 from retinue.errors import DefinitionError, Retry
 from retinue.host.middleware import revised
@@ -95,6 +94,11 @@ class Answers:
 
 def _asking_again(retry: Retry) -> str:
     return storable(f"The answer was not accepted: {retry}\nCorrect it, and answer again.")
+
+
+def reworded(reply: Reply, text: str) -> Reply:
+    """The provider's own blocks, and the model's reasoning, would give the old words away."""
+    return replace(reply, text=storable(text), reasoning="", opaque=None)
 
 
 def answers_of(plan: Plan, target: Target) -> Answers:

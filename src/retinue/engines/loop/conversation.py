@@ -15,14 +15,12 @@ from retinue.core.events import (
     Requested,
     SetAside,
 )
-from retinue.core.values import to_json
-from retinue.definitions.agents import Persona
 from retinue.engines import prompts
 from retinue.engines.loop import compaction, set_aside
-from retinue.engines.loop.answers import answers_of
 from retinue.engines.loop.fallbacks import Fallbacks
 from retinue.engines.loop.guarding import guarded_reply
 from retinue.engines.loop.history import attachments_of, resumed, tokens_of, without
+from retinue.engines.loop.opening import opening_of
 from retinue.engines.loop.request_log import RequestLog
 from retinue.host.turn import Turn
 from retinue.models.prefix import Prefix
@@ -54,27 +52,13 @@ class Conversation:
         turn.window = self._window = min(windows, default=None)
         self._fixes_tools = bool(tools) and self._models.keeps_thinking(self.agent.model_settings)
         self.history, self._prefix = resumed(turn, self._window)
-        self.answers = answers_of(turn.plan, turn.target)
-        persona = turn.plan.definitions.find(Persona, self.agent.persona)
-        parts = (
-            persona.system_prompt if persona else "",
-            self.agent.system_prompt,
-            *(tool.instructions for tool in tools.values()),
-            self.answers.instructions(),
-        )
-        self._from_run = prompts.from_the_run(turn)
-        self._system = "\n\n".join(filter(None, (*parts, self._from_run)))
-        self.may_hand_off = bool(turn.plan.definitions.handoffs(turn.target))
-        self._preset: list[Message | Reply] = [
-            Message(line.content) if line.role == "user" else Reply("preset", line.content)
-            for line in (persona.preset_dialogue if persona else ())
-        ]
+        opening, self._from_run = opening_of(turn, tools), prompts.from_the_run(turn)
+        self.answers, self.may_hand_off = opening.answers, opening.may_hand_off
+        self._system = "\n\n".join(filter(None, (opening.system, self._from_run)))
+        self._preset = opening.preset
+        self._overhead = (len(self._system) + opening.tool_characters) // 4 + opening.preset_tokens
         specs = [turn.plan.model_spec(name, turn.scope.vaults) for name in names]
-        self._log = RequestLog(turn, self.history, self._models, specs, self._preset)
-        described = to_json([(t.name, t.description, t.parameters) for t in tools.values()])
-        self._overhead = (len(self._system) + len(described)) // 4 + sum(
-            map(tokens_of, self._preset)
-        )
+        self._log = RequestLog(turn, self.history, self._models, specs, opening)
 
     @property
     def tools(self) -> dict[str, Tool]:

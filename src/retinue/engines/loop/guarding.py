@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from retinue.core.events import Delta, Reply
 from retinue.core.values import storable
+from retinue.engines.loop.answers import reworded
 from retinue.engines.loop.request_log import RequestLog
 from retinue.host.middleware import Chain, wrapped
 from retinue.host.turn import Turn
@@ -54,11 +55,6 @@ async def _through(chain: Chain, turn: Turn, request: Request, log: RequestLog) 
         return replace(reply, usage=original.usage)
     turn.emit(Delta(reply.id, kind="reset"))
     return reworded(replace(reply, usage=original.usage), reply.text)
-
-
-def reworded(reply: Reply, text: str) -> Reply:
-    """The provider's own blocks, and the model's reasoning, would give the old words away."""
-    return replace(reply, text=storable(text), reasoning="", opaque=None)
 
 
 def _as_reply(returned: Any) -> Reply:

@@ -18,7 +18,6 @@ from retinue.core.events import (
     Edited,
     Failure,
     Item,
-    Message,
     Reply,
     Span,
     ToolResult,
@@ -27,6 +26,7 @@ from retinue.core.prompts import ModelSpec, StoredPrompt, ToolSpec
 from retinue.core.values import storable, to_json
 from retinue.engines.loop.fallbacks import Fallbacks
 from retinue.engines.loop.history import History
+from retinue.engines.loop.opening import HashedPrompt, Opening
 from retinue.host.turn import Turn
 from retinue.journal.secrets import seal
 from retinue.models.protocol import ContextOverflow, Draft, ModelError, Rejected, Request
@@ -54,17 +54,18 @@ class RequestLog:
         history: History,
         models: Fallbacks,
         specs: Sequence[ModelSpec],
-        preset: Sequence[Message | Reply],
+        opening: Opening,
     ) -> None:
         self._turn, self._history, self._models = turn, history, models
-        self._specs, self._preset, self._window = tuple(specs), tuple(preset), turn.window
-        self._latest: tuple[object, StoredPrompt, str] | None = None
+        self._specs, self._opening, self._window = tuple(specs), opening, turn.window
+        self._latest: HashedPrompt | None = None
         self._open: list[_Exchange] = []
         self._previous: Sequence[Item] = ()
 
     async def reply(self, request: Request) -> Reply:
-        items, (prompt, hash) = request.items, self._prompt_of(request)
-        earlier = await self._turn.reuse.reply(hash, prompt, items) if self._turn.reuse else None
+        items, hashed, reuse = request.items, self._prompt_of(request), self._turn.reuse
+        hash = hashed.hash
+        earlier = await reuse.reply(hash, hashed.prompt, items) if reuse else None
         if isinstance(earlier, Aside):
             earlier.reply.prompt = hash
             self._record_aside(items, earlier)
@@ -121,24 +122,28 @@ class RequestLog:
 
     def _note_items(self, items: Sequence[Item], reply: Reply) -> None:
         reply.history = self._history.digest()
-        history = [*self._preset, *self._history.items()]
+        history = [*self._opening.preset, *self._history.items()]
         if items != history:
             self._turn.record(Edited(reply.id, _edits(items, history, self._previous)))
         self._previous = items
 
-    def _prompt_of(self, request: Request) -> tuple[StoredPrompt, str]:
-        """With its hash. It is the same for most requests of a turn, so the latest is kept."""
+    def _prompt_of(self, request: Request) -> HashedPrompt:
+        """It is the same for most requests of a turn, and for most turns of an agent."""
         forces_call = request.first_step and request.settings.tool_choice is not None
         parts = (
             request.system,
             [(tool.name, tool.description, tool.parameters) for tool in request.tools],
             (request.settings, request.output_schema, request.may_call, forces_call),
+            (self._specs, self._window, request.varying),
         )
-        if not self._latest or self._latest[0] != parts:
+        if self._latest and self._latest.parts == parts:
+            return self._latest
+        found = self._opening.usual_prompt
+        if not found or found.parts != parts:
             prompt = StoredPrompt(
                 self._specs,
                 request.system,
-                self._preset,
+                self._opening.preset,
                 tuple(map(_spec_of, request.tools)),
                 request.settings.to_data(),
                 request.output_schema,
@@ -148,9 +153,12 @@ class RequestLog:
                 request.varying,
             )
             content = msgspec.json.encode(prompt)
-            self._latest = (parts, prompt, content_hash(content))
-            self._turn.keep_prompt(self._latest[2], content)
-        return self._latest[1:]
+            found = HashedPrompt(parts, prompt, content, content_hash(content))
+            if not request.varying and not self._turn.scope.middleware:
+                self._opening.usual_prompt = found
+        self._turn.keep_prompt(found.hash, found.content)
+        self._latest = found
+        return found
 
 
 def _failure_of(error: Exception) -> Failure:
