@@ -149,7 +149,7 @@ def reserve(
     tx.meters.lock(budgets)
     spent = tx.meters.totals(budgets)
     try:
-        room = room_for(need, budgets, spent, tx.reservations.upper_bounds(budgets))
+        room = room_for(need, budgets, spent, tx.meters.most_held(budgets))
         if room.is_taken:
             room = room_for(need, budgets, *_recounted(tx, turn, spent, reservation.batched))
     except LimitReached as limit:

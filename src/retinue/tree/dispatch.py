@@ -212,7 +212,7 @@ def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
         )
         caps.check_sessions(tx, session, caller.spec.scope)
         _insert_session(tx, session)
-        tx.meters.count_session(caller.spec.scope.budgets[0].meter, session.root)
+        tx.meters.count_session(caller.spec.scope.budgets[0], session.root)
     above = caller.spec
     spec = Spec(storable(request.task), above.scope, above.own, above.saved)
     spec.blocking, spec.stoppable = True, request.stoppable
@@ -294,7 +294,7 @@ def _add_turn(
         if isinstance(request, Start) and request.history:
             _import_history(tx, session, request.history)
         if above and counted:
-            tx.meters.count_session(above.budgets[0].meter, session.root)
+            tx.meters.count_session(above.budgets[0], session.root)
     return lifecycle.add_turn(
         tx, session, spec, cause=caller, chain=chain, parent_turn=parent_turn, key=key, group=group
     )

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from retinue.core.records import Budget, TurnRow
-from retinue.journal.queries.meters import MeterQueries, Totals
+from retinue.journal.queries.meters import MeterQueries
 from retinue.journal.statements import Queries
 
 
@@ -25,10 +25,6 @@ class Held(NamedTuple):
 
 
 class ReservationQueries(Queries):
-    def upper_bounds(self, budgets: Sequence[Budget]) -> Totals:
-        sql = "SELECT held_tokens, held_usd FROM meters WHERE id = ?"
-        return {budget.meter: self._tx.one(sql, budget.meter) or (0, 0.0) for budget in budgets}
-
     def add(
         self,
         turn: TurnRow,
@@ -69,8 +65,6 @@ class ReservationQueries(Queries):
             is_attended = bool(is_current and is_alive(owner))
             if is_attended or is_out:
                 holding.append(Held(root, bool(batched), is_attended, tokens, usd))
-        tx.execute(
-            "UPDATE meters SET held_tokens = ?, held_usd = ? WHERE id = ?",
-            *(sum(each.tokens for each in holding), sum(each.usd for each in holding), meter),
-        )
+        tokens, usd = sum(each.tokens for each in holding), sum(each.usd for each in holding)
+        MeterQueries(tx).set_held(meter, tokens, usd)
         return holding
