@@ -211,6 +211,12 @@ def test_a_servers_tokens_keep_their_own_sessions(old, provider, monkeypatch):
         assert_kept(transcript, ok(server.api.get(f"{path}/messages")))
         refused(server.client(theirs).get(path), 404)
         assert_kept(first, ok(server.api.post("/teams/team/chat", json=message)))
+        later = {"content": "More", "client_message_id": "two"}
+        for body in (later, later | {"trigger": "regenerate-message"}):
+            assert '"outcome":"result"' in server.api.post(f"{path}/ai-stream", json=body).text
+        assert ok(server.api.get(path))["reused_from"] == first["session_id"]
+        forked = [each["content"] for each in ok(server.api.get(f"{path}/messages"))]
+        assert forked[: len(transcript)] == [each["content"] for each in transcript]
         remote = os.environ | {"RETINUE_URL": server.url, "RETINUE_TOKEN": mine}
         retinue("approve", waiting["interactions"][0]["interaction_id"], env=remote)
         again = retinue_json("request", "gated", "Go", "--id", "job", env=remote)

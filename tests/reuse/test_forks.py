@@ -4,7 +4,7 @@ import asyncio
 import itertools
 
 import pytest
-from support.reuse import Desk, child, told
+from support.reuse import Desk, child, child_ids, told
 from support.trees import Gate, assert_sound, relay, steps
 
 from retinue import Agent, Blocked, Middleware, Refused, Runtime, TurnFailed, workflow
@@ -322,3 +322,29 @@ async def test_earlier_inputs_stay_as_they_were_whatever_the_prompt_is_now(runti
     await assert_sound(fork)
     assert [each.inexact for each in await fork.requests()] == [None] * 3
     await fork.record("run.yaml")
+
+
+@on_sqlite
+async def test_a_copied_child_is_continued_by_its_new_id_before_the_cut(runtime):
+    desk = Desk()
+
+    def script(request):
+        last = request.items[-1].text
+        if last == "first":
+            return call("spawn_researcher", task="cats", background=True)
+        if last == "second":
+            id = child_ids(request)[0][:8]
+            return call("manage_children", action="follow_up", id=id, text="dogs")
+        return desk.noisy("Fine.")
+
+    lead = Agent("lead", model=desk.model("lead", script), delegates=[desk.researcher()])
+    chat = await runtime.start(lead, "first", chat=True)
+    await chat.wait(quiet=True)
+    for text in ("second", "other", "second"):
+        await (await chat.send(text)).wait(quiet=True)
+    desk.forget()
+    fork = await chat.fork(len(await chat.requests()))
+    assert (await fork.wait()).output.startswith("Fine.")
+    assert desk.forget() == ({"lead": 1}, [])
+    assert [view.turns for view in await fork.tree()] == [view.turns for view in await chat.tree()]
+    await assert_sound(fork)

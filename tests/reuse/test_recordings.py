@@ -207,6 +207,10 @@ async def test_it_reads_as_a_transcript_and_keeps_any_text_however_it_is_saved()
         assert (await agent.run("Go.", reuse=Recording("saved.yaml"))).output == " | ".join(TEXTS)
 
 
+def test_lines_with_an_emoji_stay_lines():
+    assert to_text({"text": "Hi 😀\nBye."}) == "text: |-\n  Hi 😀\n  Bye.\n"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -244,6 +248,7 @@ async def test_recording_replaces_only_a_recording():
 
 ODD = ["yes", "1e3", "0o7", "~", "2024-01-02", "=", "<<", " a\nb", "a \nb\n\n", "a\r\nb", "😀\nb"]
 ODD += ["a\x85b\n", "a\u2028b", "\ufeffa", "\0\x1b", "\n", "", "k" * 200]
+ODD += ["\ue00065\ue000", "😀1😀"]
 ANY_TEXT = st.sampled_from(ODD) | st.text() | st.text("a #:-\n\t'\"")
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | ANY_TEXT
 

@@ -16,6 +16,8 @@ from support.trees import assert_sound, seen
 from retinue import Agent, Limits, Runtime, TurnFailed
 from retinue.definitions.resources import Environment, McpServer
 from retinue.errors import DefinitionError
+from retinue.service import chats, dispatching
+from retinue.service.operations import SendMessage
 from retinue.testing import ScriptedModel, call
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR4nGNgYGD4DwABBAEAX+XDSwAAAABJRU5ErkJggg=="
@@ -322,3 +324,21 @@ async def test_a_missing_extra_names_the_install_command(engine, runtime, monkey
         monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(DefinitionError, match=rf"pip install .*\[{engine}\]"):
         await runtime.run(engine, "go")
+
+
+async def test_an_edited_chat_goes_on_in_a_new_conversation(runtime, models, engine):
+    asked = []
+    models.script = {
+        "one": ["Plum."],
+        "two": ["Pear."],
+        "three": [lambda a: asked.append(a) or "Fig."],
+    }
+    chat = await runtime.start(coder(engine), "@@one", chat=True)
+    await chat.wait()
+    caller = runtime.caller()
+    await dispatching.send_message(caller, SendMessage(session=chat.id, prompt="@@two", id="b"))
+    await runtime.session(chat.id).wait()
+    fork = await chats.start_over(caller, SendMessage(session=chat.id, prompt="@@three", id="b"))
+    assert (await runtime.session(fork.session_id).wait()).output == "Fig."
+    said = asked[0].text
+    assert "You: Plum." in said and said.count("@@one") == 1 and "Pear" not in said

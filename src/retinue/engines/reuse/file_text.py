@@ -3,6 +3,7 @@
 A definition is read by ruamel.yaml instead, for YAML 1.2 and the line of every value.
 """
 
+import re
 from typing import Any
 
 import yaml
@@ -11,6 +12,11 @@ from retinue.errors import DefinitionError
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100
+
+# libyaml reads emoji, but writes a text that has one as a single line of escapes. So each passes
+# through it as its number between two marks, as does the mark itself.
+_ESCAPED = re.compile("[\ue000\U00010000-\U0001fffd\U00020000-\U0002fffd]")
+_MARKED = re.compile("\ue000([0-9]+)\ue000")
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -23,6 +29,7 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
     style = "|" if "\n" in text else None
     if text.endswith("\n\n") or "\x85" in text or "\u2028" in text or "\u2029" in text:
         style = '"'
+    text = _ESCAPED.sub(lambda found: f"\ue000{ord(found[0])}\ue000", text)
     return yaml.ScalarNode("tag:yaml.org,2002:str", text, style=style)
 
 
@@ -30,7 +37,8 @@ _Dumper.add_representer(str, _text)
 
 
 def to_text(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=-1)
+    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=-1)
+    return _MARKED.sub(lambda found: chr(int(found[1])), text)
 
 
 def from_text(text: bytes | str, source: str) -> Any:
