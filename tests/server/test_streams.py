@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -215,6 +216,27 @@ def test_the_ai_sdk_chats_through_the_stream(server, provider, database):
     assert said == [["Again."], ["Again."], ["Edited."], ["Edited."], ["Edited.", "Last."]]
     stored = [each["content"] for each in ok(server.api.get(f"/sessions/{id}/messages"))]
     assert chat["later"] == stored[-4:] == ["Edited.", "C.", "Last.", "D."]
+
+
+def test_an_edited_message_does_not_live_on_in_a_summary(server, provider):
+    team(server, "lead")
+    ok(server.api.patch("/agents/lead", json={"limits": {"context_tokens": 4_000}}))
+
+    def facts(seen):
+        return " ".join(sorted(set(re.findall(r"F\d", str(seen.body)))))
+
+    provider.script["lead"] = facts
+    id = ok(server.api.post("/agents/lead/conversations"))["session_id"]
+
+    def say(key, text, **fields):
+        message = {"id": key, "role": "user", "parts": [{"type": "text", "text": text}]}
+        server.api.post(f"/sessions/{id}/ai-stream", json={"messages": [message]} | fields)
+        return provider.requests[-1]
+
+    for number in range(8):
+        last = say(str(number), f"F{number} " + "word " * 600)
+    assert "Summary of the conversation" in str(last.body)
+    assert facts(say("2", "F9", messageId="2")) == facts(say("more", "More.")) == "F0 F1 F9"
 
 
 def test_use_chat_can_be_told_to_reset_a_step(server, provider):

@@ -599,3 +599,21 @@ async def test_forgetting_frees_the_branch_also_after_a_prune_and_not_from_a_bac
     assert not list(home.glob(f"workspaces/{done['ada'].session_id}*"))
     assert Path(done["bob"].worktree, "new").exists()
     git(repo, "branch", "-D", done["ada"].branch)
+
+
+def test_a_backup_elsewhere_leaves_the_originals_worktree_alone(repo, home, tmp_path_factory):
+    save()
+    id, copy = in_worktree("touch new"), tmp_path_factory.mktemp("backups") / "copy"
+    retinue("backup", copy)
+    there = {"env": os.environ | {"RETINUE_HOME": str(copy)}}
+    try:
+        for command, code in (
+            (("request", "-c", id, "touch more"), 1),
+            (("merge", id), 1),
+            (("worktrees", "--remove", id), 2),
+        ):
+            done = retinue(*command, code=code, **there)
+            assert f"Move this home to {home}" in done.stdout + done.stderr
+    finally:
+        retinue("daemon", "stop", **there)
+    assert retinue("diff", id, "--stat").stdout.split()[::3] == ["new"]

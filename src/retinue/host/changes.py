@@ -15,7 +15,7 @@ from retinue.journal.transaction import Transaction
 from retinue.tree.rules import unreadable
 from retinue.workspace import committing, merging
 from retinue.workspace.boundary import SetupError, within
-from retinue.workspace.checkouts import listed
+from retinue.workspace.checkouts import listed, require_this_homes
 from retinue.workspace.merging import MergeOptions, NotMerged
 from retinue.workspace.preparing import top_of
 from retinue.workspace.scratch import Scratch
@@ -151,6 +151,7 @@ async def merge(
     into, tip = options.into or await worktree.target(), await worktree.tip()
     report = MergeReport(worktree.record.session, worktree.branch, into, "merged")
     try:
+        require_this_homes(worktree.folder)
         if work.is_busy:
             raise NotMerged("blocked", "The session is still working. Wait for it, or stop it.")
         if not tip:

@@ -25,7 +25,12 @@ from retinue.journal.transaction import Transaction
 from retinue.tree import caps
 from retinue.workspace import committing, sandbox, worktrees
 from retinue.workspace.boundary import Boundary, SetupError, resolved, within
-from retinue.workspace.checkouts import GitFolder, MessageRejected, workspaces_folder
+from retinue.workspace.checkouts import (
+    GitFolder,
+    MessageRejected,
+    require_this_homes,
+    workspaces_folder,
+)
 from retinue.workspace.repositories import Source, clone, is_remote
 from retinue.workspace.worktrees import Record, Worktree
 
@@ -60,6 +65,8 @@ async def prepare(turn: Turn, agent: AgentDefinition) -> Worktree | None:
         "worktree" if wanted else "",
     )
     places = [event for event in turn.events if isinstance(event, WorkspaceChosen)]
+    if places:
+        require_this_homes(places[-1].workspace)
     if not any(asked):
         place = WorkspaceChosen(asked, turn.scope.workspace, turn.scope.git_folder)
     elif places and places[-1].asked == asked and not await _is_gone(turn, places[-1], boundary):

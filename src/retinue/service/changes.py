@@ -18,6 +18,7 @@ from retinue.service.scopes import READ
 from retinue.tools import permissions
 from retinue.tools.changes import merge_actions, merge_preview
 from retinue.workspace import worktrees
+from retinue.workspace.checkouts import require_this_homes
 from retinue.workspace.merging import MergeOptions
 from retinue.workspace.scratch import Scratch
 from retinue.workspace.worktrees import Worktree
@@ -92,6 +93,7 @@ async def remove_worktrees(
     for work in found if request.ids else ():
         if work.is_busy:
             raise Conflict(f"session {work.worktree.record.session} is working. Stop it first.")
+        require_this_homes(work.worktree.folder)
     tips = [await work.worktree.tip() for work in found]
     views = await _views(found)
     for work, tip, view in zip(found, tips, views, strict=True):

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import hashlib
 import os
+import re
 from asyncio.subprocess import DEVNULL, STDOUT
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -138,6 +139,17 @@ _NO_WHITESPACE_RULES = "-trailing-space,-space-before-tab"
 
 def workspaces_folder() -> str:
     return resolved("workspaces", settings.home())
+
+
+def require_this_homes(folder: str) -> None:
+    """A copied or moved home's store still names the worktrees and clones of the original."""
+    if found := re.match(r"(.*)/workspaces/([\w-]+)/(worktree|clone)(/|$)", folder):
+        named, own = f"{found[1]}/workspaces/{found[2]}", f"{workspaces_folder()}/{found[2]}"
+        if os.path.isdir(own) and resolved(named) != resolved(own):
+            raise SetupError(
+                f"its work belongs in {named}, and this home has a copy of that. "
+                f"Move this home to {found[1]}, and try again."
+            )
 
 
 def short_hash(*parts: str) -> str:
