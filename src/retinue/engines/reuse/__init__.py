@@ -11,6 +11,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from retinue.core.events import Message
 from retinue.core.outcomes import Outcome
 from retinue.engines.reuse import programs, replays
 from retinue.engines.reuse.cutting import Cutter, Reached
@@ -39,9 +40,14 @@ async def run(turn: Turn, engine: Engine) -> Outcome:
         if turn.session.parent:
             await turn.write(partial(difference.end_tree, root=turn.row.root))
         return difference.outcome
-    for message in map(follower.track.taking.with_files, follower.track.left_unread()):
-        turn.write(partial(inbox.put, session=turn.session, item=message, cause=None, wakes=False))
+    if unread := [*map(follower.track.taking.with_files, follower.track.left_unread())]:
+        await turn.write(partial(_leave_unread, turn.session.id, unread))
     return outcome
+
+
+def _leave_unread(session: str, messages: list[Message], tx: Transaction) -> None:
+    for message in messages:
+        inbox.put(tx, tx.session(session), message, cause=None, wakes=False)
 
 
 async def _follower_of(turn: Turn) -> Follower | None:
