@@ -86,10 +86,13 @@ def test_the_chat_goes_on_in_a_fork_and_the_original_stays_whole(
     assert heard("b", "edited", messageId="b") == ["one", "edited"]
     assert heard("d", "more") == ["one", "edited", "more"]
     total = ok(chat.client.get(chat.url))["total"]
-    assert (total["requests"], total["reused"]) == (2, 1)
+    assert (total["requests"], total["reused"]) == (2, 0)
     assert heard("a", "first", messageId="a") == ["first"]
     assert heard("e", "last") == ["first", "last"]
     assert len(provider.requests) == 9
+    for exact, requests in ((False, 9), (True, 2)):
+        used = ok(chat.client.get("/usage", params={"session": chat.id, "exact": exact}))["total"]
+        assert (used["requests"], used["reused_requests"]) == (requests, 0)
 
     assert chat.client.get(events).text == original
     assert chat.history(exact=True) == ["one", "answer 1", "two", "answer 2"]
@@ -103,6 +106,37 @@ def test_the_chat_goes_on_in_a_fork_and_the_original_stays_whole(
 
     ok(chat.client.delete(chat.url))
     refused(chat.post("e", "last", **AGAIN), 409, "SESSION_CLOSED")
+
+
+def test_a_reloaded_chat_is_regenerated_by_its_transcripts_ids(database, server, counting):
+    chat = Chat(server.api)
+    chat.say("a", "yes"), chat.say("b", "no"), chat.say("c", "yes")
+
+    def shown(id, text, role="user"):
+        return {"id": id, "role": role, "parts": [{"type": "text", "text": text}]}
+
+    def post(*messages, **fields):
+        return server.api.post(f"{chat.url}/ai-stream", json={"messages": messages} | fields)
+
+    transcript = ok(server.api.get(f"{chat.url}/messages"))
+    one, two, three = (shown(each["id"], each["content"]) for each in transcript[::2])
+    for _ in range(2):
+        assert post(one, two, three, shown("r", "A reply.", "assistant"), **AGAIN).is_success
+    assert chat.history() == ["yes", "answer 1", "no", "answer 2", "yes", "answer 5"]
+    assert post(one, shown(two["id"], "maybe"), messageId=two["id"]).is_success
+    assert post(one, two, shown("lost", "yes"), **AGAIN).is_success
+    history = ["yes", "answer 1", "maybe", "answer 6", "yes", "answer 7"]
+    assert chat.history() == history
+
+    refused(post(one, two, three, **AGAIN), 409, "UNKNOWN_MESSAGE")
+    refused(post(shown("0", "yes"), shown("1", "maybe"), **AGAIN), 409, "UNKNOWN_MESSAGE")
+    refused(post(shown("0", "yes"), **AGAIN), 409, "UNKNOWN_MESSAGE")
+    refused(post(shown("0", "other"), messageId="0"), 409, "UNKNOWN_MESSAGE")
+    assert chat.history() == history
+
+    for text in ("first edit", "second edit"):
+        chat.say(one["id"], text, messageId=one["id"])
+        assert ok(server.api.get(chat.url))["title"] == text
 
 
 def test_erasing_one_tree_of_a_chat_or_all(database, server, counting):
@@ -164,6 +198,10 @@ def test_a_running_answer_stops_and_an_earlier_child_goes_on(database, server, p
     eventually(lambda: re.match("(?s)Heard.*Gold", chat.history()[-1]))
     assert sum("Report from your child" in text for text in chat.history()[:-1]) == 1
     assert ok(server.api.get(chat.url, params={"exact": True}))["outcome"] == "abandoned"
+
+    chat.say("b", "quick", **AGAIN)
+    assert sum("Gold." in text for text in provider.asked("lead")[-1].said) == 1
+    assert len(provider.asked("helper")) == 2
 
     chat.say("c", "hello")
     assert "Gold." in chat.say("c", "follow up", messageId="c")

@@ -136,6 +136,8 @@ class UserMessage(_Said, tag="user"):
     source: str
     """Where the input came from: user, parent, child, room or runtime."""
     sender: str | None
+    id: str | None = None
+    """Of a message that began a root's turn: the id with which a web chat regenerates it."""
     role: ClassVar[Literal["user"]] = "user"
 
     def to_chat(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from retinue.core.events import (
     Withdrawn,
 )
 from retinue.core.logs import log_text
-from retinue.core.records import SessionRow
+from retinue.core.records import SessionRow, turn_id
 from retinue.core.views import (
     AssistantMessage,
     AttachmentContent,
@@ -36,7 +36,7 @@ from retinue.service import operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
 from retinue.tree import lifecycle, placement, summaries
-from retinue.tree.repeats import root_id
+from retinue.tree.repeats import message_id, root_id
 
 
 async def list_sessions(caller: Caller, request: operations.ListSessions) -> Page[SessionView]:
@@ -170,6 +170,11 @@ def page_start(cursor: str | None) -> tuple[float, str] | None:
         raise Refused("the cursor is not one that a page gave.") from None
 
 
+def _id_of(tx: Transaction, entry: Entry, message: Message) -> str | None:
+    turn = tx.find_turn(turn_id(entry.session_id, entry.turn)) if message.source == "user" else None
+    return message_id(turn) if turn and not turn.parent and turn.spec.task == message.text else None
+
+
 def _message(tx: Transaction, entry: Entry) -> MessageView:
     event, place = entry.event, (entry.seq, entry.turn, entry.time)
     if isinstance(event, Reply):
@@ -187,7 +192,8 @@ def _message(tx: Transaction, entry: Entry) -> MessageView:
     images = [attachment.as_url() for attachment in event.attachments if attachment.is_image]
     files = [each.as_named_url() for each in event.attachments if not each.is_image]
     if isinstance(event, Message):
-        return UserMessage(*place, event.text, images, files, event.source, event.sender)
+        id = _id_of(tx, entry, event)
+        return UserMessage(*place, event.text, images, files, event.source, event.sender, id)
     return ToolMessage(
         *place,
         event.text,

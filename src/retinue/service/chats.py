@@ -6,6 +6,7 @@ stand for the newest, while each tree stays whole under its own.
 
 import contextvars
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +19,7 @@ from retinue.core.values import storable, to_json
 from retinue.core.views import TurnRef
 from retinue.engines.reuse.copying import past_of
 from retinue.engines.reuse.recorder import StoredTree
+from retinue.engines.reuse.track import has_task
 from retinue.errors import Conflict, NotFound, Refused
 from retinue.host.caller_values import CallerValues
 from retinue.host.forking import Forking
@@ -67,15 +69,21 @@ class _Overtaken(Exception):
     """The chat has changed since it was read."""
 
 
-async def start_over(caller: Caller, request: operations.SendMessage) -> TurnRef:
-    """Send a message in place of the one with the same id, and of all that followed that."""
+async def start_over(
+    caller: Caller, request: operations.SendMessage, earlier: Sequence[str], is_edit: bool
+) -> TurnRef:
+    """Send a message in place of the one with the same id, and of all that followed that.
+
+    `earlier` has the ids of the user's messages that the client shows before it.
+    """
     caller.require_person("regenerate a message")
     given = await dispatching.continuation(request)
     was_working: set[str] = set()
     screened: Spec | None = None
     for _ in range(_ATTEMPTS):
         id = await newest(caller, request.session)
-        if not (chat := await caller.read(partial(_read, caller, id, given))):
+        chat = await caller.read(partial(_read, caller, id, given, earlier, is_edit))
+        if not chat:
             return await dispatching.send_message(caller, replace(request, session=id))
         forking, input = await _prepare(caller, request, given, chat, screened)
         screened = input.turn.spec
@@ -90,22 +98,54 @@ async def start_over(caller: Caller, request: operations.SendMessage) -> TurnRef
     raise Conflict("the chat keeps changing. Try again once it is at rest.")
 
 
-def _read(caller: Caller, id: str, given: Continue, tx: Transaction) -> _Chat | None:
-    """None if it has no such message. A client also asks to regenerate one that never arrived."""
+def _read(
+    caller: Caller, id: str, given: Continue, earlier: Sequence[str], is_edit: bool, tx: Transaction
+) -> _Chat | None:
+    """None if the message never arrived, and so is to be sent as a new one."""
     root = caller.find(tx, id, write=True)
-    key = repeats.turn_key(replace(given, session=root.id), None, root.root)
-    if not key or not (replaced := tx.turns.with_key(key)):
-        return None
     lifecycle.require_open(root)
+    turns = tx.turns.of_session(root)
+    if not (replaced := _named(turns, [given.key or ""])):
+        if _is_next(turns, given.task, earlier, is_edit):
+            return None
+        raise Conflict(
+            f'the chat has no message with the id "{given.key}". Load its history again, and give '
+            'each user message the "id" that GET /sessions/{id}/messages has for it.',
+            code="UNKNOWN_MESSAGE",
+        )
     if root.parent:
         raise Refused("only a root's message is regenerated. Fork a child at one of its requests.")
-    replaced = tx.turns.of_session(root)[replaced.chain - 1]
     first_id, number = tx.chats.next_fork(root.id)
     fork = repeats.root_id(root.app, f"\0fork {number} of {first_id}")
-    past = past_of(tx, StoredTree.read(tx, root), replaced, fork)
+    past = past_of(tx, StoredTree.read(tx, root), replaced, fork, saves=False)
     notes = [_quoted(past), note_of_calls(tx, replaced.id)]
     note = "\n\n".join(filter(None, notes))
     return _Chat(root, tx.last_turn(root), replaced, first_id, number, past, note)
+
+
+def _named(turns: list[TurnRow], ids: Sequence[str]) -> TurnRow | None:
+    """The latest turn whose message has one of these ids: its sender's, or its transcript's."""
+    given, digests = set(ids), set(map(repeats.key_digest, ids))
+    for turn in reversed(turns):
+        if (turn.key or "").rpartition("/")[2] in digests or repeats.message_id(turn) in given:
+            return turns[turn.chain - 1]  # a retry has the key of the turn that it continues
+    return None
+
+
+def _is_next(turns: list[TurnRow], text: str, earlier: Sequence[str], is_edit: bool) -> bool:
+    """Whether a message with an unknown id belongs at the end, and is not one that is there."""
+    heard = [
+        turn
+        for turn in turns
+        if turn.chain == turn.number and turn.started and has_task(turn.spec)
+        if turn.spec.blocked is None
+    ]
+    if not heard:
+        return True
+    if earlier:
+        previous = _named(turns, earlier)
+        return previous is not None and previous.number >= heard[-1].number
+    return not is_edit and all(turn.spec.task != text for turn in heard)
 
 
 def _quoted(past: forks.Past) -> str:

@@ -32,8 +32,7 @@ _Key = tuple[str | None, ...]
 async def get_usage(caller: Caller, request: operations.GetUsage) -> UsageReport:
     caller.require(*READ)
     by, since = list(dict.fromkeys(request.by)), _moment(request.since)
-    visible = dataclasses.replace(await _visible(caller, request.id), sponsored=True)
-    roots = await caller.read(lambda tx: tx.usage.roots(visible, since or 0, request.user))
+    visible, roots = await caller.read(partial(_trees_to_sum, caller, request, since or 0))
     groups: dict[_Key, _Sum] = {}
     total = _Sum()
 
@@ -50,6 +49,18 @@ async def get_usage(caller: Caller, request: operations.GetUsage) -> UsageReport
     rows = [each.row(dict(zip(by, key, strict=True))) for key, each in groups.items()]
     rows.sort(key=lambda row: (row.day or "", -(row.usd or 0), -row.input_tokens))
     return UsageReport(by, since, rows, total.row({}))
+
+
+def _trees_to_sum(
+    caller: Caller, request: operations.GetUsage, since: float, tx: Transaction
+) -> tuple[Visible, list[str]]:
+    visible = dataclasses.replace(caller.visible(), sponsored=True)
+    if request.id is not None:
+        session = caller.find(tx, request.id)
+        if request.whole_chat and (chat := tx.chats.roots(session.id)):
+            return visible, [root.id for root in chat]
+        visible = dataclasses.replace(visible, under=session)
+    return visible, tx.usage.roots(visible, since, request.user)
 
 
 async def list_budgets(

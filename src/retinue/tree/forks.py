@@ -88,7 +88,9 @@ def give_inputs(
         tx.blobs.load(spec.attachments)
         work: Start | Continue = Continue(task=spec.task, session=root)
         if not tx.find_session(root):
-            work = Start(task=spec.task, target=old.target, title=old.title, key=key)
+            was_given = old.search is not None or old.parent  # or else it quotes the old task
+            title = old.title if was_given else ""
+            work = Start(task=spec.task, target=old.target, title=title, key=key)
             work.chat = bool(old.chat)
         _copy(spec, work, marks)
         turn = dispatch(tx, root, work, each.known, by)

@@ -37,6 +37,11 @@ def turn_key(request: Work, caller: TurnRow | None, root: str) -> str | None:
     return f"{owner}/{key_digest(request.key)}"
 
 
+def message_id(turn: TurnRow) -> str:
+    """Names a turn's message, also in a fork's copy. Its sender's id is stored only as a digest."""
+    return key_digest(f"{turn.number}/{turn.created!r}")
+
+
 def message_digest(request: Work) -> str:
     """Of the message as it was given, whatever middleware has made of it."""
     return request.screened or key_digest(to_json([storable(request.task), request.attachments]))

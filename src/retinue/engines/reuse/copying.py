@@ -64,9 +64,11 @@ def has_checkout(event: Event) -> bool:
     return isinstance(event, events.WorkspaceChosen) and any(event.asked[1:])
 
 
-def past_of(tx: Transaction, tree: StoredTree, first_left: TurnRow, root: str) -> Past:
-    """`root` is the id of the fork."""
-    past = _Copier(tree, first_left, root).past()
+def past_of(
+    tx: Transaction, tree: StoredTree, first_left: TurnRow, root: str, saves: bool = True
+) -> Past:
+    """`root` is the id of the fork. With `saves`, what the past once cost counts as saved."""
+    past = _Copier(tree, first_left, root, saves).past()
     copies = {turn.id: turn for turn in past.turns}
     for old, new in past.ids.items():
         for turn in tx.inbox.unread_turns(old) if tree.sessions[old].children else ():
@@ -76,9 +78,10 @@ def past_of(tx: Transaction, tree: StoredTree, first_left: TurnRow, root: str) -
 
 
 class _Copier:
-    def __init__(self, tree: StoredTree, first_left: TurnRow, root: str) -> None:
-        self._tree, self._root = tree, root
+    def __init__(self, tree: StoredTree, first_left: TurnRow, root: str, saves: bool) -> None:
+        self._tree, self._root, self._saves = tree, root, saves
         self._cut = self._start_of(first_left)
+        self._continued: set[str] = set()
         self._turns = self._turns_before(first_left)
         self._ids = {id: root if id == tree.top.id else os.urandom(8).hex() for id in self._turns}
         self._translation = Translation(self._ids)
@@ -112,15 +115,31 @@ class _Copier:
         """By session, with each parent before its children."""
         tree = self._tree
         found = {tree.top.id: tree.turns[tree.top.id][: first_left.number - 1]}
-        kept = {turn.id for turn in found[tree.top.id]}
+        kept = {turn.id: turn for turn in found[tree.top.id]}
         for id in sorted(tree.turns, key=lambda id: tree.sessions[id].depth)[1:]:
             for turn in tree.turns[id] if tree.sessions[id].parent in found else ():
+                turn = self._with_first_cause(turn, kept)
                 is_caused = turn.parent_turn in kept and turn.origin in kept
                 if not turn.outcome or not (is_caused or self._start_of(turn) < self._cut):
                     break
-                kept.add(turn.id)
+                kept[turn.id] = turn
                 found.setdefault(id, []).append(turn)
         return found
+
+    def _with_first_cause(self, turn: TurnRow, kept: dict[str, TurnRow]) -> TurnRow:
+        """A child that an earlier fork stopped went on under a turn that may now be left out.
+
+        Its work, and what it delegated, still belongs to the input that first started it.
+        """
+        if turn.origin in kept:
+            return turn
+        if turn.spec.retry_of and (first := kept.get(turn_id(turn.session, turn.chain))):
+            self._continued.add(turn.id)
+            return replace(turn, parent_turn=first.parent_turn, origin=first.origin)
+        if turn.parent_turn in self._continued and (caller := kept.get(turn.parent_turn)):
+            self._continued.add(turn.id)
+            return replace(turn, origin=caller.origin)
+        return turn
 
     def _entries_of(self, session: str) -> Iterator[Entry]:
         """Turn 0 holds a history that the session was begun with."""
@@ -188,7 +207,7 @@ class _Copier:
         row.agent = names[-1]
 
     def _turn(self, old: TurnRow) -> TurnRow:
-        turn, used = self._translated(old), _as_saved(old.usage)
+        turn, used = self._translated(old), self._as_saved(old.usage) or Usage()
         turn.root, turn.epoch, turn.crashes, turn.crashed_at = self._root, 0, 0, 0
         if old.session == self._tree.top.id:
             turn.parent = turn.parent_turn = turn.job_group = turn.job_round = None
@@ -214,9 +233,9 @@ class _Copier:
             case StepEnded():
                 return replace(event, reused=work)
             case events.Charged():
-                return events.Charged(_as_saved(event.usage), event.model)
+                return events.Charged(self._as_saved(event.usage) or Usage(), event.model)
             case events.Compacted():
-                return replace(event, usage=event.usage and _as_saved(event.usage))
+                return replace(event, usage=self._as_saved(event.usage))
             case events.ConversationSaved():
                 return events.ConversationSaved(heard=event.heard)
             case events.WorkspaceChosen() | events.Merged():
@@ -230,13 +249,19 @@ class _Copier:
             reply,
             opaque=old.opaque if is_same else None,
             history="" if has_other_ids and old.prompt else old.history,
-            usage=old.usage and _as_saved(old.usage),
+            usage=self._as_saved(old.usage),
             saved=None,
             cache_write_tokens=0,
             reasoning_tokens=0,
             reused=work,
             context_tokens=old.context_tokens or (old.usage.tokens if old.usage else 0),
         )
+
+    def _as_saved(self, usage: Usage | None) -> Usage | None:
+        if not usage or not self._saves:
+            return None
+        saved = (usage.usd or 0) + usage.saved_usd
+        return Usage(reused=usage.requests + usage.reused, saved_usd=saved)
 
     def _translated(self, value: T) -> T:
         """A copy of its own, which names the fork's sessions."""
@@ -250,10 +275,6 @@ def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [_each_text(item, change) for item in value]
     return change(value) if isinstance(value, str) else value
-
-
-def _as_saved(usage: Usage) -> Usage:
-    return Usage(reused=usage.requests + usage.reused, saved_usd=(usage.usd or 0) + usage.saved_usd)
 
 
 def _blobs_of(past: Past) -> Iterator[str]:

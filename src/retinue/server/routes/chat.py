@@ -66,7 +66,7 @@ class Input(BaseModel):
     images: list[str] = []
     files: list[str] = []
     messages: list[UiMessage] = Field(
-        [], description="What the AI SDK sends, in place of the rest. Only the last is read."
+        [], description="What the AI SDK sends, in place of the rest. Only the last is stored."
     )
     trigger: str = Field("", description="The AI SDK's: regenerate-message asks for a new answer.")
     message_id: Label | None = Field(
@@ -74,12 +74,23 @@ class Input(BaseModel):
     )
 
     @property
+    def regenerates(self) -> bool:
+        return self.trigger == "regenerate-message"
+
+    @property
     def starts_over(self) -> bool:
         is_edit = self.message_id is not None and self.message_id == self.client_message_id
-        return is_edit or self.trigger == "regenerate-message"
+        return is_edit or self.regenerates
+
+    @property
+    def earlier_ids(self) -> list[str]:
+        return [each.id for each in self.messages[:-1] if each.id and each.role == "user"]
 
     @model_validator(mode="after")
     def _from_last_message(self) -> Self:
+        # The SDK drops only the last reply, and a reloaded chat may have several to one message.
+        while self.regenerates and len(self.messages) > 1 and self.messages[-1].role == "assistant":
+            self.messages.pop()
         if self.messages and not self.content:
             last = self.messages[-1]
             if last.role != "user":
@@ -142,8 +153,11 @@ async def send_message(
     message = operations.SendMessage(
         session=session, prompt=body.content, id=key, images=body.images, files=body.files
     )
-    send = chats.start_over if key and body.starts_over else dispatching.send_message
-    return await _stream(caller, dialect, seen, await send(caller, message))
+    if key and body.starts_over:
+        turn = await chats.start_over(caller, message, body.earlier_ids, not body.regenerates)
+    else:
+        turn = await dispatching.send_message(caller, message)
+    return await _stream(caller, dialect, seen, turn)
 
 
 @router.get(

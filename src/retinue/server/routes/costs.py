@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from retinue.core.cost_views import BatchView, BudgetView, Grouping, UsageReport
 from retinue.server.openapi import answers
-from retinue.server.parameters import Label, Limit, as_json, caller_of
-from retinue.service import costs, operations
+from retinue.server.parameters import Exact, Label, Limit, as_json, caller_of
+from retinue.service import chats, costs, operations
 
 router = APIRouter(tags=["Costs"])
 
@@ -19,10 +19,14 @@ async def read_usage(
     since: Annotated[str | None, Query(description="As 7d, or a date or time.")] = None,
     user: Label | None = None,
     session: Label | None = None,
+    exact: Exact = False,
 ) -> Response:
     """Tokens, cache hits, cost and savings, of the sessions that the token may read."""
-    given = operations.GetUsage(tuple(by or ["agent"]), since, user, session)
-    return as_json(await costs.get_usage(caller_of(request), given))
+    caller = caller_of(request)
+    if session and not exact:
+        session = await chats.newest(caller, session)
+    given = operations.GetUsage(tuple(by or ["agent"]), since, user, session, whole_chat=not exact)
+    return as_json(await costs.get_usage(caller, given))
 
 
 @router.get("/usage/budgets", responses=answers(list[BudgetView]))

@@ -14,6 +14,8 @@ class GetUsage(Operation[cost_views.UsageReport]):
     user: Id | None = None
     id: Id | None = None
     """Only this session and those below it."""
+    whole_chat: bool = False
+    """Also the other trees that have carried its chat."""
 
 
 class ListBudgets(Operation[list[cost_views.BudgetView]]):
