@@ -209,6 +209,7 @@ def test_a_running_answer_stops_and_an_earlier_child_goes_on(database, server, p
     assert child["child_run_id"] in provider.asked("lead")[-1].results[0]
     requests = ok(server.api.post("/operations/list-requests", json={"id": chat.newest()}))
     assert not any(each.get("inexact") for each in requests["items"])
+    assert requests["items"][0]["reused"] and not requests["items"][-1]["reused"]
 
 
 def test_a_regenerated_answer_survives_a_kill_and_its_stream_resumes(server, provider):

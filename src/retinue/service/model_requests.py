@@ -95,7 +95,7 @@ def _view(sent: SentRequest, entry: Entry) -> RequestView:
         body=None,
         inexact=None if sent.is_exact else _DIFFERS if sent.prompt else _FORMAT_1,
         aside=aside is not None,
-        reused=bool(reply.usage and reply.usage.reused),
+        reused=bool(reply.reused),
         text=reply.text,
         tool_calls=[
             ToolCallView(call.id, call.name, msgspec.json.decode(call.arguments))
