@@ -36,6 +36,8 @@ def _insert(table: str, columns: Sequence[str]) -> str:
 _INSERT_SESSION = _insert("sessions", SessionRow.__struct_fields__)
 _INSERT_TURN = _insert("turns", (*TurnRow.__struct_fields__, "search"))
 _INSERT_EVENT = _insert("events", ("root", "session", "turn", "type", "time", "level", "body"))
+_EVENTS_AT_ONCE = 16
+_INSERT_EVENTS = _INSERT_EVENT + f", ({marks(7)})" * (_EVENTS_AT_ONCE - 1)
 _SELECT_SESSIONS = f"SELECT {', '.join(SessionRow.__struct_fields__)} FROM sessions WHERE "
 _SELECT_TURNS = f"SELECT {', '.join(TurnRow.__struct_fields__)} FROM turns WHERE "
 
@@ -191,6 +193,8 @@ class Statements:
             if sql in _ROW_TABLES:
                 for row in values:
                     self._write(row)
+            elif sql is _INSERT_EVENT and len(values) >= _EVENTS_AT_ONCE:
+                self._insert_events(list(values))
             else:
                 self.connection.executemany(sql, values)
         self.flush_failed = failed_before
@@ -206,6 +210,13 @@ class Statements:
         if self._unwritten and (first := _ahead_of(sql, *self._unwritten)):
             self.flush(first)
         return self.connection.execute(sql, values)
+
+    def _insert_events(self, events: list[tuple[Any, ...]]) -> None:
+        """A statement costs more than a row does."""
+        starts = range(0, len(events) - _EVENTS_AT_ONCE + 1, _EVENTS_AT_ONCE)
+        groups = (sum(events[start : start + _EVENTS_AT_ONCE], ()) for start in starts)
+        self.connection.executemany(_INSERT_EVENTS, groups)
+        self.connection.executemany(_INSERT_EVENT, events[len(starts) * _EVENTS_AT_ONCE :])
 
     def _write(self, row: Row) -> None:
         id, values = row.id, astuple(row)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import getrandbits
 from typing import Any, Literal, Protocol
 
@@ -17,6 +18,7 @@ from retinue.models.schemas import OutputFormat, Unwrapping
 
 MAX_REPLY_BYTES = 64 * 2**20
 
+_USUAL = {"stop", "tool_calls", "end_turn", "tool_use"}
 _CUT_OFF = {
     "length",
     "model_length",
@@ -221,31 +223,38 @@ class CallDraft(msgspec.Struct):
     arguments: list[str] = []
 
 
-class Draft:
+def new_reply_id() -> str:
+    return f"{getrandbits(48):012x}"
+
+
+class Draft(msgspec.Struct):
     """A reply as it streams in."""
 
-    def __init__(self, emit: Callable[[Event], None] | None) -> None:
-        self.id = f"{getrandbits(48):012x}"
-        self.text: list[str] = []
-        self.reasoning: list[str] = []
-        self.calls: list[CallDraft] = []
-        self.opaque: Any = None
-        self.usage = Usage(requests=1)
-        self.cache_write_tokens = self.reasoning_tokens = self.searches = 0
-        self.long_cache_write_tokens = 0
-        """The part of the cache writes that has the longer life, and its higher price."""
-        self.saved: Saved | None = None
-        self.sources: dict[str, str] = {}
-        """The title of each address that a search cited."""
-        self.fault: ModelError | None = None
-        """Why it is no answer. The stream is still read to its end, for the usage."""
-        self.unwrapping: Unwrapping | None = None
-        self.truncated = self.paused = self.batched = False
-        self.accepted = False
-        """The provider has begun to answer, and so will charge for it."""
-        self.finished = False
-        self._emit = emit
-        self._sent = {"text": (0, 0), "reasoning": (0, 0)}
+    _emit: Callable[[Event], None] | None
+    id: str = msgspec.field(default_factory=new_reply_id)
+    text: list[str] = []
+    reasoning: list[str] = []
+    calls: list[CallDraft] = []
+    opaque: Any = None
+    usage: Usage = msgspec.field(default_factory=partial(Usage, requests=1))
+    cache_write_tokens: int = 0
+    long_cache_write_tokens: int = 0
+    """The part of the cache writes that has the longer life, and its higher price."""
+    reasoning_tokens: int = 0
+    searches: int = 0
+    saved: Saved | None = None
+    sources: dict[str, str] = {}
+    """The title of each address that a search cited."""
+    fault: ModelError | None = None
+    """Why it is no answer. The stream is still read to its end, for the usage."""
+    unwrapping: Unwrapping | None = None
+    truncated: bool = False
+    paused: bool = False
+    batched: bool = False
+    accepted: bool = False
+    """The provider has begun to answer, and so will charge for it."""
+    finished: bool = False
+    _sent: dict[str, tuple[int, int]] = {}
 
     def estimate_output(self) -> int:
         """In tokens, of what has arrived."""
@@ -272,6 +281,8 @@ class Draft:
 
     def end(self, reason: str | None, explanation: str | None = None) -> None:
         """Take a provider's word for why the model stopped."""
+        if reason in _USUAL:
+            return
         word = (reason or "").lower()
         cause = f"the reply ended with {reason}" + (f": {explanation}" if explanation else ".")
         if word in _CUT_OFF:
@@ -296,7 +307,7 @@ class Draft:
     def _publish(
         self, kind: Literal["text", "reasoning"], parts: list[str], emit: Callable[[Event], None]
     ) -> None:
-        count, offset = self._sent[kind]
+        count, offset = self._sent.get(kind, (0, 0))
         if text := "".join(parts[count:]):
             self._sent[kind] = (len(parts), offset + len(text))
             emit(Delta(self.id, text, kind, offset))

@@ -13,7 +13,7 @@ from retinue.engines.loop.answers import reworded
 from retinue.engines.loop.request_log import RequestLog
 from retinue.host.middleware import Chain, wrapped
 from retinue.host.turn import Turn
-from retinue.models.protocol import Draft, Request
+from retinue.models.protocol import Request, new_reply_id
 
 
 def guarded_reply(turn: Turn, request: Request, log: RequestLog) -> Awaitable[Reply]:
@@ -67,7 +67,7 @@ def _as_reply(returned: Any) -> Reply:
 
 def _as_new(reply: Reply) -> Reply:
     """One that middleware made or kept costs nothing, and may not repeat an earlier one's ids."""
-    id = Draft(None).id
+    id = new_reply_id()
     calls = tuple(
         replace(call, id=f"call_{id}_{place}", provider_id=None)
         for place, call in enumerate(reply.calls)

@@ -29,7 +29,7 @@ from retinue.engines.loop.history import History
 from retinue.engines.loop.opening import HashedPrompt, Opening
 from retinue.host.turn import Turn
 from retinue.journal.secrets import seal
-from retinue.models.protocol import ContextOverflow, Draft, ModelError, Rejected, Request
+from retinue.models.protocol import ContextOverflow, ModelError, Rejected, Request, new_reply_id
 
 _FAILURES: dict[Failure, type[Exception]] = {
     "overflow": ContextOverflow,
@@ -77,7 +77,7 @@ class RequestLog:
         try:
             reply = earlier or await self._models.reply(request)
         except (ModelError, TimeoutError) as error:
-            unanswered = Reply(Draft(None).id, model=self._models.model.name, prompt=hash)
+            unanswered = Reply(new_reply_id(), model=self._models.model.name, prompt=hash)
             cause = self._turn.plan.redact(storable(str(error)))
             self._record_aside(items, Aside(unanswered, _failure_of(error), cause))
             raise
