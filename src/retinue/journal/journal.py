@@ -25,6 +25,10 @@ Watcher = Callable[[Notice | Entry], None]
 MAX_BATCH = 100
 """Bounds how long a batch holds the event loop. It also staggers a wide step's children, so that
 the first requests are on their way while the later children are still being stored."""
+CROWD = 3
+GATHER_SECONDS = 0.002
+"""A batch with less than a third of the usual changes waits this long for more. They are likely on
+their way, and each commit costs as much as a dozen changes."""
 
 
 class Database(Protocol):
@@ -56,6 +60,7 @@ class Journal:
         self._deltas: DeltaExchange | None = None
         self.database = self._database(url)
         self._queue: list[Change] = []
+        self._usual_batch = 0.0
         self._writing: asyncio.Task[None] | None = None
         self._watchers: dict[str, list[Watcher]] = {}
         self.overhears: Watcher | None = None
@@ -127,8 +132,12 @@ class Journal:
 
     async def _write_queued(self) -> None:
         try:
-            while changes := self._queue[:MAX_BATCH]:
+            while self._queue:
+                if len(self._queue) < self._usual_batch / CROWD:
+                    await asyncio.sleep(GATHER_SECONDS)
+                changes = self._queue[:MAX_BATCH]
                 del self._queue[:MAX_BATCH]
+                self._usual_batch += (len(changes) - self._usual_batch) / 4
                 await self._commit(changes)
                 await asyncio.sleep(0)  # a writer whose change failed learns it before its next
         finally:

@@ -1,12 +1,11 @@
 """A session's events as the model sees them: in a valid order, with oversized results capped."""
 
-import hashlib
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from retinue.core.attachments import Attachment
+from retinue.core.attachments import Attachment, content_hash
 from retinue.core.events import (
     Call,
     Compacted,
@@ -80,7 +79,7 @@ class History:
         """Of what the items say, apart from ids and times. It extends the last request's."""
         self._catch_up()
         said = msgspec.json.encode([self._digested, *map(_meaning, self._undigested)])
-        return hashlib.blake2b(said, digest_size=12).hexdigest()
+        return content_hash(said)[:24]
 
     def _catch_up(self) -> None:
         if self._seen == len(self._events):
