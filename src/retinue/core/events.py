@@ -1,6 +1,7 @@
 """What happens in a session. Events are stored once, in order, and never change."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -27,7 +28,12 @@ class Call(Value):
 class Event(Value, tag_field="type"):
     @property
     def type(self) -> str:
-        return str(self.__struct_config__.tag)
+        return tag_of(type(self))
+
+
+@cache
+def tag_of(kind: type[Event]) -> str:
+    return str(kind.__struct_config__.tag)
 
 
 class TurnQueued(Event, tag="turn_queued"):

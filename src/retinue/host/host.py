@@ -66,7 +66,7 @@ class Host:
         self.journal, self.shared.host = self.shared.journal, self
         self.engine, self.served = engine, served
         self.trees: dict[str, TreeRunner] = {}
-        self.observers: list[Observer] = [plugins.announce]
+        self.observers: list[Observer] = []
         self.takes_up: Callable[[Transaction, SessionRow], bool] = lambda tx, root: False
         """Whether it resumes a tree that nobody runs, without being asked. See `sweep`."""
         self.failures: OrderedDict[str, BaseException] = OrderedDict()

@@ -3,23 +3,19 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 from retinue.core.events import Event
 from retinue.definitions.code import import_object
-from retinue.host.turn import Observer, Turn
 
 GROUP = "retinue.plugins"
 logger = logging.getLogger("retinue")
 
-observers: list[Observer] = []
-"""Like a host's own, but for every host."""
-
-
-def announce(turn: Turn, event: Event) -> None:
-    for observer in observers:
-        observer(turn, event)
+observers: list[Callable[[Any, Event], None]] = []
+"""Like a host's own, but for every host. Each is given a `Turn` and one of its events."""
 
 
 @cache

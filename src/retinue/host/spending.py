@@ -22,7 +22,7 @@ from retinue.host.tree_state import TreeState
 from retinue.journal.queries.reservations import Reservation
 from retinue.journal.transaction import Transaction
 from retinue.tree import budgets, periods
-from retinue.tree.budgets import LimitReached, Need, Room
+from retinue.tree.budgets import LimitReached, Need, Room, add_to
 from retinue.tree.scope import DEFAULT_TOKENS
 
 Write = Callable[[Callable[[Transaction], Any]], "asyncio.Future[Any]"]
@@ -47,6 +47,8 @@ class Spending:
         self.meters = sponsor.meters if sponsor else tree.meters
         self._settled: list[Hold] = []
         """Requests that are counted, and whose events are not yet recorded."""
+        self._stored_holds: set[str] = set()
+        """While the store holds room for a request, other processes cannot spend that."""
         self.follow(row.spec.scope)
 
     def follow(self, scope: Scope) -> None:
@@ -70,7 +72,7 @@ class Spending:
     async def check(self) -> None:
         """Raise `LimitReached` if nothing more may be spent."""
         caps = self.budgets()
-        if self._is_shared or self._scope.recurring:
+        if (self._is_shared or self._scope.recurring) and not self._stored_holds:
             self.meters.learn(await self._journal.read(lambda tx: tx.meters.totals(caps)))
         budgets.check(caps, self.meters.spent)
 
@@ -102,11 +104,12 @@ class Spending:
         """Count what a request used at once, since others go on before its reply is recorded."""
         hold.usage = usage
         self._settled.append(hold)
-        self.meters.add(self._own_meters, usage)
+        add_to(self.meters.spent, self._own_meters, usage.tokens, usage.usd or 0)
         self.release(hold)
 
     def release(self, hold: Hold, *, in_store: bool = True) -> None:
-        self.meters.hold(self._own_meters, -hold.amount[0], -hold.amount[1])
+        add_to(self.meters.held, self._own_meters, -hold.amount[0], -hold.amount[1])
+        self._stored_holds.discard(hold.stored)
         self._wake(self._scope.budgets)
         if hold.stored and in_store:
             caps = self.budgets()
@@ -130,7 +133,7 @@ class Spending:
             if hold:
                 self._settled.remove(hold)
             else:
-                self.meters.add(self._own_meters, usage)
+                add_to(self.meters.spent, self._own_meters, usage.tokens, usage.usd or 0)
             if not (hold and hold.stored):
                 unmetered.append(usage)
             if hold and hold.batch_item:
@@ -166,11 +169,12 @@ class Spending:
 
     def _held(self, need: Need, room: Room) -> Hold:
         hold = Hold(room, need.amount(int(min(need.output_tokens, room.output_tokens))))
-        self.meters.hold(self._own_meters, *hold.amount)
+        add_to(self.meters.held, self._own_meters, *hold.amount)
         return hold
 
     def _reservation(self, hold: Hold) -> Reservation:
         hold.stored = f"{getrandbits(64):x}"
+        self._stored_holds.add(hold.stored)
         return Reservation(hold.stored, self._journal.owner, self._scope.batch)
 
     async def _reserve_in_store(

@@ -36,6 +36,7 @@ from retinue.core.values import storable
 from retinue.definitions.bundle import Target
 from retinue.definitions.program import Program
 from retinue.errors import Conflict, StoreError
+from retinue.host import plugins
 from retinue.host.activity import Activity
 from retinue.host.caller_values import CallerValues
 from retinue.host.lingering import C, Lingering
@@ -359,7 +360,7 @@ class Turn:
         self.record(Log(line.level, text))
 
     def announce(self, event: Event) -> None:
-        for observer in self._observers:
+        for observer in (*plugins.observers, *self._observers):
             try:
                 observer(self, event)
             except Exception:

@@ -151,7 +151,10 @@ class Journal:
                 change.error = error
         else:
             for callback in tx.on_commit:
-                _call_safely(callback)
+                try:
+                    callback()
+                except Exception:
+                    _report_failure()
             self._notify(tx.notices)
         resolve_futures(changes)
 
@@ -193,16 +196,16 @@ class Journal:
         if self._deltas:
             self._deltas.noticed(notices)
         for notice in notices:
-            if self.overhears:
-                _call_safely(self.overhears, notice)
-            for root in (notice.root, "*") if notice.root else tuple(watchers):
-                for watcher in watchers.get(root, ()):
-                    _call_safely(watcher, notice)
+            told = [self.overhears] if self.overhears else []
+            for root in (notice.root, "*") if notice.root else watchers:
+                told += watchers.get(root, ())
+            for watcher in told:
+                try:
+                    watcher(notice)
+                except Exception:
+                    _report_failure()
 
 
-def _call_safely(function: Callable[..., object], *arguments: object) -> None:
+def _report_failure() -> None:
     """What is committed stays committed, so its writers must get their results whatever fails."""
-    try:
-        function(*arguments)
-    except Exception:
-        logging.getLogger("retinue").exception("acting on a commit failed")
+    logging.getLogger("retinue").exception("acting on a commit failed")

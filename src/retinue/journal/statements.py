@@ -176,7 +176,8 @@ class Statements:
         self, notice: Notice, level: int | None, body: str, copied_time: float | None = None
     ) -> None:
         """A copy keeps its time, and is no news."""
-        events = self.later(_INSERT_EVENT)
+        events = self._unwritten.get(_INSERT_EVENT) or self.later(_INSERT_EVENT)
+        self.writes += 1
         events[len(events)] = (*astuple(notice), copied_time or self.now, level, body)
         if not copied_time:
             self.notices.append(notice)

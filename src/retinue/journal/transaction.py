@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-from retinue.core.events import Event
 from retinue.core.records import SessionRow, TurnRow, turn_id
 from retinue.errors import NotFound
 from retinue.journal.queries.batches import BatchQueries
@@ -64,6 +63,7 @@ class Transaction(Statements):
     graphs = _group(GraphQueries)
     placements = _group(PlacementQueries)
     workers = _group(WorkerQueries)
+    append = append_event
 
     def __init__(self, connection: Connection, cache: RowCache = NO_ROWS) -> None:
         super().__init__(connection, cache)
@@ -86,10 +86,6 @@ class Transaction(Statements):
 
     def running_turn(self, session: SessionRow) -> TurnRow:
         return self.turn(turn_id(session.id, session.running))
-
-    def append(self, root: str, session: str, turn: int, event: Event) -> Event:
-        """Returns the event as it is stored, which for a large result is its start."""
-        return append_event(self, root, session, turn, event)
 
     def is_alive(self, owner: str | None) -> bool:
         """Whether the process that called itself `owner` still has the store open."""

@@ -109,9 +109,10 @@ class Fitting:
             caches_history=not self._is_batched or settings.cache_life == "long",
             varying=request.varying,
         )
-        if prompt.forces_call and not connection.family.forced_calls:
+        forces_call = prompt.forces_call
+        if forces_call and not connection.family.forced_calls:
             raise ModelError("this model cannot be made to call a tool. Remove tool_choice.")
-        self.output = prompt.output = None if prompt.forces_call else self._output()
+        self.output = prompt.output = None if forces_call else self._output()
         body: dict[str, Any] = self._codec.encode(prompt, connection)
         if self._is_batched:
             body = {name: v for name, v in body.items() if name not in ("stream", "stream_options")}

@@ -97,7 +97,7 @@ def _messages(
             if held and not ids:  # tool messages hold only text, and may not be interrupted
                 _add_user(messages, connection, "Files from the tool results above:", held)
                 held = []
-        elif isinstance(item, SharedPart) and mark:
+        elif mark and isinstance(item, SharedPart):
             text = {"type": "text", "text": item.text} | mark
             messages.append(
                 {"role": "user", "content": [*map(_attachment, item.attachments), text]}
@@ -212,7 +212,12 @@ class Reader:
             return False
         choice = chunk.choices[0]
         delta = choice.delta or choice.message
-        progress = self._read_delta(delta) if delta else False
+        text = delta and delta.content
+        if text and type(text) is str and delta == _Delta(text):  # as nearly every one is
+            draft.text.append(text)
+            progress = True
+        else:
+            progress = self._read_delta(delta) if delta else False
         if reason := choice.finish_reason:
             draft.end(reason)
             draft.finished = progress = True

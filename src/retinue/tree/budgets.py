@@ -72,11 +72,11 @@ def room_for(need: Need, budgets: Sequence[Budget], spent: Totals, held: Totals)
 
 
 def _output_that_fits(need: Need, budget: Budget, tokens: int, usd: float) -> float:
-    _require_unspent(budget, tokens, usd)
     least, output = min(LEAST_OUTPUT, need.output_tokens), float("inf")
     if budget.tokens is not None:
         output = budget.tokens - tokens - need.input_tokens
         if output < least:
+            _require_unspent(budget, tokens, usd)
             raise LimitReached(
                 f"{_tokens_cap(budget)} has {budget.tokens - tokens:,} left, which is too little "
                 f"for a request of about {need.input_tokens:,} and its reply.",
@@ -84,7 +84,8 @@ def _output_that_fits(need: Need, budget: Budget, tokens: int, usd: float) -> fl
             )
     if budget.usd is not None:
         left = budget.usd - usd - need.input_usd + _ROUNDING_USD
-        if left < least * need.usd_per_output:
+        if left < least * need.usd_per_output or usd >= budget.usd:
+            _require_unspent(budget, tokens, usd)
             raise LimitReached(
                 f"{_usd_cap(budget)} has {_dollars(budget.usd - usd)} left, which is too little "
                 f"for a request of about {_dollars(need.input_usd)} and its reply.",
@@ -190,15 +191,8 @@ class Meters:
             known = self.spent.get(meter, _NOTHING)
             self.spent[meter] = (max(tokens, known[0]), max(usd, known[1]))
 
-    def add(self, meters: Sequence[str], usage: Usage) -> None:
-        _add(self.spent, meters, usage.tokens, usage.usd or 0)
 
-    def hold(self, meters: Sequence[str], tokens: int, usd: float) -> None:
-        """Negative amounts release."""
-        _add(self.held, meters, tokens, usd)
-
-
-def _add(totals: Totals, meters: Sequence[str], tokens: int, usd: float) -> None:
+def add_to(totals: Totals, meters: Sequence[str], tokens: int, usd: float) -> None:
     for meter in meters:
         before = totals.get(meter, _NOTHING)
         totals[meter] = (before[0] + tokens, before[1] + usd)

@@ -59,8 +59,7 @@ async def run(turn: Turn) -> Outcome:
             history = conversation.history
         answer = history.answer()
         has_returned = answer is not None and answer.then is not None
-        if not has_returned:
-            await turn.read_mail()
+        if not has_returned and await turn.read_mail():
             answer = history.answer()
 
         if answer and not history.closing:

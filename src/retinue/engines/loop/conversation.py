@@ -194,10 +194,10 @@ class Conversation:
     async def _fit(self, *, must: bool) -> bool:
         """Shorten the history if need be. Returns whether it did."""
         history, window = self.history, self._window
-        items = history.items()
-        if history.has_attachments and (old := set_aside.old_attachments(items)):
-            self._change_history(old)
         size = history.tokens(self._overhead)
+        if history.has_attachments and (old := set_aside.old_attachments(history.items())):
+            self._change_history(old)
+            size = history.tokens(self._overhead)
         if not window or (not must and size < window * COMPACT_AT):
             return False
         if too_long := set_aside.too_long(history.items(), self._instructions(), window):

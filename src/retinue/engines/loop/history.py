@@ -154,7 +154,7 @@ class History:
             tokens = tokens_of(item)
             self._estimated += tokens
             self._reported += tokens
-            if type(item) is not Reply and attachments_of(item):
+            if getattr(item, "attachments", ()):
                 self.has_attachments = True
 
     def _capped(self, batch: list[Capped]) -> list[Capped]:

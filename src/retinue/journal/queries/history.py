@@ -16,6 +16,7 @@ from retinue.core.events import (
     Level,
     StoredEvent,
     ToolResult,
+    tag_of,
 )
 from retinue.core.logs import LEVELS, level_of
 from retinue.core.records import SessionRow
@@ -65,6 +66,7 @@ def append_event(
     event: Event,
     copied_time: float | None = None,
 ) -> Event:
+    """Returns the event as it is stored, which for a large result is its start."""
     if attachments := getattr(event, "attachments", None):
         BlobQueries(tx).keep_attachments(root, attachments)
     if type(event) is Edited:
@@ -77,7 +79,9 @@ def append_event(
         event = replace(event, text=event.text[:LARGE_CHARACTERS], whole=whole)
     level = level_of(event)
     rank = _RANKS[level] if level else None
-    tx.insert_event(Notice(root, session, turn, event.type), rank, to_json(event), copied_time)
+    tx.insert_event(
+        Notice(root, session, turn, tag_of(type(event))), rank, to_json(event), copied_time
+    )
     return event
 
 
