@@ -48,7 +48,7 @@ class Spending:
         self._settled: list[Hold] = []
         """Requests that are counted, and whose events are not yet recorded."""
         self._stored_holds: set[str] = set()
-        """While the store holds room for a request, other processes cannot spend that."""
+        """While the store holds room for a request, nothing else can spend that."""
         self.follow(row.spec.scope)
 
     def follow(self, scope: Scope) -> None:
@@ -71,8 +71,10 @@ class Spending:
 
     async def check(self) -> None:
         """Raise `LimitReached` if nothing more may be spent."""
+        if self._stored_holds:
+            return
         caps = self.budgets()
-        if (self._is_shared or self._scope.recurring) and not self._stored_holds:
+        if self._is_shared or self._scope.recurring:
             self.meters.learn(await self._journal.read(lambda tx: tx.meters.totals(caps)))
         budgets.check(caps, self.meters.spent)
 
