@@ -221,7 +221,18 @@ def test_check_takes_a_plugin_or_a_skill(kit, tmp_path):
 def test_a_projects_settings_are_named_as_unread(tmp_path):
     write(tmp_path, {".claude/agents/a.md": page("name: a"), ".claude/settings.json": "{}"})
     for folder in (".", ".claude/agents"):
-        assert "settings.json gives only its deny rules" in retinue("check", folder).stderr
+        assert "settings.json gives only its deny and ask rules" in retinue("check", folder).stderr
+
+
+def test_a_projects_ask_rules_need_a_person(tmp_path, provider):
+    settings = json.dumps({"permissions": {"ask": ["Read(./.env)", "Skill(x)"]}})
+    agent = page("name: a\nmodel: openai:m\ntools: Read, Grep, Bash")
+    write(tmp_path, {".env": "hunter2", ".claude/settings.json": settings})
+    write(tmp_path, {".claude/agents/a.md": agent})
+    provider.script["m"] = [call("read_file", path=".env"), lambda seen: seen.results[0]]
+    done = retinue("run", ".claude/agents/a.md", "Go.", code=124)
+    assert "approve each call of read_file, search_files." in done.stderr
+    assert "hunter2" not in done.stdout
 
 
 def test_a_projects_deny_rules_bind_its_agent_files(tmp_path, provider):

@@ -48,6 +48,19 @@ async def test_memory_lasts_across_sessions_and_is_kept_apart(runtime):
     assert await use(runtime, "memory", recall, user="ada") == ["No memories."]
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+async def test_by_default_no_memory_is_pushed_out(runtime):
+    later = (call("memory_store", text=f"note {number}") for number in range(501))
+    agent = Agent(
+        "helper",
+        model=ScriptedModel([[call("memory_store", text="peanuts"), *later], "Done."]),
+        capabilities=["memory"],
+    )
+    await runtime.run(agent, "go")
+    (found,) = await use(runtime, "memory", call("memory_recall", query="peanuts"))
+    assert found.endswith("peanuts")
+
+
 async def test_memory_keeps_to_its_retention_limits(runtime):
     few = {"type": "memory", "config": {"max_entries": 2}}
     *_, found = await use(

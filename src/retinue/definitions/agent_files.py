@@ -12,6 +12,7 @@ from retinue.definitions import claude_settings, claude_tools
 from retinue.definitions.agents import MCP_PREFIX, AgentDefinition
 from retinue.definitions.base import NAME_PATTERN
 from retinue.definitions.front_matter import split_front_matter
+from retinue.definitions.rules import FAMILIES
 from retinue.definitions.mcp_files import mcp_servers, usable_name
 from retinue.definitions.resources import McpServer
 from retinue.definitions.yaml_text import Document
@@ -212,8 +213,27 @@ class _Translation:
             self._warn("tools", f"left out tools that have no equivalent: {names}.")
         if names := ", ".join(selection.narrowed):
             self._warn("disallowedTools", f"left out {names}: a part cannot be disallowed.")
-        self._hooks(self._value("hooks"), [*selection.tools, *fields.get("mcp_servers", ())])
+        servers = fields.get("mcp_servers", [])
+        self._hooks(self._value("hooks"), [*selection.tools, *servers])
+        self._ask_rules(selection.tools, servers)
         return selection.delegates
+
+    def _ask_rules(self, tools: list[str], servers: list[str]) -> None:
+        """Retinue has no rule that asks about some calls of a tool, so it asks about all."""
+        asked: list[str] = []
+        for theirs in claude_settings.asked_beside(self._file):
+            if theirs.startswith(MCP_PREFIX):
+                asked += [*servers, *(tool for tool in tools if tool.startswith(MCP_PREFIX))]
+            elif ours := claude_tools.our_name(theirs):
+                family = FAMILIES.get(ours, ours)
+                asked += [tool for tool in tools if FAMILIES.get(tool, tool) == family]
+        if asked := list(dict.fromkeys(asked)):
+            given = self._fields.get("confirm_before") or self._names("confirm_before")
+            self._fields["confirm_before"] = [*given, *asked]
+            self._warnings.append(
+                f"{self._file}: its project's settings have ask rules, so a person must approve "
+                f"each call of {', '.join(asked)}."
+            )
 
     def _hooks(self, hooks: Any, tools: list[str]) -> None:
         """A hook that could refuse a call is a restriction, so a person takes its place."""

@@ -11,7 +11,9 @@ from retinue.errors import DefinitionError
 
 
 class MemoryConfig(Fields):
-    max_entries: Positive = Field(default=500, description="For each user. The oldest go first.")
+    max_entries: Positive | None = Field(
+        default=None, description="For each user. Past it, the oldest are forgotten."
+    )
     retention_days: Annotated[float, Field(gt=0)] | None = None
 
 

@@ -1,4 +1,4 @@
-"""The deny rules in a project's Claude Code settings, which bind the agent files beside them."""
+"""The deny and ask rules in a project's Claude Code settings, which bind the agent files beside them."""
 
 import glob
 from pathlib import Path
@@ -12,6 +12,7 @@ from retinue.errors import DefinitionError, Problem
 
 class _Permissions(msgspec.Struct):
     deny: list[str] = []
+    ask: list[str] = []
 
 
 class _Settings(msgspec.Struct):
@@ -19,12 +20,10 @@ class _Settings(msgspec.Struct):
 
 
 def denied_beside(agent_file: Path, warnings: list[str]) -> list[str]:
-    """In Retinue's notation. There are none unless the file is in `.claude/agents`."""
-    above = agent_file.absolute().parents
-    folder = next((each.parent for each in above if each.parts[-2:] == (".claude", "agents")), None)
+    """In Retinue's notation."""
     rules = []
-    for file in (folder / "settings.json", folder / "settings.local.json") if folder else ():
-        for text in _denied_in(file):
+    for file in _settings_beside(agent_file):
+        for text in _permissions_in(file).deny:
             try:
                 rules += _translated(text, file.parents[1])
             except ValueError:
@@ -32,14 +31,27 @@ def denied_beside(agent_file: Path, warnings: list[str]) -> list[str]:
     return rules
 
 
-def _denied_in(file: Path) -> list[str]:
+def asked_beside(agent_file: Path) -> list[str]:
+    """Claude Code's names of the tools of which a person must see some calls."""
+    rules = (rule for file in _settings_beside(agent_file) for rule in _permissions_in(file).ask)
+    return [claude_tools.tool_and_scope(rule.strip())[0] for rule in rules]
+
+
+def _settings_beside(agent_file: Path) -> list[Path]:
+    """There are none unless the file is in `.claude/agents`."""
+    above = agent_file.absolute().parents
+    folder = next((each.parent for each in above if each.parts[-2:] == (".claude", "agents")), None)
+    return [folder / "settings.json", folder / "settings.local.json"] if folder else []
+
+
+def _permissions_in(file: Path) -> _Permissions:
     try:
         text = file.read_text("utf-8-sig").strip() or "{}"
-        return msgspec.json.decode(text, type=_Settings).permissions.deny
+        return msgspec.json.decode(text, type=_Settings).permissions
     except FileNotFoundError:
-        return []
+        return _Permissions()
     except (OSError, ValueError) as error:
-        message = f"its deny rules cannot be read: {error}"
+        message = f"its rules cannot be read: {error}"
         raise DefinitionError([Problem((), message, str(file))]) from None
 
 

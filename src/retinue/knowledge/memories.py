@@ -26,9 +26,13 @@ class Memories:
         return id
 
     def expire(self, tx: Transaction, config: MemoryConfig) -> None:
+        """Nothing is forgotten unless the definition asks for that."""
+        if not config.max_entries and not config.retention_days:
+            return
         oldest = tx.now - config.retention_days * 86400 if config.retention_days else 0
         for position, source in enumerate(tx.passages.sources(self._collection)):
-            if position >= config.max_entries or source.created < oldest:
+            is_extra = config.max_entries and position >= config.max_entries
+            if is_extra or source.created < oldest:
                 self.forget(tx, source.name)
 
     def recall(self, tx: Transaction, query: str, count: int) -> list[Memory]:
