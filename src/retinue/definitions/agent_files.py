@@ -12,9 +12,9 @@ from retinue.definitions import claude_settings, claude_tools
 from retinue.definitions.agents import MCP_PREFIX, AgentDefinition
 from retinue.definitions.base import NAME_PATTERN
 from retinue.definitions.front_matter import split_front_matter
-from retinue.definitions.rules import FAMILIES
 from retinue.definitions.mcp_files import mcp_servers, usable_name
 from retinue.definitions.resources import McpServer
+from retinue.definitions.rules import FAMILIES
 from retinue.definitions.yaml_text import Document
 from retinue.errors import DefinitionError, Problem, suggestion
 

@@ -47,8 +47,8 @@ class Spending:
         self.meters = sponsor.meters if sponsor else tree.meters
         self._settled: list[Hold] = []
         """Requests that are counted, and whose events are not yet recorded."""
-        self._stored_holds: set[str] = set()
-        """While the store holds room for a request, nothing else can spend that."""
+        self._has_unused_room = False
+        """The store holds it for a request whose first attempt, then, needs no second look."""
         self.follow(row.spec.scope)
 
     def follow(self, scope: Scope) -> None:
@@ -71,7 +71,8 @@ class Spending:
 
     async def check(self) -> None:
         """Raise `LimitReached` if nothing more may be spent."""
-        if self._stored_holds:
+        if self._has_unused_room:
+            self._has_unused_room = False
             return
         caps = self.budgets()
         if self._is_shared or self._scope.recurring:
@@ -93,6 +94,7 @@ class Spending:
             except BaseException:
                 self.release(hold)
                 raise
+            self._has_unused_room = True
         return hold
 
     def reserve_again(self, need: Need, write: Write) -> Hold:
@@ -111,7 +113,7 @@ class Spending:
 
     def release(self, hold: Hold, *, in_store: bool = True) -> None:
         add_to(self.meters.held, self._own_meters, -hold.amount[0], -hold.amount[1])
-        self._stored_holds.discard(hold.stored)
+        self._has_unused_room = False
         self._wake(self._scope.budgets)
         if hold.stored and in_store:
             caps = self.budgets()
@@ -176,7 +178,6 @@ class Spending:
 
     def _reservation(self, hold: Hold) -> Reservation:
         hold.stored = f"{getrandbits(64):x}"
-        self._stored_holds.add(hold.stored)
         return Reservation(hold.stored, self._journal.owner, self._scope.batch)
 
     async def _reserve_in_store(
