@@ -1,4 +1,4 @@
-"""The deny and ask rules in a project's Claude Code settings, which bind the agent files beside them."""
+"""The deny and ask rules in Claude Code's settings, which bind the agent files beside them."""
 
 import glob
 from pathlib import Path

@@ -98,7 +98,7 @@ def _unread_settings(folder: Path) -> Iterator[str]:
     place = folder.resolve()
     project = next((each.parent for each in (place, place.parent) if each.name == ".claude"), place)
     for file in sorted(project.glob(".claude/settings*.json")):
-        yield f"{file} gives only its deny and ask rules. Its other permissions and hooks do not apply."
+        yield f"{file} gives only its deny and ask rules. Its allow rules and hooks do not apply."
     if (servers := project / ".mcp.json").is_file():
         yield f"{servers} is not read with a folder. To use its servers: retinue apply {servers}"
 
