@@ -152,7 +152,7 @@ class TreeRunner:
         session = tx.session(row.session)
         counted = () if self.state.is_shared else self.state.meters.spent
         totals = tx.meters.totals(b for b in row.spec.scope.budgets if b.meter not in counted)
-        has_mail = tx.inbox.has_any(session)
+        has_mail = tx.inbox.has_any(session.id)
         return Checkpoint(session, row, Past.read(tx, session, earlier), totals, has_mail)
 
     async def _load(self, turn_id: str) -> Turn | None:

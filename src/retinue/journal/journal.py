@@ -28,7 +28,7 @@ the first requests are on their way while the later children are still being sto
 CROWD = 3
 GATHER_SECONDS = 0.002
 """A batch with less than a third of the usual changes waits this long for more. They are likely on
-their way, and each commit costs as much as a dozen changes."""
+their way, and a commit costs far more than a change does."""
 
 
 class Database(Protocol):

@@ -119,7 +119,7 @@ async def _wait(turn: Turn, only: str | None) -> Output:
     def reports(tx: Transaction) -> tuple[list[TurnRow], bool] | None:
         busy = tx.sessions.busy_children(me)
         working = any(only in (None, c.id) and not tx.last_turn(c).spec.blocking for c in busy)
-        if working and not tx.inbox.waking_cause(tx.session(me), outcomes=False):
+        if working and not tx.inbox.waking_cause(me, outcomes=False):
             return None
         unread = tx.inbox.unread_turns(me)
         return [t for t in unread if only in (None, t.session) and not t.spec.blocking], working

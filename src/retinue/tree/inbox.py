@@ -21,7 +21,7 @@ def put(
 
 def drain(tx: Transaction, session: SessionRow, *, outcomes: bool = True) -> list[Message]:
     """Move the entries into the history of the running turn."""
-    return show(tx, session, tx.inbox.take(session, outcomes=outcomes))
+    return show(tx, session, tx.inbox.take(session.id, outcomes=outcomes))
 
 
 def show(tx: Transaction, session: SessionRow, entries: list[str | Message]) -> list[Message]:

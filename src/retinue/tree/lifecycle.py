@@ -164,7 +164,7 @@ def deliver(
 
 
 def _wake(tx: Transaction, session: SessionRow) -> None:
-    cause_id = tx.inbox.waking_cause(session, outcomes=bool(session.awaiting))
+    cause_id = tx.inbox.waking_cause(session.id, outcomes=bool(session.awaiting))
     if not cause_id or session.closed or session.queued:
         return
     cause = tx.turn(cause_id)
@@ -181,7 +181,7 @@ def may_end(tx: Transaction, session: SessionRow, outcome: Outcome) -> bool:
         return True
     if session.live and not session.chat:
         return False
-    return not tx.inbox.waking_cause(session, outcomes=True)
+    return not tx.inbox.waking_cause(session.id, outcomes=True)
 
 
 def end_turn(tx: Transaction, turn: TurnRow, outcome: Outcome, *, tell: bool = True) -> None:

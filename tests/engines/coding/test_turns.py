@@ -338,7 +338,8 @@ async def test_an_edited_chat_goes_on_in_a_new_conversation(runtime, models, eng
     caller = runtime.caller()
     await dispatching.send_message(caller, SendMessage(session=chat.id, prompt="@@two", id="b"))
     await runtime.session(chat.id).wait()
-    fork = await chats.start_over(caller, SendMessage(session=chat.id, prompt="@@three", id="b"))
+    edited = SendMessage(session=chat.id, prompt="@@three", id="b")
+    fork = await chats.start_over(caller, edited, earlier=(), is_edit=True)
     assert (await runtime.session(fork.session_id).wait()).output == "Fig."
     said = asked[0].text
     assert "You: Plum." in said and said.count("@@one") == 1 and "Pear" not in said

@@ -22,29 +22,33 @@ class InboxQueries(Queries):
         else:
             message, source = to_json(item), item.source
             BlobQueries(self._tx).keep_attachments(session.root, item.attachments)
-        if not session.mailed:
-            self._tx.update(session, mailed=1)
+        if (stored := self._tx.find_session(session.id)) and not stored.mailed:
+            self._tx.update(stored, mailed=1)
         self._tx.execute(
             "INSERT INTO inbox (session, turn, cause, wakes, message, source) "
             "VALUES (?, ?, ?, ?, ?, ?)",
             *(session.id, turn, cause, int(wakes), message, source),
         )
 
-    def has_any(self, session: SessionRow) -> bool:
+    def _was_mailed(self, session: str) -> bool:
+        stored = self._tx.find_session(session)
+        return bool(stored and stored.mailed)
+
+    def has_any(self, session: str) -> bool:
         sql = "SELECT 1 FROM inbox WHERE session = ? LIMIT 1"
-        return bool(session.mailed and self._tx.one(sql, session.id))
+        return self._was_mailed(session) and bool(self._tx.one(sql, session))
 
     def messages(self, session: str) -> list[Message]:
         sql = "SELECT message FROM inbox WHERE session = ? AND turn IS NULL ORDER BY seq"
         return list(map(_decode_message, self._tx.column(sql, session)))
 
-    def take(self, session: SessionRow, *, outcomes: bool) -> list[str | Message]:
+    def take(self, session: str, *, outcomes: bool) -> list[str | Message]:
         """Remove and return the messages and, with `outcomes`, the ids of turns, oldest first."""
         where = "session = ?" if outcomes else "session = ? AND turn IS NULL"
         sql = f"SELECT turn, message FROM inbox WHERE {where} ORDER BY seq"
-        rows = self._tx.all(sql, session.id) if session.mailed else []
+        rows = self._tx.all(sql, session) if self._was_mailed(session) else []
         if rows:
-            self._tx.execute(f"DELETE FROM inbox WHERE {where}", session.id)
+            self._tx.execute(f"DELETE FROM inbox WHERE {where}", session)
         return [turn or _decode_message(message) for turn, message in rows]
 
     def entries(self, session: str) -> dict[int, str | Message]:
@@ -63,18 +67,18 @@ class InboxQueries(Queries):
         where = "id IN (SELECT turn FROM inbox WHERE session = ?) ORDER BY ended"
         return self._tx.turn_rows(where, session)
 
-    def waking_cause(self, session: SessionRow, *, outcomes: bool) -> str | None:
+    def waking_cause(self, session: str, *, outcomes: bool) -> str | None:
         """The cause of the newest entry that should be acted on, if there is one.
 
         Without `outcomes`, only a message to this very session counts, and a room's post does not.
         """
-        if not session.mailed:
+        if not self._was_mailed(session):
             return None
         kinds = "" if outcomes else "AND source != 'room'"
         cause: str | None = self._tx.value(
             f"SELECT cause FROM inbox WHERE session = ? AND wakes = 1 {kinds} "
             "ORDER BY seq DESC LIMIT 1",
-            session.id,
+            session,
         )
         return cause
 
