@@ -617,3 +617,27 @@ def test_a_backup_elsewhere_leaves_the_originals_worktree_alone(repo, home, tmp_
     finally:
         retinue("daemon", "stop", **there)
     assert retinue("diff", id, "--stat").stdout.split()[::3] == ["new"]
+
+
+async def test_a_repeated_merge_clears_the_checkout_that_a_kill_left(repo, work, home):
+    session = await work("touch new")
+    await session.merge()
+    name = f"merging-{short_hash(str(repo / '.git'), 'main')}"
+    git(repo, "worktree", "add", "-q", "--detach", str(home / "workspaces" / name / "worktree"))
+    assert (await session.merge()).status == "merged"
+    assert name not in git(repo, "worktree", "list") and not (home / "workspaces" / name).exists()
+
+
+async def test_a_kill_as_the_branch_is_made_leaves_no_lock_in_the_way(repo, provider, home):
+    provider.script["m"] = [call("write_file", path="new", content="hi"), "Done."]
+    maker = "{name: maker, model: 'openai-chat:m', tools: [write_file], isolation: worktree}"
+    write(home.parent, {"team.yaml": f"agents: [{maker}]"})
+    file = str(home.parent / "team.yaml")
+    run = ("run", file, "Go.", "--id", "run", "--permission-mode", "accept-edits")
+    async with locked(f"worktrees-{short_hash(str(repo / '.git'))}"):
+        with spawn(*run) as process:
+            [record] = eventually(lambda: list(home.glob("workspaces/*.json")))
+            process.kill()
+    branch = json.loads(record.read_text())["checkout"]["branch"]
+    write(repo, {f".git/refs/heads/{branch}.lock": ""})
+    assert "new | 1 +\n 1 file changed" in retinue(*run).stdout

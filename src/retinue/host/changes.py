@@ -155,6 +155,7 @@ async def merge(
         if work.is_busy:
             raise NotMerged("blocked", "The session is still working. Wait for it, or stop it.")
         if not tip:
+            await scratch.clear(worktree, into)
             report.status = "merged" if work.merged else "empty"
             report.detail = "It was merged before." if work.merged else "It has no changes."
             return report

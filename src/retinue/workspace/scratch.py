@@ -2,8 +2,7 @@
 
 import os
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from typing import Self
 
 from retinue.workspace.boundary import SetupError
@@ -24,7 +23,6 @@ class Scratch:
         self._held = AsyncExitStack()
         self._name = ""
         self._lock = -1
-        self._folder = AsyncExitStack()
         self._checkout: GitFolder | None = None
 
     async def __aenter__(self) -> Self:
@@ -35,21 +33,25 @@ class Scratch:
 
     async def lock(self, worktree: Worktree, into: str) -> int:
         """Gives its descriptor. It holds one lock at a time, so two merges cannot deadlock."""
-        name = f"merging-{short_hash(worktree.checkout.git_folder, into)}"
+        name = _name_for(worktree, into)
         if name != self._name:
             await self._held.aclose()
             self._lock = await self._held.enter_async_context(locked(name))
-            self._held.push_async_exit(self._folder)
+            self._held.push_async_callback(_remove, worktree, _folder_of(name))
             self._name, self._checkout = name, None
         return self._lock
 
+    async def clear(self, worktree: Worktree, into: str) -> None:
+        """For a merge that is made again after a kill, and finds nothing else left to do."""
+        if os.path.lexists(os.path.dirname(_folder_of(_name_for(worktree, into)))):
+            await self.lock(worktree, into)
+
     async def checkout(self, worktree: Worktree, commit: str) -> GitFolder:
         """With that commit's files and no others, within the session's boundary."""
-        wanted = worktree.checkout_in(os.path.join(workspaces_folder(), self._name, "worktree"))
+        wanted = worktree.checkout_in(_folder_of(self._name))
         if wanted != self._checkout or not await _reset(wanted, commit):
             self._checkout = None
-            await self._folder.aclose()
-            await self._folder.enter_async_context(_fresh(worktree, wanted, commit))
+            await _make(worktree, wanted, commit)
             self._checkout = wanted
         return wanted
 
@@ -69,17 +71,25 @@ async def _reset(scratch: GitFolder, commit: str) -> bool:
     return True
 
 
-@asynccontextmanager
-async def _fresh(worktree: Worktree, scratch: GitFolder, commit: str) -> AsyncIterator[None]:
-    own = os.path.dirname(scratch.folder)
-    os.makedirs(own, mode=0o700, exist_ok=True)
-    try:
+def _name_for(worktree: Worktree, into: str) -> str:
+    return f"merging-{short_hash(worktree.checkout.git_folder, into)}"
+
+
+def _folder_of(name: str) -> str:
+    return os.path.join(workspaces_folder(), name, "worktree")
+
+
+async def _make(worktree: Worktree, scratch: GitFolder, commit: str) -> None:
+    os.makedirs(os.path.dirname(scratch.folder), mode=0o700, exist_ok=True)
+    async with worktree.changing_worktrees():
+        await worktree.forget_checkout(scratch.folder)
+        add = ("worktree", "add", "-q", "--detach", scratch.folder, commit)
+        await scratch.at(worktree.checkout.git_folder).git(*add)
+
+
+async def _remove(worktree: Worktree, folder: str) -> None:
+    """The folder around it goes last, and so shows whether anything is left."""
+    if os.path.lexists(own := os.path.dirname(folder)):
         async with worktree.changing_worktrees():
-            await worktree.forget_checkout(scratch.folder)
-            add = ("worktree", "add", "-q", "--detach", scratch.folder, commit)
-            await scratch.at(worktree.checkout.git_folder).git(*add)
-        yield
-    finally:
-        async with worktree.changing_worktrees():
-            await worktree.forget_checkout(scratch.folder)
+            await worktree.forget_checkout(folder)
         shutil.rmtree(own, ignore_errors=True)

@@ -191,11 +191,12 @@ class Worktree:
 
     async def unlock(self) -> None:
         """After a crash. A git that lost power, or its sandbox, has left its lock files."""
+        locks = [Path(self.checkout.git_folder, "refs/heads", f"{self.branch}.lock")]
         if self.is_ready and (own := await self.inside.ask("rev-parse", "--absolute-git-dir")):
-            branch = Path(self.checkout.git_folder, "refs/heads", f"{self.branch}.lock")
-            for lock in (Path(own, "index.lock"), Path(own, "HEAD.lock"), branch):
-                if within(resolved(str(lock)), self.checkout.git_folder):
-                    lock.unlink(missing_ok=True)
+            locks += [Path(own, "index.lock"), Path(own, "HEAD.lock")]
+        for lock in locks:
+            if within(resolved(str(lock)), self.checkout.git_folder):
+                lock.unlink(missing_ok=True)
 
     async def uncommitted(self, *, ignored: bool = False) -> list[tuple[str, str]]:
         """Each changed file with git's two letters, without what preparing the worktree added."""
