@@ -385,6 +385,9 @@ class CallEnded(Event, tag="call_ended"):
     error: Raised | None = None
     position: int = 0
     """Its number among what the function asks for itself, or 0 if one of its tasks asked."""
+    busy_rounds: dict[str, int] = {}
+    """By the key of an earlier outcome that kept the function busy for unusually long: how many
+    rounds of the event loop a replay gives it to react to that one."""
 
 
 class CallCancelled(Event, tag="call_cancelled"):
@@ -409,6 +412,8 @@ class StepEnded(Event, tag="step_ended"):
     """The new digest of each of those that changed while it ran."""
     restores: dict[str, tuple[str, str | None]] = {}
     """Of those that JSON can hold: the new value and its class."""
+    busy_rounds: dict[str, int] = {}
+    """As in `CallEnded`."""
     late: bool = False
     """It ended after the function had stopped waiting for it."""
     sealed: str | None = None

@@ -47,10 +47,15 @@ class Calls:
             if not isinstance(noted, CallEnded) or noted.name != name:
                 return await self._make(request, before)
             if noted.error:
+                self._replay.order.may_reach_function(key)
                 await self._replay.catching_up.hand_over(key)
                 self._replay.failed_calls += 1
                 raise values.load_error(noted.error)
-            child = await self._turn.read(lambda tx: tx.turn(noted.turn or ""))
+            try:
+                child = await self._turn.read(lambda tx: tx.turn(noted.turn or ""))
+            except asyncio.CancelledError:
+                self._replay.catching_up.forgo(key)
+                raise
             await self._replay.catching_up.hand_over(key)
             self._replay.keep(name, outcome_of(child))
             return child
@@ -62,11 +67,13 @@ class Calls:
         try:
             if not self._replay.catching_up.reattach(stored_key):
                 await self._replay.catching_up.until_caught_up(is_new=True)
+                await self._replay.after_kept_outcomes(key)
                 if key not in self._replay.kept:  # a wait here would lose it its place in a race
                     await self._require_budget(stored_key)
             elif key in self._replay.cancelled:
                 await self._replay.catching_up.until_cancelled_again(name)
             with self._replay.counted(key):
+                await self._replay.order.step_aside()
                 if before:
                     turn.record(*before)
                 if any(each.media_type == UNREAD for each in request.attachments):
@@ -85,6 +92,7 @@ class Calls:
             await self._replay.abort(error)
         except (Refused, DefinitionError) as error:
             self._replay.failed_calls += 1
+            self._replay.order.may_reach_function(key)
             await self._replay.note(replace(ended, error=values.dump_error(error)))
             raise
         except asyncio.CancelledError:

@@ -24,10 +24,11 @@ class CatchingUp:
         self,
         turn: Turn,
         noted: Mapping[str, CallEnded | StepEnded],
+        order: Order,
         end: Callable[[Exception], None],
     ) -> None:
         self._turn, self._end = turn, end
-        self.order = Order(noted)
+        self._order = order
         self.position = 0
         """How many things the function itself has asked for."""
         self._missing = {key: entry.name for key, entry in noted.items()}
@@ -66,19 +67,24 @@ class CatchingUp:
     async def hand_over(self, key: str) -> None:
         """Wait until all that came before this outcome has come again."""
         if self._has_passed_over():
-            self.order.give_up()
+            self._order.give_up()
         try:
             with self._holding():
-                await self.order.release(key)
+                await self._order.release(key)
         finally:
             self._found(key)
+
+    def forgo(self, key: str) -> None:
+        """The function cancelled the call before its outcome could be handed over."""
+        self._order.drop(key)
+        self._found(key)
 
     async def until_caught_up(self, *, is_new: bool) -> None:
         if self._caught_up.is_set():
             return
         if self._has_passed_over():
             if not is_new:  # it asks for the same in another order
-                self.order.give_up()
+                self._order.give_up()
                 return
             self._end(self.mismatch() or RetinueError("its journal does not match."))
         with self._holding():

@@ -131,17 +131,20 @@ class WorkflowContext(Generic[Deps]):
                 tx.turns.usage_caused_by(e) if isinstance(e, TurnRow) else e.usage for e in ended
             ]
 
+        if not requests:
+            return []
         order = self._replay.order
-        order.batch_items.update(request.key or "" for request in requests)
+        order.add_batch(request.key or "" for request in requests)
         with turn.activity.blocked:
             ended = await in_batches(attempt, requests, width)
-        with order.held():
-            used = await turn.read(usages)
+        with self._replay.entered():
+            async with order.held(f"batch {requests[0].key}"):
+                used = await turn.read(usages)
         results = [
             self._result(request, each, usage) if isinstance(each, TurnRow) else each
             for request, each, usage in zip(requests, ended, used, strict=True)
         ]
-        if results and not any(each.outcome == "result" for each in results):
+        if not any(each.outcome == "result" for each in results):
             raise TurnFailed(results[0], f"each of {len(results)} calls to {requests[0].target}")
         return results
 

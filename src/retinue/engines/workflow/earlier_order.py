@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from retinue.core.events import CallEnded, Event, StepEnded
-from retinue.engines.workflow.order import HOPS
+from retinue.engines.workflow.order import Order
 
 
 def kept_ranks(events: Iterable[Event]) -> dict[str, int]:
@@ -25,9 +25,11 @@ def kept_ranks(events: Iterable[Event]) -> dict[str, int]:
 
 
 class EarlierOrder:
-    def __init__(self, ranks: Mapping[str, int], parted: "asyncio.Future[None]") -> None:
+    def __init__(
+        self, ranks: Mapping[str, int], order: Order, parted: "asyncio.Future[None]"
+    ) -> None:
         """It gives up once `parted`: ranked work is then done for real, and may be slow."""
-        self._ranks, self._parted = ranks, parted
+        self._ranks, self._order, self._parted = ranks, order, parted
         self._under_way: list[int] = []
         self._over: set[int] = set()
         self._gates: dict[int, asyncio.Future[None]] = {}
@@ -51,14 +53,20 @@ class EarlierOrder:
 
     async def wait(self, key: str) -> None:
         """Until no call or step that ended before this one is under way, or about to be."""
-        rank = self._ranks.get(key, len(self._ranks))
-        while key in self._ranks and not self._parted.done():
+        if key in self._ranks:
+            await self._wait_for_those_before(self._ranks[key])
+
+    async def wait_for_all(self) -> None:
+        await self._wait_for_those_before(len(self._ranks))
+
+    async def _wait_for_those_before(self, rank: int) -> None:
+        while not self._parted.done():
             if self._first() < rank:
-                gate = self._gates[rank] = asyncio.get_running_loop().create_future()
+                gate = self._gates.setdefault(rank, asyncio.get_running_loop().create_future())
                 await asyncio.wait([gate, self._parted], return_when="FIRST_COMPLETED")
                 continue
-            for _ in range(0 if rank == self._last + 1 else HOPS):
-                await asyncio.sleep(0)  # in which the function may ask for what came between
+            if rank != self._last + 1:
+                await self._order.until_at_rest()  # the function may ask for what came between
             if self._first() >= rank:
                 return
 

@@ -9,18 +9,19 @@ to take another path.
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from retinue.core.events import CallCancelled, CallEnded, Log, StepEnded, TurnStarted
+from retinue.core.events import CallCancelled, CallEnded, Event, Log, StepEnded, TurnStarted
 from retinue.core.failures import summary_of, traceback_of
 from retinue.core.outcomes import Outcome
 from retinue.core.values import storable
 from retinue.engines.workflow import values
 from retinue.engines.workflow.catching_up import CatchingUp
 from retinue.engines.workflow.earlier_order import EarlierOrder, kept_ranks
+from retinue.engines.workflow.order import Order
 from retinue.errors import MissingCode, RetinueError, StoreError
 from retinue.host.reusing import Interruption
 from retinue.host.turn import Superseded, Turn
@@ -46,14 +47,17 @@ class Replay:
         own_events = turn.events[turn.start :]
         self.noted = {e.key: e for e in own_events if isinstance(e, Ended) and not _is_late(e)}
         self.cancelled = {e.key: e.seconds for e in own_events if isinstance(e, CallCancelled)}
-        self.catching_up = CatchingUp(turn, self.noted, self.end)
-        self.order = self.catching_up.order
+        self.order = Order(self.noted, _busy_rounds(self.history))
+        self.catching_up = CatchingUp(turn, self.noted, self.order, self.end)
         self.kept = kept_ranks(self.history) if self.attempt > 1 else {}
         self._earlier: EarlierOrder | None = None
         if self.kept:
-            self._earlier = EarlierOrder(self.kept, asyncio.get_running_loop().create_future())
+            never = asyncio.get_running_loop().create_future()
+            self._earlier = EarlierOrder(self.kept, self.order, never)
         elif turn.reuse:
-            self._earlier = EarlierOrder(turn.reuse.ranks, turn.reuse.parted)
+            self._earlier = EarlierOrder(turn.reuse.ranks, self.order, turn.reuse.parted)
+        self._is_strategy = turn.target.engine == "orchestration"
+        """Unlike users' code, a strategy runs no race, so a lone call of its needs no pacing."""
         self._occurrences = Counter[str]()
         self.inside: set[asyncio.Task[Any] | None] = set()
         self._live = self.failed_calls = self._asked_by_main = 0
@@ -77,7 +81,8 @@ class Replay:
         if self.turn.row.epoch:
             await self.turn.read(self._find_calls_in_flight)
         watch = self.catching_up.begin(max(self.cancelled.values(), default=0))
-        main = self._main = asyncio.create_task(function())
+        with nullcontext() if self._is_strategy else self.order.starting():
+            main = self._main = asyncio.create_task(function())
         try:
             ends: list[asyncio.Future[Any]] = [main, self._over]
             await asyncio.wait(ends, return_when="FIRST_COMPLETED")
@@ -89,6 +94,7 @@ class Replay:
                 await asyncio.wait(self.performing, timeout=self.turn.step_seconds)
         finally:
             self.closed = True
+            self.order.close()
             await _cancel(main, watch, *self.inside, *self.performing)
         error = main.exception() if not main.cancelled() else RetinueError("it cancelled itself.")
         error = (error or self.catching_up.mismatch()) if returned else self._over.result()
@@ -145,12 +151,16 @@ class Replay:
         """It does not wait for the disk: any later write of the turn comes after this one."""
         if self._earlier:
             await self._earlier.wait(ended.key)
+        ended.busy_rounds = self.order.take_busy_rounds()
         self.last_note = self.turn.record(ended, consumes=consumes)
-        await self.in_order(ended)
-
-    async def in_order(self, ended: Ended) -> None:
-        if len(self.inside) > 1 or self.order.is_busy:
+        has_no_rival = self._is_strategy and len(self.inside) == 1 and self.order.is_idle
+        if not has_no_rival:
             await self.order.release(ended.key)
+
+    async def after_kept_outcomes(self, key: str) -> None:
+        """What a retry does anew waits for those, so that it cannot win a race that it had lost."""
+        if self._earlier and self.kept and key not in self.kept:
+            await self._earlier.wait_for_all()
 
     def _find_calls_in_flight(self, tx: Transaction) -> None:
         noted = {entry.turn for entry in self.noted.values() if isinstance(entry, CallEnded)}
@@ -188,6 +198,11 @@ class Replay:
             self._live -= 1
             if self.limit and not self._live:
                 self.end(self.limit)
+
+
+def _busy_rounds(history: Iterable[Event]) -> dict[str, int]:
+    outcomes = (event for event in history if isinstance(event, Ended))
+    return {key: rounds for each in outcomes for key, rounds in each.busy_rounds.items()}
 
 
 def _is_late(ended: Ended) -> bool:

@@ -60,8 +60,10 @@ class Steps:
             else:
                 await self._replay.catching_up.until_caught_up(is_new=True)
                 if step.value == "null":
+                    await self._replay.after_kept_outcomes(step.key)
                     step = await self._taken(step, draft) or step
                 if step.value == "null":
+                    await self._replay.order.step_aside()
                     answer = await self._ask_person(step.key, draft)
                     step.value = to_json(replace(answer, by=""))  # which `Answered` holds
                 with self._replay.counted(step.key):
@@ -98,11 +100,13 @@ class Steps:
         """Without `perform`, an earlier attempt has finished it."""
         with self._replay.entered():
             await self._replay.catching_up.until_caught_up(is_new=True)
+            await self._replay.after_kept_outcomes(step.key)
             if self._replay.limit:
                 await self._replay.halt(self._replay.limit)
             with self._replay.counted(step.key), ExitStack() as stack:
                 if perform and (taken := await self._taken(step)):  # which may wait for a person
                     step, perform = taken, None
+                await self._replay.order.step_aside()
                 stack.enter_context(self._turn.activity.working)
                 if not perform:
                     await self._replay.note(step)
@@ -116,11 +120,11 @@ class Steps:
                     failure = await asyncio.shield(performing)
                 except asyncio.CancelledError:
                     step.late = True
-                    self._replay.order.drop_reservation(step.key)
+                    self._replay.order.drop(step.key)
                     if asked.is_async and not self._replay.closed:  # a thread cannot be stopped
                         performing.cancel()
                     raise
-                await self._replay.in_order(step)
+                await self._replay.order.release(step.key)
             if failure:
                 raise failure
             return step
@@ -139,8 +143,9 @@ class Steps:
         if asked.given_key is None:
             step.changed = asked.live.changed_since(asked.inputs)
             step.restores = asked.live.dump(step.changed)
+        step.busy_rounds = self._replay.order.take_busy_rounds()
         written = self._turn.record(values.concealed(step, self._turn.plan.redact))
-        if len(self._replay.inside) > 1 and not step.late:
+        if not step.late:
             # A later call does not wait for the disk.
             self._replay.order.reserve(step.key)
         await asyncio.shield(written)
