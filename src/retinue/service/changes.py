@@ -8,7 +8,7 @@ from functools import partial
 
 from retinue.core.changes import Changes, MergeReport, WorktreeView
 from retinue.core.records import SessionRow
-from retinue.errors import Conflict, DefinitionError, NotFound, Refused
+from retinue.errors import Conflict, NotFound, Refused
 from retinue.host import asking, changes
 from retinue.host.changes import Work
 from retinue.journal.transaction import Transaction
@@ -16,11 +16,10 @@ from retinue.service import dispatching, operations
 from retinue.service.callers import Caller
 from retinue.service.scopes import READ
 from retinue.tools import permissions
-from retinue.tools.changes import merge_actions, merge_preview
+from retinue.tools.changes import merge_actions, merge_each, merge_preview
 from retinue.workspace import worktrees
 from retinue.workspace.checkouts import require_this_homes
 from retinue.workspace.merging import MergeOptions
-from retinue.workspace.scratch import Scratch
 from retinue.workspace.worktrees import Worktree
 
 AT_ONCE = 8
@@ -56,21 +55,17 @@ async def merge_changes(caller: Caller, request: operations.MergeChanges) -> lis
         environ=request.environ or _environ(caller),
         seen=await _permitted_versions(caller, request, found),
     )
-    reports = []
-    async with Scratch() as scratch:
-        for id in dict.fromkeys(work.worktree.record.session for work in found):
-            work = await caller.read(partial(find, id=id))
-            report = await changes.merge(caller.host.journal, work, options, scratch)
-            reports.append(report)
-            if request.send_back and (task := await changes.follow_up_for(work, report)):
-                message = operations.SendMessage(
-                    session=id, prompt=task, folder=request.folder, environ=request.environ
-                )
-                try:
-                    report.follow_up = (await dispatching.send_message(caller, message)).turn
-                except (Refused, DefinitionError) as error:
-                    report.detail += f"\nIt could not be sent back: {error}"
-    return reports
+
+    async def send_back(id: str, task: str) -> int | None:
+        message = operations.SendMessage(
+            session=id, prompt=task, folder=request.folder, environ=request.environ
+        )
+        return (await dispatching.send_message(caller, message)).turn
+
+    ids = [work.worktree.record.session for work in found]
+    return await merge_each(
+        caller.host.journal, ids, find, options, send_back if request.send_back else None
+    )
 
 
 async def list_worktrees(caller: Caller, request: operations.ListWorktrees) -> list[WorktreeView]:

@@ -1,17 +1,19 @@
 """`show_changes` and `merge_changes`: reviewing and landing the work in sessions' worktrees."""
 
 import os
+from collections.abc import Awaitable, Callable, Iterable
 from functools import cache, partial
 
 from pydantic import Field
 
-from retinue.core.changes import Changes
+from retinue.core.changes import Changes, MergeReport
 from retinue.core.interactions import Action, Preview
 from retinue.core.records import SessionRow
-from retinue.errors import Refused
+from retinue.errors import DefinitionError, Refused
 from retinue.host import changes, delegating
 from retinue.host.changes import Work
 from retinue.host.turn import Turn
+from retinue.journal.journal import Journal
 from retinue.journal.transaction import Transaction
 from retinue.tools.paging import page
 from retinue.tools.tool import Arguments, Output, Tool, ToolContext, ToolError, built_in
@@ -70,6 +72,31 @@ async def merge_preview(found: list[Work]) -> Preview:
     return Preview("\n".join(map(_described, shown)), tuple(each.version for each in shown))
 
 
+async def merge_each(
+    journal: Journal,
+    ids: Iterable[str],
+    find: Callable[..., Work],
+    options: MergeOptions,
+    send_back: Callable[[str, str], Awaitable[int | None]] | None,
+) -> list[MergeReport]:
+    """Merge these sessions' branches one at a time, each as `find(tx, id)` has it by then.
+
+    `send_back(id, task)` has a session put its failure right, and returns that turn's number.
+    """
+    reports = []
+    async with Scratch() as scratch:
+        for id in dict.fromkeys(ids):
+            work = await journal.read(partial(find, id=id))
+            report = await changes.merge(journal, work, options, scratch)
+            reports.append(report)
+            if send_back and (task := await changes.follow_up_for(work, report)):
+                try:
+                    report.follow_up = await send_back(id, task)
+                except (Refused, DefinitionError) as error:
+                    report.detail += f"\nIt could not be sent back: {error}"
+    return reports
+
+
 async def _show(ctx: ToolContext, arguments: _Show) -> Output:
     turn = ctx.turn
     if not arguments.id:
@@ -80,7 +107,7 @@ async def _show(ctx: ToolContext, arguments: _Show) -> Output:
 
 
 async def _merge(ctx: ToolContext, arguments: _Merge) -> Output:
-    turn, reports = ctx.turn, []
+    turn = ctx.turn
     options = MergeOptions(
         squash=arguments.squash,
         verify=arguments.verify,
@@ -88,17 +115,18 @@ async def _merge(ctx: ToolContext, arguments: _Merge) -> Output:
         environ=turn.plan.environ,
         seen=ctx.approval.seen if ctx.approval else None,
     )
-    async with Scratch() as scratch:
-        for id in await turn.read(lambda tx: _ids(tx, turn, arguments)):
-            work = await turn.read(partial(_find, turn=turn, id=id, below=True))
-            reports.append(report := await changes.merge(turn.journal, work, options, scratch))
-            if arguments.send_back and (task := await changes.follow_up_for(work, report)):
-                task, key = turn.plan.redact(task), f"{ctx.call_id} {id}"
-                try:
-                    sent = await delegating.dispatch(turn, Continue(task=task, session=id, key=key))
-                    report.follow_up = sent.number
-                except Refused as error:
-                    report.detail += f"\nIt could not be sent back: {error}"
+
+    def find(tx: Transaction, id: str) -> Work:
+        return _find(tx, turn, id, below=True)
+
+    async def send_back(id: str, task: str) -> int:
+        request = Continue(task=turn.plan.redact(task), session=id, key=f"{ctx.call_id} {id}")
+        return (await delegating.dispatch(turn, request)).number
+
+    ids = await turn.read(lambda tx: _ids(tx, turn, arguments))
+    reports = await merge_each(
+        turn.journal, ids, find, options, send_back if arguments.send_back else None
+    )
     text = "\n\n".join(report.describe() for report in reports)
     return Output(text, error=not all(report.has_landed for report in reports))
 
