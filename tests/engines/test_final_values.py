@@ -277,11 +277,19 @@ async def test_a_step_may_return_more_keys_than_its_typed_dict_names():
     assert (await stepping.run("Go")).output == {"title": "", "rows": {1: "a", 2: "b"}}
 
 
-async def test_a_tool_does_not_run_with_keys_that_its_types_would_merge():
-    def seat(names: dict[int, str]) -> int:
-        return len(names)
+@pytest.mark.parametrize(
+    ("kind", "merged", "distinct"),
+    [
+        *COLLAPSING,
+        (tuple[int, dict[int, str]], [1, TWICE], [1, ONCE]),
+        (dict[Annotated[Lower, Field(pattern="^[aA]$")], int], {"a": 1, "A": 2}, {"A": 2}),
+    ],
+)
+async def test_a_tool_does_not_run_with_keys_that_its_types_would_merge(kind, merged, distinct):
+    def seat(default: kind) -> str:  # a name that is also a keyword of a schema
+        return "Seated."
 
-    model = ScriptedModel([call("seat", names=TWICE), call("seat", names=ONCE), "Done."])
+    model = ScriptedModel([call("seat", default=merged), call("seat", default=distinct), "Done."])
     await Agent("a", model=model, tools=[seat]).run("Go")
     refused, done = (request.items[-1].text for request in model.requests[1:])
-    assert "would merge" in refused and done == "2"
+    assert "would merge" in refused and done == "Seated."

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 import warnings
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypedDict, TypeVar, Unpack, cast, overload
@@ -22,7 +21,8 @@ from retinue.tools.tool import Arguments, Condition, Output, Tool, ToolContext, 
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MAPPING_OR_SET = re.compile(r"'additionalProperties': (?!False)|'patternProperties'|'uniqueItems'")
+_SCHEMAS_BY_NAME = ("properties", "$defs")
+_DATA = ("default", "const", "enum", "examples")
 
 
 class Traits(TypedDict, total=False):
@@ -121,8 +121,23 @@ def _described(function: Any) -> Tool:
 
     path = path_of(signature.inner)
     origin, aliases = f"{path} {name}", (signature.name, path)
-    parse = parser_of(arguments, may_merge=bool(_MAPPING_OR_SET.search(repr(schema))))
+    parse = parser_of(arguments, may_merge=_has_mapping_or_set(schema))
     return Tool(name, description, schema, parse, call, origin, aliases, **traits)
+
+
+def _has_mapping_or_set(schema: Any) -> bool:
+    if isinstance(schema, list):
+        return any(map(_has_mapping_or_set, schema))
+    if not isinstance(schema, dict):
+        return False
+    is_mapping = schema.get("additionalProperties", False) is not False
+    if is_mapping or "patternProperties" in schema or "uniqueItems" in schema:
+        return True
+    return any(
+        _has_mapping_or_set(list(part.values()) if keyword in _SCHEMAS_BY_NAME else part)
+        for keyword, part in schema.items()
+        if keyword not in _DATA
+    )
 
 
 def _applied(
