@@ -132,7 +132,9 @@ def test_a_worktree_childs_changes_are_merged_as_they_were_read(page, server, pr
     expect(page.locator("#merge-report")).to_contain_text("the check failed")
     assert "SELECT 2" not in (repo / "query.sql").read_text()
     page.get_by_label("Check").fill("grep -q 2 query.sql")
+    page.get_by_label("Commit message").fill(message := 'Add "2" & <3> to $QUERY, née 1')
     press(page, "Merge")
     expect(page.locator("#merge-report")).to_contain_text("Merged into")
     expect(page.locator("#branch .badge")).to_have_text("Merged")
     assert (repo / "query.sql").read_text().endswith("SELECT 2;\nSELECT 3;\n")
+    assert git(repo, "log", "-1", "--format=%s").strip() == message
