@@ -1,6 +1,7 @@
 """Forms act once, on what is typed, and lose nothing, in Chromium."""
 
 import sys
+from contextlib import contextmanager
 
 from playwright.sync_api import expect
 from support import console
@@ -118,6 +119,55 @@ def test_typed_secrets_are_used_and_stored_ones_are_kept(page, server, provider)
     press(page, "Save")
     saved(page)  # with no warning that the secret is missing
     assert list(ok(server.api.get("/vaults/v"))["secrets"]) == ["B"]
+
+
+@contextmanager
+def saving(page, address, method="POST"):
+    """Press Save, and hold up that request until the block ends."""
+    held = []
+
+    def hold(route):
+        held.append(route) if route.request.method == method else route.continue_()
+
+    page.route(address, hold)
+    press(page, "Save")
+    while not held:
+        page.wait_for_timeout(10)
+    yield
+    held[0].continue_()
+    page.unroute(address)
+
+
+def test_what_is_typed_during_a_save_is_kept(page, server):
+    page.goto("personas/+")
+    prompt = page.get_by_label("System prompt")
+    page.get_by_label("Name", exact=True).fill("p")
+    prompt.fill("One.")
+    with saving(page, "**/personas/+"):
+        prompt.fill("One. Two.")
+    expect(page.locator("h1")).to_have_text("p")
+    page.keyboard.type(" Three.")
+    expect(prompt).to_have_value("One. Two. Three.")
+    expect(page.get_by_text("Unsaved changes")).to_be_visible()
+    assert ok(server.api.get("/personas/p"))["system_prompt"] == "One."
+
+    with saving(page, "**/personas/p?saved=1", "GET"):
+        press(page, "Add a row")
+        page.get_by_label("Content").fill("Hello.")
+    expect(page.locator(".crumbs")).to_contain_text("version 2")
+    page.reload()
+    expect(page.get_by_label("Content")).to_have_value("Hello.")
+
+    vault = {"name": "v", "hosts": ["a.test"], "secrets": {"A": "s3cret"}}
+    ok(server.api.post("/vaults", json=vault))
+    page.goto("vaults/v")
+    page.locator("[name='secrets.key']").fill("B")
+    with saving(page, "**/vaults/v"):
+        page.locator("[name='secrets.key']").fill("C")
+    expect(page.locator(".crumbs")).to_contain_text("version 2")
+    press(page, "Save")
+    saved(page)  # with no clash, and no warning that the secret is missing
+    assert list(ok(server.api.get("/vaults/v"))["secrets"]) == ["C"]
 
 
 def test_text_outlasts_other_editors_a_reload_and_an_ended_sign_in(page, server):

@@ -127,26 +127,68 @@ function showError(form, message) {
   if (message) place.scrollIntoView({ block: "nearest" });
 }
 
-function showPage(form, response, html) {
+// An editor can be typed in while it is being saved. Those controls move to the page that answers.
+
+const nameOf = (control) => (control.querySelector("template")?.content ?? control).querySelector("[name]")?.name;
+const stateOf = (control) => JSON.stringify(fieldsOf(control).map((each) => (isChoice(each) ? each.checked : each.value)));
+
+/** What each control holds, and the name in each secret's row. */
+function snapshot(form) {
+  const controls = "guard" in form.dataset ? all(".field", form) : [];
+  const rows = controls.flatMap((each) => all(".entry:has([type=password])", each));
+  return {
+    states: new Map(controls.map((each) => [each, stateOf(each)])),
+    secretNames: new Map(rows.map((each) => [each, each.firstElementChild.value.trim()])),
+  };
+}
+
+/** Returns the controls that it moved. */
+function moveEdits(sent, editor, isSaved) {
+  const changed = [...sent.states.keys()].filter((each) => stateOf(each) !== sent.states.get(each));
+  for (const control of changed) {
+    all(".field", editor).find((each) => nameOf(each) === nameOf(control))?.replaceWith(control);
+    control.closest("details")?.setAttribute("open", "");
+  }
+  for (const [row, name] of isSaved ? sent.secretNames : []) {
+    const storedAs = row.querySelector("[type=hidden]");
+    if (storedAs?.value) storedAs.value = name;
+  }
+  return changed.filter((each) => each.isConnected);
+}
+
+function showPage(form, response, html, sent, address) {
   const secrets = secretFields();
+  const focused = document.activeElement;
   const page = new DOMParser().parseFromString(html, "text/html");
   sessionStorage.removeItem(keyOf(form));
   showLocalTimes(page);
   document.title = page.title;
   document.querySelector("main").replaceWith(page.querySelector("main"));
-  history.replaceState(null, "", response.headers.get("content-location") ?? location.href);
-  prepareForms();
+  history.replaceState(null, "", response.headers.get("content-location") ?? address ?? location.href);
   const again = all("form").find((each) => keyOf(each) === keyOf(form)) ?? document.getElementById(form.id);
-  if (again && !(response.ok && "guard" in again.dataset)) {
+  const moved = again ? moveEdits(sent, again, response.ok) : [];
+  prepareForms();
+  const isUnsaved = again && !(response.ok && "guard" in again.dataset);
+  if (isUnsaved) {
     for (const [key, field] of secretFields()) field.value = secrets.get(key)?.value ?? field.value;
+  }
+  if (isUnsaved || moved.length) {
     remember(again);
     markUnsaved(again);
   }
+  if (moved.length && focused.isConnected) return focused.focus();
   const invalid = document.querySelector("[aria-invalid]");
   if (invalid) return invalid.focus();
   const outcome = document.querySelector("[data-refusal], .error:not(:empty), [role=status]:not([hidden]), #difference");
   outcome?.scrollIntoView({ block: "nearest" });
   focusOn(outcome ?? document.querySelector("h1"));
+}
+
+/** Opening the address would lose what is typed while it loads. Returns whether it was shown. */
+async function showSaved(form, address, sent) {
+  const response = await fetch(address, { headers: HEADERS }).catch(() => null);
+  if (response?.ok) showPage(form, response, await response.text(), sent, address);
+  return response?.ok;
 }
 
 let isLeaving = false;
@@ -159,6 +201,7 @@ async function deliver(form, submitter) {
   const into = document.getElementById(submitter?.dataset.into ?? "");
   into?.replaceChildren();
   const sentAt = performance.now();
+  const sent = snapshot(form);
   const response = await fetch(submitter?.getAttribute("formaction") ?? form.getAttribute("action"), {
     method: "POST",
     headers: HEADERS,
@@ -174,10 +217,11 @@ async function deliver(form, submitter) {
     else into.append(errorNote(text));
     into.scrollIntoView({ block: "nearest" });
   } else if (isPage && response.status < 500) {
-    showPage(form, response, text);
+    showPage(form, response, text, sent);
   } else if (isPage) {
     throw new Error("a proxy's page");
   } else if (response.ok && !("stay" in form.dataset)) {
+    if ("guard" in form.dataset && (await showSaved(form, response.headers.get("location"), sent))) return;
     sessionStorage.removeItem(keyOf(form));
     if ("forgets" in form.dataset) sessionStorage.clear();
     if (document.activeElement.matches("[data-enter-sends]")) sessionStorage.isWriting = true;
