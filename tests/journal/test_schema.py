@@ -3,7 +3,7 @@
 import sqlite3
 
 from retinue.journal import schema
-from retinue.journal.sqlite import SqliteConnection
+from retinue.journal.sqlite_connection import SqliteConnection
 
 HEAD = "-- Generated from the migrations by: python tests/journal/test_schema.py\n"
 

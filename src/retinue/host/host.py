@@ -285,7 +285,7 @@ class Host:
 
     def consider_releasing(self, runner: TreeRunner) -> None:
         async def release() -> None:
-            owned = await self.journal.read(lambda tx: self._owned(tx, runner.root, limit=1))
+            owned = await self.journal.read_recent(lambda tx: self._owned(tx, runner.root, limit=1))
             if not owned and not runner.tasks and not runner.holds:
                 await self._let_go(runner)
 

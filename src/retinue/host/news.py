@@ -1,14 +1,33 @@
 """Waking whoever waits for a turn, a session or a tree to change."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TypeVar
+
+import msgspec
 
 from retinue.journal.journal import Journal
 from retinue.journal.transaction import Transaction
 
 T = TypeVar("T")
+
+
+class _Listening(msgspec.Struct):
+    """`with` gives a future that the next news resolves."""
+
+    waiting: "dict[str, set[asyncio.Future[None]]]"
+    key: str
+    future: "asyncio.Future[None]"
+
+    def __enter__(self) -> "asyncio.Future[None]":
+        self.waiting.setdefault(self.key, set()).add(self.future)
+        return self.future
+
+    def __exit__(self, *_: object) -> None:
+        others = self.waiting[self.key]
+        others.remove(self.future)
+        if not others:
+            del self.waiting[self.key]
 
 
 class News:
@@ -23,22 +42,13 @@ class News:
         """Wait until `probe` finds something. It is asked again at each piece of news."""
         while True:
             with self.about(key) as news:
-                found = await self._journal.read(probe)
+                found = await self._journal.read_recent(probe)
                 if found is not None:
                     return found
                 await news
 
-    @contextmanager
-    def about(self, key: str) -> Iterator["asyncio.Future[None]"]:
-        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        waiting = self._waiting.setdefault(key, set())
-        waiting.add(future)
-        try:
-            yield future
-        finally:
-            waiting.discard(future)
-            if not waiting:
-                del self._waiting[key]
+    def about(self, key: str) -> "_Listening":
+        return _Listening(self._waiting, key, asyncio.Future())
 
     def tell(self, *keys: str) -> None:
         for key in keys:

@@ -30,6 +30,8 @@ class Past(msgspec.Struct):
     @classmethod
     def read(cls, tx: Transaction, session: SessionRow, earlier: "Past | None") -> "Past":
         identity = (session.created, session.history_start)
+        if opening := tx.history.opening(session):  # which `Pasts` does not keep
+            return cls(identity, opening)
         if not earlier or earlier.identity != identity:
             earlier = cls(identity)
         new, last_seq, size = tx.history.checkpoint(session, after=earlier.last_seq)

@@ -22,6 +22,7 @@ from retinue.host.middleware import require_applicable
 from retinue.host.pasts import Past
 from retinue.host.tree_state import TreeState
 from retinue.host.turn import Checkpoint, Engine, Observer, Superseded, Turn
+from retinue.journal.queries.meters import Totals
 from retinue.journal.transaction import Transaction
 from retinue.models.protocol import ModelError
 from retinue.tree import lifecycle
@@ -150,15 +151,27 @@ class TreeRunner:
         if row.state != "running" or not self._host.may_run(tx, row):
             return None
         session = tx.session(row.session)
-        counted = () if self.state.is_shared else self.state.meters.spent
-        totals = tx.meters.totals(b for b in row.spec.scope.budgets if b.meter not in counted)
+        totals = self._unknown_totals(tx, row)
         has_mail = tx.inbox.has_any(session.id)
         return Checkpoint(session, row, Past.read(tx, session, earlier), totals, has_mail)
 
+    def _unknown_totals(self, tx: Transaction, row: TurnRow) -> Totals:
+        """Of its meters, those that this process has not counted since they began."""
+        budgets, counted = row.spec.scope.budgets, self.state.meters.spent
+        if self.state.is_shared:
+            return tx.meters.totals(budgets)
+        has_not_run = not (row.epoch or row.requests or row.input_tokens)
+        unknown = [budget for budget in budgets if budget.meter not in counted]
+        if has_not_run and all(budget.meter == row.id for budget in unknown):
+            return {row.id: (0, 0.0)} if unknown else {}
+        return tx.meters.totals(unknown)
+
     async def _load(self, turn_id: str) -> Turn | None:
         state = self.state
-        earlier = state.shared.pasts.take(turn_id.rpartition(".")[0])
-        checkpoint = await self._journal.read(lambda tx: self._checkpoint(tx, turn_id, earlier))
+        session_id, _, number = turn_id.rpartition(".")
+        earlier = state.shared.pasts.take(session_id)
+        read = self._journal.read_recent if number == "1" else self._journal.read
+        checkpoint = await read(lambda tx: self._checkpoint(tx, turn_id, earlier))
         if not checkpoint:
             return None
         session = checkpoint.session

@@ -72,23 +72,25 @@ class Waiter:
 
     async def wait(self, timeout: float | None = None) -> RunResult:
         try:
-            if timeout is None:
-                return await self._wait()
-            async with asyncio.timeout(timeout) as timer:
-                return await self._wait()
-        except TimeoutError:
-            if timeout is None or not timer.expired():
-                raise
-            return await self._result(f"the wait timed out after {timeout:g} s.")
+            return await (self._wait() if timeout is None else self._wait_at_most(timeout))
         finally:
             for task in self._handlers.values():
                 task.cancel()
+
+    async def _wait_at_most(self, seconds: float) -> RunResult:
+        try:
+            async with asyncio.timeout(seconds) as timer:
+                return await self._wait()
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            return await self._result(f"the wait timed out after {seconds:g} s.")
 
     async def _wait(self) -> RunResult:
         host, root = self.host, self.session.root
         while True:
             with host.shared.news.about(root) as news:
-                look = await host.journal.read(self._look)
+                look = await host.journal.read_recent(self._look)
                 if look.result:
                     return look.result
                 if failure := host.failures.get(root):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from retinue.errors import StoreError
 from retinue.journal import schema
-from retinue.journal.sqlite import SqliteConnection, file_of
+from retinue.journal.sqlite import file_of
+from retinue.journal.sqlite_connection import SqliteConnection
 
 TABLES = (
     "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' "

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from retinue.core.events import Entry
 from retinue.errors import StoreError, install_command
 from retinue.journal.batch import Change, resolve_futures
+from retinue.journal.row_cache import NoDatabase, NotCached, RowCache
 from retinue.journal.sqlite import SqliteDatabase, file_of
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
@@ -29,11 +30,13 @@ CROWD = 3
 GATHER_SECONDS = 0.002
 """A batch with less than a third of the usual changes waits this long for more. They are likely on
 their way, and a commit costs far more than a change does."""
+_NO_DATABASE = NoDatabase()
 
 
 class Database(Protocol):
     shared: bool
     """Whether several processes may run turns of one tree."""
+    rows: RowCache
 
     async def open(self) -> None: ...
     async def close(self) -> None: ...
@@ -83,6 +86,7 @@ class Journal:
 
     async def open(self) -> None:
         await self.database.open()
+        self._loop = asyncio.get_running_loop()
         self._closed = False
 
     async def scrub(self) -> None:
@@ -103,6 +107,18 @@ class Journal:
             raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
         return await self.database.read(function)
 
+    async def read_recent(self, function: Callable[[Transaction], T]) -> T:
+        """Like `read`, but from the cached rows if they are all that `function` needs.
+
+        Those lack any commit whose notices are yet to come, so the caller must act on notices.
+        """
+        if self.database.rows.sessions and not self._closed:
+            try:
+                return function(Transaction(_NO_DATABASE, self.database.rows))
+            except NotCached:
+                pass
+        return await self.read(function)
+
     def write(
         self,
         lock: str,
@@ -119,11 +135,12 @@ class Journal:
         """
         if self._closed:
             raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
-        future: asyncio.Future[T] = asyncio.Future()
+        future: asyncio.Future[T] = asyncio.Future(loop=self._loop)
         self._queue.append(Change(lock, function, future, turn, on_error))
         if not self._writing:
             # It serves every caller, so it must not see the first one's context variables.
-            self._writing = asyncio.create_task(self._write_queued(), context=contextvars.Context())
+            writing = self._write_queued()
+            self._writing = self._loop.create_task(writing, context=contextvars.Context())
         return future
 
     def write_if_possible(self, lock: str, function: Callable[[Transaction], object]) -> None:

@@ -19,6 +19,7 @@ from retinue.journal import schema
 from retinue.journal.batch import Change, apply, resolve_futures
 from retinue.journal.connections import SESSION_SETTINGS, Bundler, Link, connect, conninfo, lock_id
 from retinue.journal.deltas import DeltaExchange, Following, Piece
+from retinue.journal.row_cache import NO_ROWS
 from retinue.journal.statements import RESYNC, Notice
 from retinue.journal.transaction import Transaction
 
@@ -58,6 +59,7 @@ def _payloads(owner: str, items: Sequence[object]) -> Iterator[str]:
 
 class PostgresDatabase:
     shared = True
+    rows = NO_ROWS
 
     def __init__(
         self, url: str, owner: str, notify: Callable[[list[Notice]], None], deltas: DeltaExchange

@@ -13,12 +13,11 @@ import fcntl
 import itertools
 import logging
 import os
-import re
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
@@ -26,6 +25,7 @@ from retinue.errors import StoreError
 from retinue.journal import schema
 from retinue.journal.batch import Change, apply, resolve_futures
 from retinue.journal.row_cache import RowCache
+from retinue.journal.sqlite_connection import connect
 from retinue.journal.statements import Notice
 from retinue.journal.transaction import Transaction
 
@@ -58,34 +58,24 @@ def _is_busy(error: sqlite3.Error) -> bool:
     return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
 
 
-class SqliteConnection(sqlite3.Connection):
-    dialect = "sqlite"
-    owners: Path
+class _WriterAlone:
+    """Held by a commit or a scrub. It leaves no transaction open."""
 
-    def is_alive(self, owner: str) -> bool:
-        """An owner holds a lock on its file, which the system drops however the process ends."""
-        try:
-            with open(self.owners / owner) as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return False
-        except BlockingIOError:
-            return True
-        (self.owners / owner).unlink(missing_ok=True)
-        return False
+    def __init__(self, writer: sqlite3.Connection, path: Path) -> None:
+        self._writer, self._path, self._lock = writer, path, asyncio.Lock()
+        self.is_held = False
 
-    def other_users(self) -> list[str]:
-        files = (file for file in self.owners.glob("[!.]*") if self.is_alive(file.name))
-        return list(map(_holder_of, files))
+    async def __aenter__(self) -> None:
+        self.is_held = await self._lock.acquire()
 
-
-def _holder_of(file: Path) -> str:
-    """Linux lists who holds each lock."""
-    with suppress(OSError):
-        locks = Path("/proc/locks").read_text()
-        if holder := re.search(rf"WRITE (\d+) \w+:\w+:{file.stat().st_ino} ", locks):
-            return f"process {holder[1]}"
-    return "a process on this machine"
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
+        if self._writer.in_transaction:
+            with suppress(sqlite3.Error):
+                self._writer.rollback()
+        self.is_held = False
+        self._lock.release()
+        if isinstance(error, sqlite3.Error):
+            raise StoreError(f"cannot write to the store {self._path}: {error}.") from error
 
 
 class SqliteDatabase:
@@ -97,20 +87,18 @@ class SqliteDatabase:
         self._lock_file = self._path.with_name(self._path.name + "-owners") / owner
         self._lock: int | None = None
         self._thread = ThreadPoolExecutor(1, "retinue-commit")
-        self._rows = RowCache()
-        self._writing = False
+        self.rows = RowCache()
         self._is_answering = False
         self._after_commit: list[Change] | None = None
         """While a commit waits for the disk, the reads that wait for it."""
-        self._turn_to_write = asyncio.Lock()
-        """Held by a commit or a scrub."""
         self._unscrubbed = self._is_behind = self._impatient = self._watching = False
         self._timer: asyncio.TimerHandle | None = None
         self._commit_seconds = QUICK_SECONDS
 
     async def open(self) -> None:
+        self._loop = asyncio.get_running_loop()
         try:
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._open)
+            await self._loop.run_in_executor(self._thread, self._open)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(
                 f"cannot open the store {self._path}: {error}. "
@@ -122,14 +110,16 @@ class SqliteDatabase:
         self._lock_file.parent.mkdir(mode=0o700, exist_ok=True)
         if not self._path.exists():
             self._path.touch(0o600)
-        self._writer = self._connect()
+        self._writer = connect(self._path, self._lock_file.parent)
+        self._alone = _WriterAlone(self._writer, self._path)
         if not self._is_ready():
             self._prepare()
         self._writer.execute("PRAGMA cache_size = -16000")
         self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the cache
         self._writer.execute("PRAGMA temp_store = MEMORY")
         self._writer.execute("PRAGMA busy_timeout = 0")
-        self._reader = self._connect()
+        self._reader = connect(self._path, self._lock_file.parent)
         self._version = self._writer.execute("PRAGMA data_version").fetchone()
         self._cursor = self._last_seq()
 
@@ -153,18 +143,6 @@ class SqliteDatabase:
                 self._when_free("BEGIN IMMEDIATE")
                 schema.migrate(self._writer)
 
-    def _connect(self) -> SqliteConnection:
-        connection = sqlite3.connect(
-            self._path,
-            timeout=60,
-            isolation_level=None,
-            check_same_thread=False,
-            factory=SqliteConnection,
-            cached_statements=512,
-        )
-        connection.owners = self._lock_file.parent
-        return connection
-
     def mark_alive(self) -> None:
         if self._lock is None:
             self._lock = os.open(self._lock_file, os.O_CREAT | os.O_WRONLY, 0o600)
@@ -172,7 +150,7 @@ class SqliteDatabase:
 
     async def close(self) -> None:
         self.watch(False)
-        async with self._turn_to_write:
+        async with self._alone:
             self._thread.shutdown()
         self._reader.close()
         self._writer.close()
@@ -183,14 +161,16 @@ class SqliteDatabase:
     async def read(self, function: Callable[[Transaction], T]) -> T:
         if self._after_commit is None:
             return self._read(function)
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[T] = self._loop.create_future()
         self._after_commit.append(Change("", function, future))
         return await future
 
     def _read(self, function: Callable[[Transaction], T]) -> T:
-        if not self._writing:
-            with suppress(sqlite3.OperationalError):  # it does not wait for locks
+        if not self._alone.is_held:
+            try:
                 return self._read_cached(function)
+            except sqlite3.OperationalError:  # it does not wait for locks
+                pass
         try:
             self._reader.execute("BEGIN")
             return function(Transaction(self._reader))
@@ -204,9 +184,9 @@ class SqliteDatabase:
             if not self._writer.in_transaction:
                 self._writer.execute("BEGIN")
                 self._look_for_other_commits()
-            tx = Transaction(self._writer, self._rows)
+            tx = Transaction(self._writer, self.rows)
             found = function(tx)
-            tx.share_rows(self._rows)
+            tx.share_rows(self.rows)
         except BaseException:
             self._writer.rollback()
             raise
@@ -217,7 +197,9 @@ class SqliteDatabase:
     def _answer_waiting_reads(self) -> None:
         """They share one read transaction."""
         reads, self._after_commit = self._after_commit or [], None
-        self._is_answering = not self._writing
+        if not reads:
+            return
+        self._is_answering = not self._alone.is_held
         try:
             for read in reads:
                 try:
@@ -233,32 +215,33 @@ class SqliteDatabase:
 
     async def commit(self, changes: list[Change]) -> Transaction:
         try:
-            async with self._writer_alone():
+            async with self._alone:
                 while True:
-                    with suppress(_StartOver):
+                    try:
                         return await self._commit(changes)
-                    self._writer.rollback()
+                    except _StartOver:
+                        self._writer.rollback()
         except BaseException:
-            self._rows.clear()  # a commit that reports a failure may have been stored
+            self.rows.clear()  # a commit that reports a failure may have been stored
             raise
         finally:
             self._answer_waiting_reads()
 
     async def _commit(self, changes: list[Change]) -> Transaction:
-        writer, loop = self._writer, asyncio.get_running_loop()
+        writer, loop = self._writer, self._loop
         try:
             writer.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError:  # another process is writing
             await loop.run_in_executor(self._thread, self._when_free, "BEGIN IMMEDIATE")
         self._catch_up()
-        tx = apply(writer, changes, _start_over, sqlite3.OperationalError, self._rows)
+        tx = apply(writer, changes, _start_over, sqlite3.OperationalError, self.rows)
         cursor = self._last_seq()
         if tx.writes and len(changes) <= FEW_CHANGES and self._commit_seconds < QUICK_SECONDS:
             self._sync()
         elif tx.writes:
             self._after_commit = []
             await loop.run_in_executor(self._thread, self._sync)
-        tx.share_rows(self._rows)
+        tx.share_rows(self.rows)
         self._cursor = max(self._cursor, cursor)
         return tx
 
@@ -274,9 +257,9 @@ class SqliteDatabase:
         """
 
         async def in_turn() -> None:
-            async with self._writer_alone():
+            async with self._alone:
                 if self._unscrubbed:
-                    await asyncio.get_running_loop().run_in_executor(self._thread, self._rewrite)
+                    await self._loop.run_in_executor(self._thread, self._rewrite)
                     self._unscrubbed = False
             while not await self._empty_log():  # a reader still uses it; writers go on meanwhile
                 await asyncio.sleep(0.2)
@@ -289,7 +272,6 @@ class SqliteDatabase:
         try:
             self._when_free("VACUUM")
         finally:
-            self._writer.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the cache
             self._writer.execute("PRAGMA temp_store = MEMORY")
 
     async def _empty_log(self) -> bool:
@@ -300,21 +282,8 @@ class SqliteDatabase:
             raise StoreError(
                 f"it is erased, but stays in {self._path}-wal while another reads that."
             )
-        async with self._writer_alone():
-            return await asyncio.get_running_loop().run_in_executor(self._thread, checkpoint)
-
-    @asynccontextmanager
-    async def _writer_alone(self) -> AsyncIterator[None]:
-        async with self._turn_to_write:
-            self._writing = True
-            try:
-                yield
-            except sqlite3.Error as error:
-                raise StoreError(f"cannot write to the store {self._path}: {error}.") from error
-            finally:
-                with suppress(sqlite3.Error):
-                    self._writer.rollback()
-                self._writing = False
+        async with self._alone:
+            return await self._loop.run_in_executor(self._thread, checkpoint)
 
     def stop_waiting(self) -> None:
         self._impatient = True
@@ -346,7 +315,7 @@ class SqliteDatabase:
     def watch(self, wanted: bool) -> None:
         self._watching = wanted
         if wanted and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
+            self._timer = self._loop.call_later(POLL_SECONDS, self._poll)
         elif not wanted and self._timer:
             self._timer.cancel()
             self._timer = None
@@ -354,7 +323,7 @@ class SqliteDatabase:
     def _poll(self) -> None:
         self._timer = None
         try:
-            if not self._writing:
+            if not self._alone.is_held:
                 with suppress(sqlite3.OperationalError):  # busy: the next poll sees it
                     self._catch_up()
         finally:
@@ -364,7 +333,7 @@ class SqliteDatabase:
         version = self._writer.execute("PRAGMA data_version").fetchone()
         if version != self._version:
             self._version, self._is_behind = version, True
-            self._rows.clear()
+            self.rows.clear()
 
     def _catch_up(self) -> None:
         """Announce what other processes committed since the last time."""

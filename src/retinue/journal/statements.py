@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from operator import ne
 from typing import Any, Protocol
 
@@ -37,7 +37,7 @@ _INSERT_SESSION = _insert("sessions", SessionRow.__struct_fields__)
 _INSERT_TURN = _insert("turns", (*TurnRow.__struct_fields__, "search"))
 _INSERT_EVENT = _insert("events", ("root", "session", "turn", "type", "time", "level", "body"))
 _EVENTS_AT_ONCE = 16
-_INSERT_EVENTS = _INSERT_EVENT + f", ({marks(7)})" * (_EVENTS_AT_ONCE - 1)
+_INSERT_EVENTS = [_INSERT_EVENT + f", ({marks(7)})" * more for more in range(_EVENTS_AT_ONCE)]
 _SELECT_SESSIONS = f"SELECT {', '.join(SessionRow.__struct_fields__)} FROM sessions WHERE "
 _SELECT_TURNS = f"SELECT {', '.join(TurnRow.__struct_fields__)} FROM turns WHERE "
 
@@ -157,7 +157,7 @@ class Statements:
 
     def insert(self, row: Row) -> None:
         if isinstance(row, SessionRow):
-            self._sessions[row.id] = row
+            self._sessions[row.id], self._stored.openings[row.id] = row, []
         else:
             self._turns[row.id] = row
         self._new.add(row.id)
@@ -181,6 +181,15 @@ class Statements:
         events[len(events)] = (*astuple(notice), copied_time or self.now, level, body)
         if not copied_time:
             self.notices.append(notice)
+        session, openings = notice.session, self._stored.openings
+        if session in openings:
+            openings[session].append(body)
+        elif (earlier := self._cache.openings.get(session)) is not None:
+            openings[session] = [*earlier, body]
+
+    def take_opening(self, session: str) -> list[str] | None:
+        """The bodies of all its events, if this process has just written them. Only for a read."""
+        return self._cache.openings.pop(session, None)
 
     def forget_rows(self) -> None:
         """Call it after deleting any."""
@@ -194,7 +203,7 @@ class Statements:
             if sql in _ROW_TABLES:
                 for row in values:
                     self._write(row)
-            elif sql is _INSERT_EVENT and len(values) >= _EVENTS_AT_ONCE:
+            elif sql is _INSERT_EVENT:
                 self._insert_events(list(values))
             else:
                 self.connection.executemany(sql, values)
@@ -204,8 +213,8 @@ class Statements:
         """Call it once all that this transaction changed is committed."""
         if self._removed_rows:
             cache.clear()
-        if self._stored.sessions or self._stored.turns:
-            cache.add(self._stored)
+        if (stored := self._stored).sessions or stored.turns or stored.openings:
+            cache.add(stored)
 
     def _run(self, sql: str, values: Sequence[Any]) -> Any:
         if self._unwritten and (first := _ahead_of(sql, *self._unwritten)):
@@ -214,10 +223,9 @@ class Statements:
 
     def _insert_events(self, events: list[tuple[Any, ...]]) -> None:
         """A statement costs more than a row does."""
-        starts = range(0, len(events) - _EVENTS_AT_ONCE + 1, _EVENTS_AT_ONCE)
-        groups = (sum(events[start : start + _EVENTS_AT_ONCE], ()) for start in starts)
-        self.connection.executemany(_INSERT_EVENTS, groups)
-        self.connection.executemany(_INSERT_EVENT, events[len(starts) * _EVENTS_AT_ONCE :])
+        for start in range(0, len(events), _EVENTS_AT_ONCE):
+            group = events[start : start + _EVENTS_AT_ONCE]
+            self.connection.execute(_INSERT_EVENTS[len(group) - 1], list(chain(*group)))
 
     def _write(self, row: Row) -> None:
         id, values = row.id, astuple(row)

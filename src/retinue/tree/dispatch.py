@@ -1,6 +1,5 @@
 """The one way to give work to a session. Users, relations, approvals and caps are checked here."""
 
-import os
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,6 +7,7 @@ from msgspec import structs
 from msgspec.structs import replace
 
 from retinue.core.events import Item, Message
+from retinue.core.ids import new_session_id
 from retinue.core.records import Overrides, SessionRow, Spec, TurnRow, turn_id
 from retinue.core.values import searchable, single_line, storable
 from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
@@ -195,7 +195,7 @@ def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
     parent = tx.session(caller.session)
     session = tx.sessions.conversation(parent.id, request.conversation)
     if not session:
-        id = os.urandom(8).hex()
+        id = new_session_id()
         session = SessionRow(
             *(id, parent.app, parent.root, parent.id, f"{parent.path}/{id}", parent.target),
             kind="subagent",
@@ -381,7 +381,7 @@ def _new_session(
         updated=tx.now,
     )
     if parent:
-        session.id = os.urandom(8).hex()
+        session.id = new_session_id()
         session.parent, session.path = parent.id, f"{parent.path}/{session.id}"
         session.app, session.user_id, session.principal = (
             parent.app,

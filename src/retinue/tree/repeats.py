@@ -1,8 +1,8 @@
 """Idempotency: finding the turn that a request has already made."""
 
 import hashlib
-import os
 
+from retinue.core.ids import new_session_id
 from retinue.core.outcomes import OutcomeKind
 from retinue.core.records import SessionRow, TurnRow
 from retinue.core.values import storable, to_json
@@ -22,7 +22,7 @@ RETRYABLE: tuple[OutcomeKind, ...] = (
 def root_id(app: str, key: str | None) -> str:
     """Derived from the caller's id, so that two callers meet at the same tree."""
     if not key:
-        return os.urandom(8).hex()
+        return new_session_id()
     return hashlib.sha256(storable(f"{app}/{key}").encode()).hexdigest()[:16]
 
 

@@ -125,6 +125,12 @@ class HistoryQueries(Queries):
             bodies[:0] = self._tx.column(sql, session.id, session.history_start)
         return list(map(_decode, bodies)), rows[-1][0] if rows else after, sum(map(len, bodies))
 
+    def opening(self, session: SessionRow) -> list[Event] | None:
+        """What `checkpoint` would give a first turn, if that takes no statement."""
+        is_first = session.turns == 1 and not session.history_start
+        bodies = self._tx.take_opening(session.id)
+        return list(map(_decode, bodies)) if bodies and is_first else None
+
     def workspaces(self, session: str) -> list[Entry]:
         """Its `WorkspaceChosen` events, newest first, without a scan of its history."""
         where = f"session = ? AND {_LASTING} AND type = 'workspace_chosen' ORDER BY seq DESC"
