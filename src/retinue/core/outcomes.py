@@ -17,7 +17,7 @@ OutcomeKind = Literal[
 ]
 
 
-class Usage(Value, omit_defaults=False):
+class Usage(Value, omit_defaults=False, gc=False):
     """`input_tokens` includes the cached ones. `usd` is None when no price is known."""
 
     input_tokens: int = 0
@@ -64,7 +64,7 @@ class Usage(Value, omit_defaults=False):
         return self.usd_is_partial or (self.usd is None and self.tokens > 0)
 
 
-class Outcome(Value):
+class Outcome(Value, gc=False):
     """How a turn ended. Unless it is a result, `error` is the cause and `output` partial work."""
 
     kind: OutcomeKind

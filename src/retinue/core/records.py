@@ -1,5 +1,6 @@
 """Sessions and turns as they are stored, and what a turn is given."""
 
+from operator import attrgetter
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -15,6 +16,7 @@ PERMISSION_MODES: tuple[PermissionMode, ...] = get_args(PermissionMode)
 """From the narrowest to the widest."""
 
 BATCH_FANOUT = 10_000
+_USD = attrgetter("usd")
 
 State = Literal[
     "QUEUED",
@@ -48,7 +50,7 @@ class Period(Value):
     ends: float
 
 
-class Budget(Value):
+class Budget(Value, gc=False):
     """A cap on a running total. `meter` names the total, usually by the turn that set the cap."""
 
     meter: str
@@ -66,7 +68,7 @@ class Grant(Value):
     rules: tuple[str, ...] = ()
 
 
-class Scope(Value):
+class Scope(Value, gc=False):
     """What a turn inherits from the turn that dispatched it. It only narrows down the tree."""
 
     depth: int = 5
@@ -114,16 +116,15 @@ class Scope(Value):
     @property
     def caps_usd(self) -> bool:
         """Whether a usd limit applies, so that every model needs a price."""
-        return any(each.usd is not None for each in self.budgets) or any(
-            each.usd is not None for each in self.recurring
-        )
+        caps: tuple[Budget | Recurring, ...] = (*self.budgets, *self.recurring)
+        return not {None}.issuperset(map(_USD, caps))
 
     def fanout_for(self, *, batched: bool) -> int:
         """A batch can take hours, so by default it takes every item at once."""
         return (self.chosen_fanout or BATCH_FANOUT) if batched else self.fanout
 
 
-class Overrides(Value):
+class Overrides(Value, gc=False):
     """What a dispatch chose, over what its target declares."""
 
     limits: dict[str, Any] = {}
@@ -157,7 +158,7 @@ class Nested(Value):
     """See `Spec.captured`."""
 
 
-class Spec(Value):
+class Spec(Value, gc=False):
     """All that a turn was given."""
 
     task: str
@@ -194,7 +195,7 @@ class Spec(Value):
     nested: Nested | None = None
 
 
-class SessionRow(Struct):
+class SessionRow(Struct, gc=False):
     id: str
     app: str
     root: str
@@ -278,7 +279,7 @@ class SessionRow(Struct):
         return self.path.split("/")
 
 
-class TurnRow(Struct, kw_only=True):
+class TurnRow(Struct, kw_only=True, gc=False):
     id: str
     root: str
     session: str

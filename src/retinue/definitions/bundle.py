@@ -70,7 +70,10 @@ class Target(msgspec.Struct, frozen=True):
     @property
     def typed_by(self) -> AgentDefinition | None:
         """The agent whose `output_type` it answers in: itself, or else the session's first."""
-        return next((each for each in (self.agent, self.entry) if each and each.output_type), None)
+        for each in (self.agent, self.entry):
+            if each and each.output_type:
+                return each
+        return None
 
     @property
     def engine(self) -> str:
@@ -188,9 +191,11 @@ class Definitions(Fields):
 
     def handoffs(self, holder: Target) -> list[Target]:
         """The agents that it may hand its session to."""
+        if not holder.team:
+            return []
         names = (
             relation.target
-            for relation in (holder.team.relations if holder.team else ())
+            for relation in holder.team.relations
             if relation.handoff and relation.source == holder.definition.name
         )
         found = (self.handed_to(holder, name) for name in dict.fromkeys(names))

@@ -60,9 +60,7 @@ class CallerValues:
         self.sponsor: Any = None
         """The `sponsors.Sponsor` that pays for its turns, if one does."""
         self.plans: dict[tuple[str, str, int], Plan] = {}
-        self._made_deps: Any = None
-        self._resources = AsyncExitStack()
-        self._making_deps = asyncio.Lock()
+        self._made_deps: _MadeDeps | None = None
 
     @classmethod
     def stored(cls, tx: Transaction, root: str, origin: str) -> "CallerValues":
@@ -103,17 +101,39 @@ class CallerValues:
         """What the caller passed as `deps`, or else what the factory makes, once."""
         if self.deps is not None or not factory:
             return self.deps
-        async with self._making_deps:
-            if self._made_deps is None:
-                self._made_deps = await self._make_deps(factory, user)
-        return self._made_deps
+        self._made_deps = self._made_deps or _MadeDeps()
+        return await self._made_deps.get(factory, user)
+
+    @property
+    def has_made_deps(self) -> bool:
+        return self._made_deps is not None
 
     async def release(self) -> None:
         """Let go of all that was made for the caller's turns."""
-        self._made_deps, self.plans = None, {}
+        self.plans = {}
+        if self._made_deps:
+            await self._made_deps.release()
+
+
+class _MadeDeps:
+    """What a runtime's factory has made for one caller."""
+
+    def __init__(self) -> None:
+        self._deps: Any = None
+        self._resources = AsyncExitStack()
+        self._making = asyncio.Lock()
+
+    async def get(self, factory: Callable[..., Any], user: str | None) -> Any:
+        async with self._making:
+            if self._deps is None:
+                self._deps = await self._make(factory, user)
+        return self._deps
+
+    async def release(self) -> None:
+        self._deps = None
         await self._resources.aclose()
 
-    async def _make_deps(self, factory: Callable[..., Any], user: str | None) -> Any:
+    async def _make(self, factory: Callable[..., Any], user: str | None) -> Any:
         made = factory(user) if inspect.signature(factory).parameters else factory()
         if hasattr(made, "__aenter__") and inspect.isasyncgenfunction(inspect.unwrap(factory)):
             made = await self._resources.enter_async_context(made)

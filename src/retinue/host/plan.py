@@ -23,11 +23,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def _kept(built: dict[Hashable, Any], key: Hashable, build: Callable[[], T]) -> T:
-    value: T = built[key] if key in built else built.setdefault(key, build())
-    return value
-
-
 @dataclass(eq=False)
 class Plan(TurnDefinitions):
     """It also caches the models and tools that are built from them, for one caller's turns."""
@@ -51,11 +46,13 @@ class Plan(TurnDefinitions):
         self.environ = {**unset, **self.environ}
 
     def once(self, key: Hashable, build: Callable[[], T]) -> T:
-        return _kept(self._built, key, build)
+        value: T = self._built[key] if key in self._built else self._built.setdefault(key, build())
+        return value
 
     def lasting(self, key: Hashable, build: Callable[[], T]) -> T:
         """Like `once`, for what has no state and reads no file, so that other runs may share it."""
-        return _kept(self.shared, key, build)
+        value: T = self.shared[key] if key in self.shared else self.shared.setdefault(key, build())
+        return value
 
     def object(self, path: str, folder: str | None = None) -> Any:
         """The function or type at `path`. Raises `MissingCode` if this process lacks it."""
@@ -65,7 +62,7 @@ class Plan(TurnDefinitions):
 
     def redact(self, text: str) -> str:
         """Remove every key and secret that the turn could reach, also those it has not used."""
-        _kept(self.shared, "secrets", self._guard_secrets)
+        self.lasting("secrets", self._guard_secrets)
         return self.pool.redact(text)
 
     def _guard_secrets(self) -> None:

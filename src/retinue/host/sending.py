@@ -36,7 +36,7 @@ async def send(turn: Turn, model: Model, request: Request, *, may_batch: bool = 
     turn.activity.leave_out(time.monotonic() - began)
     room = hold.room.output_tokens
     request.output_limit, request.batch = int(room) if room < LONGEST_OUTPUT else 0, courier
-    request.charge = partial(_charge, turn)
+    request.admit, request.charge = partial(spending.check, hold), partial(_charge, turn)
     try:
         reply = await model.reply(request)
     except BaseException:
@@ -85,7 +85,7 @@ def _need(turn: Turn, model: Model, request: Request) -> Need:
     is_capped = turn.spending.is_capped
     if is_capped and writes_freely(family_of(model.name), request.settings.over(model.settings)):
         need.output_tokens = max(need.output_tokens, LONGEST_OUTPUT)
-    if turn.scope.caps_usd:
+    if turn.spending.caps_usd:
         need.input_usd = model.cost(tokens, 0)
         need.doubt_usd = model.cost(tokens + doubt, 0) - need.input_usd
         output_usd = model.cost(tokens, need.output_tokens) - need.input_usd

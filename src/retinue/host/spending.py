@@ -37,6 +37,8 @@ class Hold(msgspec.Struct):
     """Its id, if the store has it too."""
     usage: Usage | None = None
     batch_item: str = ""
+    is_fresh: bool = False
+    """The store has just granted it, so the request's first attempt needs no second look."""
 
 
 class Spending:
@@ -47,16 +49,14 @@ class Spending:
         self.meters = sponsor.meters if sponsor else tree.meters
         self._settled: list[Hold] = []
         """Requests that are counted, and whose events are not yet recorded."""
-        self._has_unused_room = False
-        """The store holds it for a request whose first attempt, then, needs no second look."""
         self.follow(row.spec.scope)
 
     def follow(self, scope: Scope) -> None:
         """A handoff may add a budget. No request is in flight then."""
-        self._scope, self._own_meters = scope, list({budget.meter for budget in scope.budgets})
-        self.is_capped = bool(scope.recurring) or any(
-            each.usd is not None or each.tokens != DEFAULT_TOKENS for each in scope.budgets
-        )
+        self._scope, self._own_meters = scope, {budget.meter for budget in scope.budgets}
+        self.caps_usd = scope.caps_usd
+        allowances = {budget.tokens for budget in scope.budgets}
+        self.is_capped = self.caps_usd or bool(scope.recurring) or allowances != {DEFAULT_TOKENS}
         """By a limit or a budget that someone chose."""
         # The default limit is only there to end a runaway, and is not worth a commit.
         self._needs_store = scope.recurring or scope.batch or (self._is_shared and self.is_capped)
@@ -69,10 +69,10 @@ class Spending:
         present = (periods.current(each, app, user, now) for each in self._scope.recurring)
         return (*self._scope.budgets, *present)
 
-    async def check(self) -> None:
+    async def check(self, hold: Hold | None = None) -> None:
         """Raise `LimitReached` if nothing more may be spent."""
-        if self._has_unused_room:
-            self._has_unused_room = False
+        if hold and hold.is_fresh:
+            hold.is_fresh = False
             return
         caps = self.budgets()
         if self._is_shared or self._scope.recurring:
@@ -94,7 +94,7 @@ class Spending:
             except BaseException:
                 self.release(hold)
                 raise
-            self._has_unused_room = True
+            hold.is_fresh = True
         return hold
 
     def reserve_again(self, need: Need, write: Write) -> Hold:
@@ -113,8 +113,8 @@ class Spending:
 
     def release(self, hold: Hold, *, in_store: bool = True) -> None:
         add_to(self.meters.held, self._own_meters, -hold.amount[0], -hold.amount[1])
-        self._has_unused_room = False
-        self._wake(self._scope.budgets)
+        if self._lines.any_waits:
+            self._wake(self._scope.budgets)
         if hold.stored and in_store:
             caps = self.budgets()
 
@@ -133,10 +133,7 @@ class Spending:
         for usage in usages:
             if self._sponsor:
                 self._sponsor.add_usage(usage)
-            hold = next((each for each in self._settled if each.usage == usage), None)
-            if hold:
-                self._settled.remove(hold)
-            else:
+            if not (hold := self._take_settled(usage)):
                 add_to(self.meters.spent, self._own_meters, usage.tokens, usage.usd or 0)
             if not (hold and hold.stored):
                 unmetered.append(usage)
@@ -165,6 +162,12 @@ class Spending:
         if self._sponsor:
             self._sponsor.add_usage(usage)
 
+    def _take_settled(self, usage: Usage) -> Hold | None:
+        for place, hold in enumerate(self._settled):
+            if hold.usage == usage:
+                return self._settled.pop(place)
+        return None
+
     def _room_here(self, need: Need) -> Room:
         return budgets.room_for(need, self._scope.budgets, self.meters.spent, self.meters.held)
 
@@ -172,7 +175,7 @@ class Spending:
         return self._room_here(need)
 
     def _held(self, need: Need, room: Room) -> Hold:
-        hold = Hold(room, need.amount(int(min(need.output_tokens, room.output_tokens))))
+        hold = Hold(room, need.amount(room.output_tokens))
         add_to(self.meters.held, self._own_meters, *hold.amount)
         return hold
 
@@ -213,6 +216,6 @@ class Spending:
         return room
 
     def _wake(self, caps: Sequence[Budget]) -> None:
-        for budget in caps if self._lines.any_waits else ():
+        for budget in caps:
             self._lines.wake(budget.meter)
             self._lines.wake(f"stored {budget.meter}")

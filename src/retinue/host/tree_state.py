@@ -29,11 +29,16 @@ class TreeState:
         self.kept_prompts: set[str] = set()
         self.made: dict[Hashable, asyncio.Task[Any]] = {}
         """See `Turn.once_for_tree`."""
-        self.resources = AsyncExitStack()
-        """Closed when this process lets the tree go."""
+        self._resources: AsyncExitStack | None = None
         self.suspended = False
         self.is_shared = shared.journal.database.shared
         """Whether other processes may run turns of it, and so spend its budgets."""
+
+    @property
+    def resources(self) -> AsyncExitStack:
+        """Closed when this process lets the tree go."""
+        self._resources = self._resources or AsyncExitStack()
+        return self._resources
 
     def supply(self, values: CallerValues) -> None:
         """A caller who repeats a request that is under way renews only its deps."""
@@ -93,5 +98,10 @@ class TreeState:
 
     async def close(self) -> None:
         while self.callers:
-            self.resources.push_async_callback(self.callers.popitem()[1].release)
-        await self.resources.aclose()
+            values = self.callers.popitem()[1]
+            if values.has_made_deps:
+                self.resources.push_async_callback(values.release)
+            else:
+                await values.release()
+        if self._resources:
+            await self._resources.aclose()

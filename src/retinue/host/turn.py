@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -92,6 +92,15 @@ class Checkpoint(Struct):
     has_mail: bool
 
 
+def _start_and_seconds(history: list[Event]) -> tuple[int, float]:
+    """Where the last turn begins, and how long its replies and calls have taken."""
+    position, seconds = len(history) - 1, 0.0
+    while not isinstance(event := history[position], TurnStarted):
+        seconds += event.seconds if isinstance(event, Reply | ToolResult) else 0
+        position -= 1
+    return position, seconds
+
+
 class Turn:
     """What an engine or a tool works with. `tree`, `shared` and `caller` are this package's."""
 
@@ -116,11 +125,7 @@ class Turn:
         """The session's history since its last compaction, with what this turn has recorded."""
         self.past = checkpoint.past
         """The part of `events` that was stored when the turn was loaded."""
-        self.start = next(
-            position
-            for position in reversed(range(len(history)))
-            if isinstance(history[position], TurnStarted)
-        )
+        self.start, worked = _start_and_seconds(history)
         """Where this turn begins in `events`."""
         self.mail = mail
         """Set when the inbox may hold something new."""
@@ -143,8 +148,7 @@ class Turn:
         self._has_paused = False
         self._prompts: tuple[tuple[str, bytes], ...] = ()
         self._task = asyncio.current_task()
-        timed = (e for e in self.events[self.start :] if isinstance(e, Reply | ToolResult))
-        self.activity = Activity(sum(e.seconds for e in timed), bool(session.waiting), self._waits)
+        self.activity = Activity(worked, bool(session.waiting), self._waits)
 
     @property
     def task(self) -> str:
@@ -317,8 +321,8 @@ class Turn:
         row, spent, kept = self.row, [], self.tree.kept_prompts
         prompts, self._prompts = self._prompts, ()
         for event in events:
-            if type(event) in _SPENDING and (usage := cast(Reply, event).usage):
-                spent.append(usage)
+            if isinstance(event, _SPENDING) and event.usage:
+                spent.append(event.usage)
             self.announce(event)
         first = len(self.events)
         self.events += events

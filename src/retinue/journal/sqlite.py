@@ -36,6 +36,8 @@ POLL_SECONDS = 0.04
 QUICK_SECONDS = 0.002
 """The disk is quick while commits take less than this on average."""
 FEW_CHANGES = 4
+LOG_PAGES = 300
+"""Then the log starts over. A sync that does not lengthen the file is much cheaper."""
 LOCK_SECONDS = 5
 """After this long without the write lock, a process says that it waits."""
 
@@ -115,6 +117,7 @@ class SqliteDatabase:
         if not self._is_ready():
             self._prepare()
         self._writer.execute("PRAGMA cache_size = -16000")
+        self._writer.execute(f"PRAGMA wal_autocheckpoint = {LOG_PAGES}")
         self._writer.execute("PRAGMA synchronous = FULL")
         self._writer.execute("PRAGMA fullfsync = ON")  # on macOS, fsync stops at the cache
         self._writer.execute("PRAGMA temp_store = MEMORY")

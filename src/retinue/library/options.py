@@ -65,6 +65,8 @@ class RunOptions(StartOptions[Deps], total=False):
 
 
 def check_options(options: Mapping[str, Any], allowed: Any) -> None:
+    if not options:
+        return
     for name in options.keys() - allowed.__optional_keys__:
         raise TypeError(f'unknown argument "{name}".{suggestion(name, allowed.__optional_keys__)}')
     for name in ("id", "session", "title", "instructions"):
@@ -80,8 +82,13 @@ def check_options(options: Mapping[str, Any], allowed: Any) -> None:
         raise TypeError("timeout= takes a number of seconds.")
 
 
+def listed(options: Mapping[str, Any], name: str) -> list[Any]:
+    return as_list(options[name]) if options.get(name) else []
+
+
 def history_of(options: StartOptions) -> list[Any]:
-    given = options.get("history") or ()
+    if not (given := options.get("history")):
+        return []
     if isinstance(given, str | Mapping):
         raise TypeError('history= takes a list, as in [{"role": "user", "content": "Hi."}].')
     return [each.to_chat() if isinstance(each, MessageView) else each for each in given]
@@ -114,8 +121,8 @@ def choices_of(options: OverrideOptions) -> dict[str, Any]:
         "model": model,
         "permission_mode": mode,
         "account": options.get("account"),
-        "allow": as_list(options.get("allow") or ()),
-        "deny": as_list(options.get("deny") or ()),
+        "allow": listed(options, "allow"),
+        "deny": listed(options, "deny"),
         "batch": options.get("batch"),
         "keys": _keys(options.get("keys")),
         "worktree": bool(options.get("worktree")),

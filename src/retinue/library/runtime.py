@@ -27,10 +27,17 @@ from retinue.host.sponsors import Sponsor
 from retinue.host.sweep import sweeping
 from retinue.journal.transaction import Transaction
 from retinue.library.app_calls import AppCalls, user_of
-from retinue.library.declaration import Declarable, Target, as_list, objects_of, program_of
+from retinue.library.declaration import Declarable, Target, objects_of, program_of
 from retinue.library.events import StreamEvent
 from retinue.library.loops import on_loop, relayed
-from retinue.library.options import RunOptions, StartOptions, check_options, choices_of, history_of
+from retinue.library.options import (
+    RunOptions,
+    StartOptions,
+    check_options,
+    choices_of,
+    history_of,
+    listed,
+)
 from retinue.library.recording import Recording
 from retinue.library.runs import Run, Runs
 from retinue.library.session import Session
@@ -155,8 +162,8 @@ class Runtime(AppCalls):
             values=values,
             call=call if isinstance(call, RunningCall) else None,
             attachments=(
-                *map(Attachment.read, as_list(options.get("images", ()))),
-                *await read_files(options.get("files", ())),
+                *map(Attachment.read, listed(options, "images")),
+                *(await read_files(options["files"]) if "files" in options else ()),
             ),
             workspace=str(Path(workspace).resolve()) if workspace else None,
             recording=reused.content if isinstance(reused, Recording) else None,
@@ -171,7 +178,7 @@ class Runtime(AppCalls):
             "retry": options.get("retry", False),
             "user": user,
             "reuse": reused if isinstance(reused, str) else None,
-            "rerun": as_list(options.get("rerun") or ()),
+            "rerun": listed(options, "rerun"),
         }
         if continued := options.get("session"):
             message = operations.SendMessage(session=continued, **fields)

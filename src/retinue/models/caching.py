@@ -81,8 +81,10 @@ def plan_cache(
 
 
 def _tokens(text: str, attachments: Sequence[Attachment]) -> int:
-    sizes = (each.size // 4 if each.media_type == PDF else each.tokens for each in attachments)
-    return len(text.encode()) // 4 + sum(sizes)
+    tokens = len(text.encode()) // 4
+    for each in attachments:
+        tokens += each.size // 4 if each.media_type == PDF else each.tokens
+    return tokens
 
 
 class CacheWrites:

@@ -67,18 +67,30 @@ _GEMINIS = (
     (r"gemini-3-pro", replace(_NEW_GEMINI, medium_effort=False)),
     (r"gemini", _NEW_GEMINI),
 )
-_OTHERS = (
+_O_MINI = replace(_GPT, images=False, pdfs=False, sampling=False)
+_GPTS = (
     (r"gpt-3|gpt-4($|-turbo|-\d{4})", Family("openai", "none", native_output="never")),
     (r"gpt-4", replace(_GPT, thinking="none")),
-    (r"\bo[13]-mini", replace(_GPT, images=False, pdfs=False, sampling=False)),
-    (r"gpt-oss|deepseek-(chat|reasoner|r1|v3)", Family(images=False)),
+    (r"\bo[13]-mini", _O_MINI),
+    (r"gpt-oss", Family(images=False)),
     (r"gpt-5($|-(mini|nano|pro|codex|\d{4}))|\bo\d\b", replace(_GPT, sampling=False)),
     (r"gpt-5-[1-5]\b", _GPT),
     (r"gpt-\d", replace(_GPT, cache_marks=True)),
-    (r"grok", Family(native_output="always")),
+)
+_NOVAS = (
     (r"nova-micro", Family(native_output="never", images=False, cache_marks=True)),
     (r"amazon-nova", Family(native_output="never", pdfs=True, cache_marks=True)),
 )
+_BY_WORD = {
+    "claude": _CLAUDES,
+    "gemini": _GEMINIS,
+    "gpt": _GPTS,
+    "deepseek": ((r"deepseek-(chat|reasoner|r1|v3)", Family(images=False)),),
+    "grok": ((r"grok", Family(native_output="always")),),
+    "nova": _NOVAS,
+    "o": ((r"\bo[13]-mini", _O_MINI), (r"\bo\d\b", replace(_GPT, sampling=False))),
+}
+"""Only the rows of a word in the name are tried, since compiling them all takes milliseconds."""
 _BY_PREFIX = {
     "anthropic": _NEW_CLAUDE,
     "google": _NEW_GEMINI,
@@ -95,8 +107,8 @@ _LARGEST_BUDGET = 24_576
 def family_of(name: str) -> Family:
     """`name` is `provider:model`. Where the model's name says nothing, its provider decides."""
     prefix, _, model = name.lower().replace(".", "-").partition(":")
-    of_maker = _CLAUDES if "claude" in model else _GEMINIS if "gemini" in model else _OTHERS
-    rows = () if prefix == "local" else of_maker
+    words = () if prefix == "local" else [word for word in _BY_WORD if word in model]
+    rows = (row for word in words for row in _BY_WORD[word])
     matches = (family for pattern, family in rows if re.search(pattern, model))
     return next(matches, _BY_PREFIX.get(prefix, Family()))
 

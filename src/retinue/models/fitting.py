@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from retinue.models.families import Family, budget_for
 from retinue.models.protocol import Fitted, FittedTool, ModelError, Prompt, Request
 from retinue.models.schemas import OutputFormat, output_format, tool_schema
 
+_NAME = attrgetter("name")
 _ABOUT_OUTPUT = re.compile(
     r"response_?format|text\.?format|json.?schema|output_?config(?!\.effort)|response.?mime"
     r"|structured.output|output.format|grammar|schema is too complex",
@@ -157,7 +159,7 @@ class Fitting:
         if not (connection.definition.cache_control and connection.provider.price_list):
             return CachePlan()
         plans = request.prefix.cache_plans
-        key = (connection.name, request.system, *(tool.name for tool in request.tools))
+        key = (connection.name, request.system, *map(_NAME, request.tools))
         if key not in plans:
             tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
             opening = (connection.name, request.system.removesuffix(request.varying), tools)

@@ -47,7 +47,7 @@ class ServerSentEvents:
     def feed(self, chunk: bytes) -> list[bytes]:
         if chunk.startswith(b"data: ") and chunk.endswith(b"\n\n") and self._is_between_events():
             whole = chunk[6:-2].split(b"\n\ndata: ")  # as nearly every chunk is
-            if b"\n" not in b"".join(whole):
+            if chunk.count(b"\n") == 2 * len(whole):
                 return list(map(bytes.strip, whole))
         events, data = [], self._data
         for line in self._lines.feed(chunk):

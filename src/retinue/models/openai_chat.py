@@ -114,8 +114,8 @@ def _add_user(
 ) -> None:
     if connection.provider.strict_roles and messages and messages[-1]["role"] == "tool":
         messages.append({"role": "assistant", "content": "OK"})
-    parts = [{"type": "text", "text": text}, *map(_attachment, files)]
-    messages.append({"role": "user", "content": parts if files else text})
+    content = [{"type": "text", "text": text}, *map(_attachment, files)] if files else text
+    messages.append({"role": "user", "content": content})
 
 
 def _attachment(each: Attachment) -> dict[str, Any]:

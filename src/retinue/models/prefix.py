@@ -11,7 +11,7 @@ from retinue.models.thinking import Bindings
 
 Encode = Callable[[Sequence[Item]], list[dict[str, Any]]]
 
-SHORT = 12
+SHORT = 8
 """Fewer items than this are quicker to encode again than to keep."""
 
 

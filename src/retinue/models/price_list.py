@@ -7,7 +7,7 @@ kept in the user's cache folder, for as long as the same list is installed.
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ def _cached(model: str, provider: str) -> Listing:
     return known[key]
 
 
+@cache
 def _edition() -> str:
     spec = find_spec("genai_prices")
     assert spec and spec.origin

@@ -153,11 +153,12 @@ class Request:
 
     def tool_choice(self) -> str:
         """`auto`, `none`, `required` or the name of a tool."""
-        choice, names = self.settings.tool_choice or "auto", [tool.name for tool in self.tools]
-        if not names:
+        choice = self.settings.tool_choice
+        if not self.tools or (self.may_call and not choice):
             return "auto"
-        if not self.may_call or choice == "none":
+        if not self.may_call or not choice or choice == "none":
             return "none"
+        names = [tool.name for tool in self.tools]
         if choice not in ("auto", "required", *names):
             hint = suggestion(choice, ["auto", "none", "required", *names])
             raise ModelError(f'tool_choice is "{choice}", and there is no such tool.{hint}')

@@ -214,7 +214,9 @@ class Step:
         if reuse and (reused := await self._reused(attempt, reuse)):
             return reused
         tool, arguments = await self._admit(call)
-        if old := await regenerating.earlier_result(self._turn, tool, attempt.original):
+        if self._turn.scope.replaces and (
+            old := await regenerating.earlier_result(self._turn, tool, attempt.original)
+        ):
             return _as_reused(attempt, tool, old)
         if tool.confirm or tool.effect or self._turn.scope.deny:
             attempt.gate = attempt.gate or Gate(self._turn)
@@ -226,7 +228,9 @@ class Step:
                 tool, arguments = await self._admit(approved)
                 attempt.gate.require_not_denied(tool, arguments)
         if call.id not in self._begun and not attempt.has_started:
-            await self._turn.record(ToolStarted(call.id, call.name))
+            stored = self._turn.record(ToolStarted(call.id, call.name))
+            if not tool.delegates:  # whose only effect is a later write
+                await stored
         attempt.has_started, attempt.is_final = True, tool.final
         started = time.monotonic()
         try:

@@ -177,8 +177,14 @@ def check_tools(plan: Plan, target: Target) -> None:
 
 def check_access(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
     """Refuse tools that lack a folder, a variable, a vault or a provider."""
-    searches = any(name == "web_search" for name, _ in _selected(plan, agent))
-    if searches and "web_search" not in (*agent.disallowed_tools, *agent.optional_tools):
+
+    def find_needs() -> tuple[bool, list[HttpTool]]:
+        names = {name for name, _ in _selected(plan, agent)}
+        needed = names - {*agent.disallowed_tools, *agent.optional_tools}
+        return "web_search" in needed, _http_tools(plan, agent)
+
+    searches, http_tools = plan.lasting(("needs", agent.name), find_needs)
+    if searches:
         from retinue.tools.web import check_search
 
         check_search(plan, agent, scope)
@@ -186,7 +192,7 @@ def check_access(plan: Plan, agent: AgentDefinition, scope: Scope) -> None:
         from retinue.tools.extensions import check_extensions
 
         check_extensions(plan, agent, scope)
-    for definition in _http_tools(plan, agent):
+    for definition in http_tools:
         from retinue.tools.http import access
 
         access(plan, scope, definition)
@@ -233,7 +239,12 @@ def _server_names(plan: Plan, agent: AgentDefinition) -> list[str]:
 
 
 def is_served(plan: Plan, agent: AgentDefinition) -> bool:
-    return bool(agent.mcp_servers or agent.skills or agent.plugins or _server_names(plan, agent))
+    def find() -> bool:
+        return bool(
+            agent.mcp_servers or agent.skills or agent.plugins or _server_names(plan, agent)
+        )
+
+    return plan.lasting(("is served", agent.name), find)
 
 
 def _ungated(plan: Plan, agent: AgentDefinition, tools: list[Tool]) -> list[str]:

@@ -87,7 +87,6 @@ async def _search(ctx: ToolContext, arguments: _Search) -> Output:
         raise ToolError(f"This agent has {_NO_SEARCH}")
     for _ in range(SEARCH_REQUESTS):
         request = Request(_SEARCHER, [Message(arguments.query), *replies], search=True)
-        request.admit = turn.check_budget
         try:
             replies.append(await send(turn, model, request, may_batch=False))
         except ModelError as error:

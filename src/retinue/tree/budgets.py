@@ -1,6 +1,7 @@
 """Spending. Each budget has a running total, and a request reserves the most that it may add."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import inf
 
 import msgspec
 
@@ -27,7 +28,7 @@ class LimitReached(RetinueError):
         self.meter, self.partial = meter, partial
 
 
-class Need(msgspec.Struct):
+class Need(msgspec.Struct, gc=False):
     """What one request may use."""
 
     input_tokens: int
@@ -38,7 +39,9 @@ class Need(msgspec.Struct):
     doubt_usd: float = 0
     usd_per_output: float = 0
 
-    def amount(self, output_tokens: int) -> tuple[int, float]:
+    def amount(self, room: float) -> tuple[int, float]:
+        """Tokens and dollars, with no more output than there is room for."""
+        output_tokens = self.output_tokens if room > self.output_tokens else int(room)
         return (
             self.input_tokens + self.doubt_tokens + output_tokens,
             self.input_usd + self.doubt_usd + output_tokens * self.usd_per_output,
@@ -56,23 +59,23 @@ class Room(msgspec.Struct, frozen=True):
 
 def room_for(need: Need, budgets: Sequence[Budget], spent: Totals, held: Totals) -> Room:
     """Raises `LimitReached` if the request would not fit even with no other in flight."""
-    room = Room(float("inf"), budgets[0])
+    least, tightest = inf, budgets[0]
     for budget in budgets:
         output = _output_that_fits(need, budget, *spent[budget.meter])
-        if output < room.output_tokens:
-            room = Room(output, budget)
-    tokens, usd = need.amount(int(min(need.output_tokens, room.output_tokens)))
+        if output < least:
+            least, tightest = output, budget
+    tokens, usd = need.amount(least)
     for budget in budgets:
         held_tokens, held_usd = held.get(budget.meter, _NOTHING)
         if held_tokens:
             spent_tokens, spent_usd = spent[budget.meter]
             if _passes(budget, spent_tokens + held_tokens + tokens, spent_usd + held_usd + usd):
                 return Room(0, budget, is_taken=True)
-    return room
+    return Room(least, tightest)
 
 
 def _output_that_fits(need: Need, budget: Budget, tokens: int, usd: float) -> float:
-    least, output = min(LEAST_OUTPUT, need.output_tokens), float("inf")
+    least, output = min(LEAST_OUTPUT, need.output_tokens), inf
     if budget.tokens is not None:
         output = budget.tokens - tokens - need.input_tokens
         if output < least:
@@ -139,8 +142,11 @@ def cut_short(budget: Budget, partial: str) -> LimitReached:
 
 
 def charge(tx: Transaction, root: str, budgets: Sequence[Budget], usage: Usage) -> None:
-    for budget in {budget.meter: budget for budget in budgets}.values():
-        tx.meters.add(budget, root, usage)
+    charged = set()
+    for budget in budgets:
+        if budget.meter not in charged:
+            charged.add(budget.meter)
+            tx.meters.add(budget, root, usage)
 
 
 def reserve(
@@ -156,8 +162,7 @@ def reserve(
     except LimitReached as limit:
         return limit
     if not room.is_taken:
-        amount = need.amount(int(min(need.output_tokens, room.output_tokens)))
-        tx.reservations.add(turn, budgets, reservation, *amount)
+        tx.reservations.add(turn, budgets, reservation, *need.amount(room.output_tokens))
     return room
 
 
@@ -192,7 +197,7 @@ class Meters:
             self.spent[meter] = (max(tokens, known[0]), max(usd, known[1]))
 
 
-def add_to(totals: Totals, meters: Sequence[str], tokens: int, usd: float) -> None:
+def add_to(totals: Totals, meters: Iterable[str], tokens: int, usd: float) -> None:
     for meter in meters:
         before = totals.get(meter, _NOTHING)
         totals[meter] = (before[0] + tokens, before[1] + usd)

@@ -31,8 +31,7 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
         model = plan.model(name, scope.vaults)
         if scope.batch and not (name or "").startswith(OBJECT_PREFIX):
             require_batches(model.name)
-        is_capped = scope.caps_usd or any(b.usd is not None for b in plan.definitions.budgets)
-        if not model.priced and is_capped:
+        if not model.priced and _caps_usd(plan, scope):
             raise DefinitionError(
                 f"a usd limit needs a price, and none is known for {model.name}. Define the "
                 "model with price: {input: ..., output: ...}, or limit tokens instead."
@@ -41,6 +40,10 @@ def check(plan: Plan, target: Target, scope: Scope) -> None:
     check_access(plan, agent, scope)
     check_functions(plan, agent)
     answers_of(plan, target)
+
+
+def _caps_usd(plan: Plan, scope: Scope) -> bool:
+    return scope.caps_usd or any(each.usd is not None for each in plan.definitions.budgets)
 
 
 async def run(turn: Turn) -> Outcome:

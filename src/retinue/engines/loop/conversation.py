@@ -55,7 +55,7 @@ class Conversation:
         opening, self._from_run = opening_of(turn, tools), prompts.from_the_run(turn)
         self.answers, self.may_hand_off = opening.answers, opening.may_hand_off
         self._system = "\n\n".join(filter(None, (opening.system, self._from_run)))
-        self._preset = opening.preset
+        self._preset, self._is_served = opening.preset, opening.is_served
         self._overhead = (len(self._system) + opening.tool_characters) // 4 + opening.preset_tokens
         specs = [turn.plan.model_spec(name, turn.scope.vaults) for name in names]
         self._log = RequestLog(turn, self.history, self._models, specs, opening)
@@ -69,7 +69,7 @@ class Conversation:
 
     async def ask(self, seconds: float, *, may_call: bool = True) -> Reply:
         """The next reply. It compacts first if need be, and again if the provider says so."""
-        if any(tool.is_stale and tool.is_stale() for tool in self._tools.values()):
+        if self._is_served and any(t.is_stale and t.is_stale() for t in self._tools.values()):
             self._tools = await select_tools(self.turn)
         await self._fit(must=False)
         overflows = 0
@@ -155,18 +155,8 @@ class Conversation:
         self, system: str, items: list[Item], seconds: float, prefix: Prefix, quiet: bool
     ) -> Request:
         """The text of a `quiet` one is not streamed."""
-        turn, settings = self.turn, self.agent.model_settings
-        emit = self._emit_logs if quiet else turn.emit
-        return Request(
-            system,
-            items,
-            (),
-            settings,
-            seconds=seconds,
-            admit=turn.check_budget,
-            emit=emit,
-            prefix=prefix,
-        )
+        settings, emit = self.agent.model_settings, self._emit_logs if quiet else self.turn.emit
+        return Request(system, items, (), settings, seconds=seconds, emit=emit, prefix=prefix)
 
     def _emit_logs(self, event: Event) -> None:
         if isinstance(event, Log | Delayed | Requested):

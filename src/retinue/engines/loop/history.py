@@ -119,7 +119,7 @@ class History:
                 if len(self._results) == len(self._calls):
                     results = [self._results[call.id] for call in self._calls]
                     self._show(*map(paging.labelled, self._capped(results)))
-                    self._answer = next((result.ends for result in results if result.ends), None)
+                    self._answer = next(filter(None, [result.ends for result in results]), None)
             case Message():
                 self._show(event)
                 self._answer = None
@@ -219,7 +219,9 @@ def _meaning(item: Item) -> tuple[object, ...]:
 def tokens_of(item: Item) -> int:
     size = paging.size(item.text) + 16
     if isinstance(item, Reply):
-        return (size + sum(len(call.arguments) + len(call.name) + 40 for call in item.calls)) // 4
+        for call in item.calls:
+            size += len(call.arguments) + len(call.name) + 40
+        return size // 4
     return size // 4 + (sum(each.tokens for each in item.attachments) if item.attachments else 0)
 
 

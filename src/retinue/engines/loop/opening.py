@@ -29,6 +29,8 @@ class Opening(msgspec.Struct):
     preset_tokens: int
     tool_characters: int
     may_hand_off: bool
+    is_served: bool
+    """Some of its tools come from servers, and so may change."""
     usual_prompt: HashedPrompt | None = None
     """The latest that held nothing of one run's own."""
 
@@ -36,6 +38,7 @@ class Opening(msgspec.Struct):
 def opening_of(turn: Turn, tools: dict[str, Tool]) -> Opening:
     plan, target, agent = turn.plan, turn.target, turn.target.agent
     assert agent
+    has_servers = is_served(plan, agent)
 
     def build() -> Opening:
         answers, persona = answers_of(plan, target), plan.definitions.find(Persona, agent.persona)
@@ -56,7 +59,8 @@ def opening_of(turn: Turn, tools: dict[str, Tool]) -> Opening:
             sum(map(tokens_of, preset)),
             len(to_json([(t.name, t.description, t.parameters) for t in tools.values()])),
             bool(plan.definitions.handoffs(target)),
+            has_servers,
         )
 
     key = ("opening", turn.session.target, turn.session.team, agent.name)
-    return build() if is_served(plan, agent) else plan.lasting(key, build)
+    return build() if has_servers else plan.lasting(key, build)
