@@ -22,7 +22,7 @@ from retinue.host.sponsors import Sponsor
 from retinue.journal.secrets import seal
 from retinue.journal.snapshots import Snapshot
 from retinue.journal.transaction import Transaction
-from retinue.tree import forks, periods
+from retinue.tree import forks
 from retinue.tree.budgets import Meters
 from retinue.tree.requests import Outsider
 from retinue.tree.scope import remetered
@@ -92,8 +92,7 @@ class Forking:
         captured = inputs[-1].turn.spec.captured
         require_same_captures(captured, self.code)
         saved = await host.shared.snapshots.saved(by.app)
-        declared = periods.recurring(host.shared.budgets.get(by.app, ()))
-        budgets = periods.recurring(saved.definitions.budgets, declared)
+        budgets = host.shared.budgets_in_force(by.app, saved)
         by = structs.replace(by, captured=captured, budgets=budgets)
         needed = self._needed_variables()
         sealed = None if needed is None else seal(to_json(needed))

@@ -233,9 +233,18 @@ class Host:
         runner.holds += 1
         try:
             yield runner
+        except asyncio.CancelledError:
+            with suppress(StoreError):  # a change that it has queued may yet give the tree work
+                queued = self.journal.write(root, lambda tx: None, on_error=lambda _: None)
+                queued.add_done_callback(lambda _: self._end_hold(runner))
+                runner.holds += 1
+            raise
         finally:
-            runner.holds -= 1
-            self.consider_releasing(runner)
+            self._end_hold(runner)
+
+    def _end_hold(self, runner: TreeRunner) -> None:
+        runner.holds -= 1
+        self.consider_releasing(runner)
 
     async def suspend(self, root: str) -> None:
         """End a tree's work in this process without an outcome. Anyone may then resume it."""

@@ -115,8 +115,7 @@ class _Intake:
             return structs.replace(by, sponsor=paying, budgets=payer.scope.recurring)
         if self._request.program:
             return by
-        declared = periods.recurring(self._host.shared.budgets.get(by.app, ()))
-        present = periods.recurring(self._saved.definitions.budgets, declared)
+        present = self._host.shared.budgets_in_force(by.app, self._saved)
         return structs.replace(by, budgets=present) if present else by
 
     def bring_keys(self, environ: Mapping[str, str] | None, keys: Mapping[str, str] | None) -> None:

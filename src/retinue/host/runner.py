@@ -17,12 +17,12 @@ from retinue.core.records import TurnRow
 from retinue.core.values import storable
 from retinue.definitions.agents import AgentDefinition
 from retinue.errors import Blocked, MissingCode, RetinueError, StoreError
+from retinue.host.checkpoints import Checkpoint
 from retinue.host.garbage import WIDE, collecting_rarely
 from retinue.host.middleware import require_applicable
 from retinue.host.pasts import Past
 from retinue.host.tree_state import TreeState
-from retinue.host.turn import Checkpoint, Engine, Observer, Superseded, Turn
-from retinue.journal.queries.meters import Totals
+from retinue.host.turn import Engine, Observer, Superseded, Turn
 from retinue.journal.transaction import Transaction
 from retinue.models.protocol import ModelError
 from retinue.tree import lifecycle
@@ -150,21 +150,7 @@ class TreeRunner:
         row = tx.turn(turn_id)
         if row.state != "running" or not self._host.may_run(tx, row):
             return None
-        session = tx.session(row.session)
-        totals = self._unknown_totals(tx, row)
-        has_mail = tx.inbox.has_any(session.id)
-        return Checkpoint(session, row, Past.read(tx, session, earlier), totals, has_mail)
-
-    def _unknown_totals(self, tx: Transaction, row: TurnRow) -> Totals:
-        """Of its meters, those that this process has not counted since they began."""
-        budgets, counted = row.spec.scope.budgets, self.state.meters.spent
-        if self.state.is_shared:
-            return tx.meters.totals(budgets)
-        has_not_run = not (row.epoch or row.requests or row.input_tokens)
-        unknown = [budget for budget in budgets if budget.meter not in counted]
-        if has_not_run and all(budget.meter == row.id for budget in unknown):
-            return {row.id: (0, 0.0)} if unknown else {}
-        return tx.meters.totals(unknown)
+        return Checkpoint.read(tx, self.state, row, earlier)
 
     async def _load(self, turn_id: str) -> Turn | None:
         state = self.state

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, TypeVar
 
-from retinue.core.records import Scope
+from retinue.core.records import Recurring, Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
 from retinue.definitions.limits import BudgetDefinition
@@ -16,7 +16,9 @@ from retinue.host.pasts import Pasts
 from retinue.host.plan import Plan
 from retinue.host.snapshots import Snapshots
 from retinue.journal.journal import Journal
+from retinue.journal.snapshots import Snapshot
 from retinue.models.pool import ModelPools
+from retinue.tree import periods
 
 T = TypeVar("T")
 
@@ -53,6 +55,12 @@ class Shared:
             self._singles[make] = make(self)
         made: T = self._singles[make]
         return made
+
+    def budgets_in_force(self, app: str, saved: Snapshot) -> tuple[Recurring, ...]:
+        """Those that this process declares, and those that the app has saved."""
+        return periods.recurring(
+            saved.definitions.budgets, periods.recurring(self.budgets.get(app, ()))
+        )
 
     def in_background(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Run short work that nobody waits for, but that closing the host does."""

@@ -41,6 +41,23 @@ class Hold(msgspec.Struct):
     """The store has just granted it, so the request's first attempt needs no second look."""
 
 
+class _Count(msgspec.Struct):
+    turn: TurnRow
+    caps: Sequence[Budget]
+    usages: Sequence[Usage]
+    unmetered: Sequence[Usage]
+    """Those that the store's meters do not have yet."""
+    batch_items: Sequence[str]
+
+    def store(self, tx: Transaction) -> None:
+        for usage in self.usages:
+            tx.turns.add_usage(self.turn.id, usage)
+        for usage in self.unmetered:
+            budgets.charge(tx, self.turn.root, self.caps, usage)
+        for item in self.batch_items:
+            tx.batches.take(item)
+
+
 class Spending:
     def __init__(self, tree: TreeState, row: TurnRow, app: str, sponsor: Sponsor | None) -> None:
         self._row, self._app, self._sponsor = row, app, sponsor
@@ -116,16 +133,15 @@ class Spending:
         if self._lines.any_waits:
             self._wake(self._scope.budgets)
         if hold.stored and in_store:
-            caps = self.budgets()
-
-            def release(tx: Transaction) -> None:
-                tx.reservations.release(self._row.id, hold.stored)
-                if hold.usage and tx.find_session(self._row.root):
-                    budgets.charge(tx, self._row.root, caps, hold.usage)
-                tx.on_commit.append(lambda: self._wake(caps))
-
             # Not fenced, since a turn that was stopped must give its room back too.
+            release = partial(self._release_in_store, hold, self.budgets())
             self._journal.write_if_possible(self._row.root, release)
+
+    def _release_in_store(self, hold: Hold, caps: Sequence[Budget], tx: Transaction) -> None:
+        tx.reservations.release(self._row.id, hold.stored)
+        if hold.usage and tx.find_session(self._row.root):
+            budgets.charge(tx, self._row.root, caps, hold.usage)
+        tx.on_commit.append(lambda: self._wake(caps))
 
     def count(self, usages: Sequence[Usage]) -> Callable[[Transaction], None]:
         """Count the usage of events. Call what it returns in the commit that stores them."""
@@ -139,17 +155,7 @@ class Spending:
                 unmetered.append(usage)
             if hold and hold.batch_item:
                 taken.append(hold.batch_item)
-        caps = self.budgets()
-
-        def store(tx: Transaction) -> None:
-            for usage in usages:
-                tx.turns.add_usage(self._row.id, usage)
-            for usage in unmetered:
-                budgets.charge(tx, self._row.root, caps, usage)
-            for item in taken:
-                tx.batches.take(item)
-
-        return store
+        return _Count(self._row, self.budgets(), usages, unmetered, taken).store
 
     def add_sponsored(self, usage: Usage) -> None:
         """Show what a run that this turn pays for has used."""

@@ -25,13 +25,11 @@ from retinue.core.events import (
     Log,
     Message,
     Reply,
-    ToolResult,
     TurnEnded,
-    TurnStarted,
     Waiting,
 )
 from retinue.core.outcomes import Outcome
-from retinue.core.records import Scope, SessionRow, TurnRow
+from retinue.core.records import Scope
 from retinue.core.values import storable
 from retinue.definitions.bundle import Target
 from retinue.definitions.program import Program
@@ -39,9 +37,9 @@ from retinue.errors import Conflict, StoreError
 from retinue.host import plugins
 from retinue.host.activity import Activity
 from retinue.host.caller_values import CallerValues
+from retinue.host.checkpoints import Checkpoint
 from retinue.host.lingering import C, Lingering
 from retinue.host.middleware import Chain, RunContext, chain_of
-from retinue.host.pasts import Past
 from retinue.host.plan import Plan
 from retinue.host.reusing import Reuse
 from retinue.host.spending import Spending
@@ -49,7 +47,7 @@ from retinue.host.sponsors import Sponsor
 from retinue.host.tree_state import TreeState
 from retinue.journal.queries.meters import Totals
 from retinue.journal.transaction import Transaction
-from retinue.tree import crashes, handoffs, inbox, lifecycle
+from retinue.tree import handoffs, inbox, lifecycle
 from retinue.tree.dispatch import session_target
 from retinue.tree.scope import DEFAULT_STEP_SECONDS
 
@@ -82,23 +80,30 @@ Observer = Callable[["Turn", Event], None]
 """Is told of each event of the turns that run in this process, as it happens."""
 
 
-class Checkpoint(Struct):
-    """What the store holds for a turn to go on from."""
+class _Addition(Struct):
+    """Events, and all that is stored in the same change."""
 
-    session: SessionRow
-    row: TurnRow
-    past: Past
-    totals: Totals
-    has_mail: bool
+    turn: "Turn"
+    events: Sequence[Event]
+    position: int
+    consumes: Sequence[str]
+    prompts: Sequence[tuple[str, bytes]]
+    charge: Callable[[Transaction], None] | None
 
-
-def _start_and_seconds(history: list[Event]) -> tuple[int, float]:
-    """Where the last turn begins, and how long its replies and calls have taken."""
-    position, seconds = len(history) - 1, 0.0
-    while not isinstance(event := history[position], TurnStarted):
-        seconds += event.seconds if isinstance(event, Reply | ToolResult) else 0
-        position -= 1
-    return position, seconds
+    def store(self, tx: Transaction) -> None:
+        row, kept = self.turn.row, self.turn.tree.kept_prompts
+        for position, event in enumerate(self.events, self.position):
+            stored = tx.append(row.root, row.session, row.number, event)
+            if stored is not event:  # the rest of a large result need not stay in memory
+                tx.on_commit.append(partial(self.turn.events.__setitem__, position, stored))
+        for hash, content in self.prompts:
+            if hash not in kept:
+                tx.blobs.keep(row.root, hash, content)
+                tx.on_commit.append(partial(kept.add, hash))
+        for child in self.consumes:
+            tx.inbox.consume(row.session, child)
+        if self.charge:
+            self.charge(tx)
 
 
 class Turn:
@@ -125,7 +130,7 @@ class Turn:
         """The session's history since its last compaction, with what this turn has recorded."""
         self.past = checkpoint.past
         """The part of `events` that was stored when the turn was loaded."""
-        self.start, worked = _start_and_seconds(history)
+        self.start, worked = checkpoint.start_and_seconds()
         """Where this turn begins in `events`."""
         self.mail = mail
         """Set when the inbox may hold something new."""
@@ -144,8 +149,9 @@ class Turn:
         """By call: how often its tool has begun each run. Such a tool still holds its deps."""
         self.ending = False
         self.fault: BaseException | None = None
-        self._pausing: asyncio.Lock | None = None
-        self._has_paused = False
+        self.pausing: asyncio.Lock | None = None
+        self.has_paused = False
+        """See `repeating`."""
         self._prompts: tuple[tuple[str, bytes], ...] = ()
         self._task = asyncio.current_task()
         self.activity = Activity(worked, bool(session.waiting), self._waits)
@@ -278,22 +284,6 @@ class Turn:
 
         self._write(mark, self._abort)
 
-    async def before_repeating(self, work: str) -> None:
-        """Call it before running again what may have been under way when a process was lost."""
-        self._pausing = self._pausing or asyncio.Lock()
-        async with self._pausing:
-            if not self._has_paused:
-                await self._pause_as_suspect(work)
-                self._has_paused = True
-
-    async def _pause_as_suspect(self, work: str) -> None:
-        lost = await self.read(lambda tx: crashes.in_a_row(tx, self.row))
-        if seconds := crashes.pause_before_repeating(lost, work):
-            # A crash while it pauses is not its own, so that one must leave the count as it is.
-            await self.write(lambda tx: tx.update(tx.turn(self.row.id), crashes=lost - 1))
-            await asyncio.sleep(seconds)
-            await self.write(lambda tx: tx.update(tx.turn(self.row.id), crashes=lost))
-
     def seconds_for_step(self) -> float:
         if not (limit := self.scope.turn_seconds):
             return self.step_seconds
@@ -306,43 +296,29 @@ class Turn:
     def _write(
         self, function: Callable[[Transaction], T], on_error: Callable[[Exception], None]
     ) -> "asyncio.Future[T]":
-        def fenced(tx: Transaction) -> T:
-            if self.fault or tx.turns.epoch(self.row.id) != self.row.epoch:
-                raise Superseded("the turn has ended, or another process took it over.")
-            return function(tx)
+        row = self.row
+        return self.journal.write(row.root, partial(self._fenced, function), row.id, on_error)
 
-        return self.journal.write(self.row.root, fenced, self.row.id, on_error)
+    def _fenced(self, function: Callable[[Transaction], T], tx: Transaction) -> T:
+        if self.fault or tx.turns.epoch(self.row.id) != self.row.epoch:
+            raise Superseded("the turn has ended, or another process took it over.")
+        return function(tx)
 
     def record(self, *events: Event, consumes: Sequence[str] = ()) -> Awaitable[None]:
         """Add to the history, and take the outcomes of the turns in `consumes` from the inbox.
 
         Await it before acting on the events. If it fails, no later write succeeds.
         """
-        row, spent, kept = self.row, [], self.tree.kept_prompts
-        prompts, self._prompts = self._prompts, ()
+        spent = []
         for event in events:
             if isinstance(event, _SPENDING) and event.usage:
                 spent.append(event.usage)
             self.announce(event)
-        first = len(self.events)
-        self.events += events
         charge = self.spending.count(spent) if spent else None
-
-        def append(tx: Transaction) -> None:
-            for position, event in enumerate(events, first):
-                stored = tx.append(row.root, row.session, row.number, event)
-                if stored is not event:  # the rest of a large result need not stay in memory
-                    tx.on_commit.append(partial(self.events.__setitem__, position, stored))
-            for hash, content in prompts:
-                if hash not in kept:
-                    tx.blobs.keep(row.root, hash, content)
-                    tx.on_commit.append(partial(kept.add, hash))
-            for turn in consumes:
-                tx.inbox.consume(row.session, turn)
-            if charge:
-                charge(tx)
-
-        return self._write(append, self._abort)
+        addition = _Addition(self, events, len(self.events), consumes, self._prompts, charge)
+        self.events += events
+        self._prompts = ()
+        return self._write(addition.store, self._abort)
 
     def emit(self, event: Event) -> None:
         """Pass on what a model reports while it works."""
@@ -364,7 +340,7 @@ class Turn:
         self.record(Log(line.level, text))
 
     def announce(self, event: Event) -> None:
-        for observer in (*plugins.observers, *self._observers):
+        for observer in plugins.observers + self._observers:
             try:
                 observer(self, event)
             except Exception:

@@ -10,6 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
+from multidict import CIMultiDict
 from yarl import URL
 
 from retinue.core.events import Charged, Reply, Requested, Saved
@@ -88,7 +89,7 @@ class RemoteModel:
             encoded=connection.provider.format == "converse",
         )
         self._url = address.update_query(connection.query)
-        self._proxy = proxy_for(self._url)
+        self._proxy, self._headers = proxy_for(self._url), CIMultiDict(connection.headers)
         self._tariff = Tariff(self._definition, connection.provider.price_list)
         self.name = connection.name
         self.context_tokens = self._tariff.context_tokens or connection.provider.context_tokens
@@ -217,9 +218,10 @@ class RemoteModel:
                 usage.usd += self._tariff.search_cost(draft.searches)
 
     async def _exchange(self, payload: bytes, draft: Draft, fitting: Fitting) -> None:
-        headers, seconds = self._connection.headers, fitting.request.seconds or float("inf")
+        headers, seconds = self._headers, fitting.request.seconds or float("inf")
         if account := self._connection.account:
-            headers = headers | await in_thread(partial(account.sign, str(self._url), payload))
+            headers = headers.copy()
+            headers.update(await in_thread(partial(account.sign, str(self._url), payload)))
         watch = _Watch(self._definition.idle_seconds, self._definition.stall_seconds, seconds)
         try:
             async with (
@@ -260,16 +262,6 @@ class RemoteModel:
         reader: Reader = self._format.Reader(draft)
         frames: Frames | None = None
         size, surrogates, format = 0, Surrogates(), self._connection.provider.format
-
-        def read(events: Iterable[bytes]) -> bool:
-            progress = False
-            for data in events:
-                try:
-                    progress |= data not in (b"", b"null") and reader.read(data)
-                except msgspec.DecodeError:
-                    progress |= reader.read(surrogates.mend(data))
-            return progress
-
         while chunk := await stream.readany():
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise ModelError(f"the reply passed the limit of {MAX_REPLY_BYTES // 2**20} MB.")
@@ -279,7 +271,7 @@ class RemoteModel:
             assert frames
             progress = isinstance(frames, Whole)
             events = list(frames.feed(chunk))
-            progress |= read(events)
+            progress |= _read_events(events, reader, surrogates)
             has_begun = bool(events) and format != "responses"  # whose come early
             if progress or has_begun:
                 fitting.release_siblings(True)
@@ -288,10 +280,22 @@ class RemoteModel:
             if draft.finished and not stream.at_eof():
                 watch.hurry()
         if frames:
-            read([frames.rest()])
+            _read_events([frames.rest()], reader, surrogates)
             fitting.release_siblings(draft.finished)
         if not draft.finished:
             raise ModelError("the stream ended before the reply did.", transient=True)
+
+
+def _read_events(events: Iterable[bytes], reader: Reader, surrogates: Surrogates) -> bool:
+    """Returns whether any was progress."""
+    progress, read = False, reader.read
+    for data in events:
+        try:
+            if data and data != b"null" and read(data):
+                progress = True
+        except msgspec.DecodeError:
+            progress |= read(surrogates.mend(data))
+    return progress
 
 
 class _Watch:

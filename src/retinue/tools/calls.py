@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from retinue.core.recordings import Made
 from retinue.core.values import storable
 from retinue.errors import Blocked, MissingCode, Refused, Retry, StoreError, suggestion
 from retinue.host.middleware import ToolCall, wrapped
+from retinue.host.repeating import before_repeating
 from retinue.host.reusing import Reuse
 from retinue.host.turn import Superseded, Turn
 from retinue.journal.secrets import seal
@@ -32,6 +34,7 @@ UNKNOWN_OUTCOME = (
     "This call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
     "Check before you repeat it."
 )
+_DELEGATES = attrgetter("delegates")
 
 Judge = Callable[[Turn, Outcome], Awaitable[tuple[Outcome, str | None]]]
 
@@ -128,7 +131,7 @@ class Step:
         )
         if attempt.made is not None and _was_changed(call, result, attempt.made):
             result.sealed = seal(msgspec.json.encode(attempt.made).decode())
-        if paging.is_worth_attaching(result) and any(t.delegates for t in self._tools.values()):
+        if paging.is_worth_attaching(result) and any(map(_DELEGATES, self._tools.values())):
             result.label = paging.label_of(result)
         self._last_write = self._turn.record(result, consumes=output.consumes + attempt.consumes)
         if _is_cancelled():  # the tool swallowed it, and the turn must still end
@@ -243,7 +246,7 @@ class Step:
         if call.id in self._begun and not (tool and tool.idempotent):
             raise ToolError(UNKNOWN_OUTCOME)
         if call.id in self._begun and tool and not tool.waits:
-            await self._turn.before_repeating(f'the tool "{call.name}"')
+            await before_repeating(self._turn, f'the tool "{call.name}"')
         if not tool:
             raise ToolError(f'You have no tool "{call.name}".{suggestion(call.name, self._tools)}')
         if call.fault:

@@ -48,6 +48,8 @@ def check_fanout(tx: Transaction, session: SessionRow, caller: TurnRow) -> None:
 
 def check_ancestors(tx: Transaction, session: SessionRow) -> None:
     """Work for a session whose ancestors are idle makes them live, so they need room too."""
+    if not session.parent:
+        return
     upwards = map(tx.session, reversed(session.lineage[:-1]))
     for idle in takewhile(lambda ancestor: not ancestor.busy, upwards):
         last = tx.last_turn(idle) if idle.parent else None

@@ -7,13 +7,13 @@ from msgspec import structs
 from msgspec.structs import replace
 
 from retinue.core.events import Item, Message
-from retinue.core.ids import new_session_id
 from retinue.core.records import Overrides, SessionRow, Spec, TurnRow, turn_id
-from retinue.core.values import searchable, single_line, storable
+from retinue.core.values import storable
 from retinue.definitions.bundle import SHELL_JOB, Definitions, Target
 from retinue.errors import Blocked, Forbidden, Refused, suggestion
 from retinue.journal.transaction import Transaction
 from retinue.tree import caps, groups, handoffs, inbox, jobs, lifecycle, periods, repeats
+from retinue.tree.new_sessions import insert_session, new_session, subagent_session
 from retinue.tree.requests import Continue, Dispatch, Join, Mirror, Outsider, Start, TurnDefinitions
 from retinue.tree.scope import remetered, sponsored
 
@@ -55,7 +55,7 @@ def open_chat(tx: Transaction, target: Target, title: str, by: Outsider) -> Sess
     """A root session with no turn yet, which waits for its first message."""
     request = Start(task="", target=target.name, title=title, chat=True)
     _require_enabled(target)
-    session = _new_session(tx, repeats.root_id(by.app, None), request, target, None, by)
+    session = new_session(tx, repeats.root_id(by.app, None), request, target, None, by)
     session.awaiting, session.state = 1, "AWAITING"
     tx.sessions.insert(session)
     return session
@@ -115,7 +115,7 @@ def _start(
         parent = groups.enter(tx, root, request, by)
     elif parent and request.group:
         jobs.start_afresh(tx, parent.id, request.group)
-    session = _new_session(tx, root, request, target, parent, by)
+    session = new_session(tx, root, request, target, parent, by)
     return _add_turn(tx, session, target, request, known, by, key, is_new=True)
 
 
@@ -195,23 +195,9 @@ def _mirror(tx: Transaction, request: Mirror, caller: TurnRow) -> TurnRow:
     parent = tx.session(caller.session)
     session = tx.sessions.conversation(parent.id, request.conversation)
     if not session:
-        id = new_session_id()
-        session = SessionRow(
-            *(id, parent.app, parent.root, parent.id, f"{parent.path}/{id}", parent.target),
-            kind="subagent",
-            agent=single_line(request.name)[:64],
-            engine=parent.engine,
-            title=single_line(request.title or request.task[:200])[:80],
-            team=parent.team,
-            user_id=parent.user_id,
-            principal=parent.principal,
-            conversation=request.conversation,
-            sponsor=parent.sponsor,
-            created=tx.now,
-            updated=tx.now,
-        )
+        session = subagent_session(tx, request, parent)
         caps.check_sessions(tx, session, caller.spec.scope)
-        _insert_session(tx, session)
+        insert_session(tx, session)
         tx.meters.count_session(caller.spec.scope.budgets[0], session.root)
     above = caller.spec
     spec = Spec(storable(request.task), above.scope, above.own, above.saved)
@@ -290,7 +276,7 @@ def _add_turn(
                 ids = ", ".join(child.session for child in going_on)
                 spec.retry_of += f" Your children {ids} are at work again, and will report."
     if is_new:
-        _insert_session(tx, session)
+        insert_session(tx, session)
         if isinstance(request, Start) and request.history:
             _import_history(tx, session, request.history)
         if above and counted:
@@ -361,47 +347,3 @@ def _permitted_target(
 def _require_enabled(target: Target) -> None:
     if target.agent and not target.agent.enabled:
         raise Refused(f'the agent "{target.agent.name}" is disabled. Enable it first.')
-
-
-def _new_session(
-    tx: Transaction,
-    root: str,
-    request: Start,
-    target: Target,
-    parent: SessionRow | None,
-    by: Dispatcher,
-) -> SessionRow:
-    title = single_line(request.title)[:500] or single_line(request.task[:200])[:80]
-    session = SessionRow(
-        *(root, "", root, None, root, target.name, target.kind, target.definition.name),
-        engine=target.engine,
-        title=title,
-        team=target.team.name if target.team and target.kind == "agent" else None,
-        created=tx.now,
-        updated=tx.now,
-    )
-    if parent:
-        session.id = new_session_id()
-        session.parent, session.path = parent.id, f"{parent.path}/{session.id}"
-        session.app, session.user_id, session.principal = (
-            parent.app,
-            parent.user_id,
-            parent.principal,
-        )
-        session.conversation, session.sponsor = request.conversation, parent.sponsor
-    elif isinstance(by, Outsider):
-        session.app, session.user_id, session.principal = by.app, by.user, by.token
-        session.chat = int(request.chat)
-        session.sponsor = by.sponsor[1] if by.sponsor else None
-        session.folder = storable(request.folder or request.overrides.workspace or "") or None
-        session.search = searchable(title) if request.title else None
-    if isinstance(by, Outsider) and request.program and request.program.source:
-        session.source, session.folder = request.program.source
-    return session
-
-
-def _insert_session(tx: Transaction, session: SessionRow) -> None:
-    tx.sessions.insert(session)
-    if session.parent:
-        parent = tx.session(session.parent)
-        tx.update(parent, children=parent.children + 1)

@@ -102,24 +102,36 @@ class History:
         self._answer = None
         reports.clear()
 
+    def _add_reply(self, reply: Reply) -> None:
+        if reply.history:
+            self._digested, self._undigested = reply.history, []
+        self._show(reply)
+        self._calls, self._results, self.begun = reply.calls, {}, set()
+        self._answer = None if reply.calls or reply.paused else answer_in(reply)
+        self._reported = reply.context_tokens or (reply.usage.tokens if reply.usage else 0)
+        self.steps += 1
+
+    def _add_result(self, result: ToolResult) -> None:
+        """A step's results are shown together, in the order of its calls."""
+        self._results[result.call_id] = result
+        if len(self._results) == len(self._calls):
+            self._answer = None
+            for each in self._capped([self._results[call.id] for call in self._calls]):
+                self._show(paging.labelled(each))
+                self._answer = self._answer or each.ends
+
     def _add(self, event: Event) -> None:
+        if type(event) is Reply:
+            self._add_reply(event)
+        elif type(event) is ToolStarted:
+            self.begun.add(event.call_id)
+        elif type(event) is ToolResult:
+            self._add_result(event)
+        else:
+            self._add_other(event)
+
+    def _add_other(self, event: Event) -> None:
         match event:
-            case Reply():
-                if event.history:
-                    self._digested, self._undigested = event.history, []
-                self._show(event)
-                self._calls, self._results, self.begun = event.calls, {}, set()
-                self._answer = None if event.calls or event.paused else answer_in(event)
-                self._reported = event.context_tokens or (event.usage.tokens if event.usage else 0)
-                self.steps += 1
-            case ToolStarted():
-                self.begun.add(event.call_id)
-            case ToolResult():
-                self._results[event.call_id] = event
-                if len(self._results) == len(self._calls):
-                    results = [self._results[call.id] for call in self._calls]
-                    self._show(*map(paging.labelled, self._capped(results)))
-                    self._answer = next(filter(None, [result.ends for result in results]), None)
             case Message():
                 self._show(event)
                 self._answer = None

@@ -16,6 +16,7 @@ from retinue.engines.workflow.replay import Replay, running_step
 from retinue.engines.workflow.steps import AskedStep, StoredSteps
 from retinue.errors import RetinueError
 from retinue.host import asking
+from retinue.host.repeating import before_repeating
 from retinue.host.reusing import Interruption
 from retinue.tree.crashes import Hangup
 
@@ -162,7 +163,7 @@ class Steps:
             await asyncio.shield(self._replay.last_note)
         if self._turn.row.crashes:
             try:
-                await self._turn.before_repeating(f'the step "{name}"')
+                await before_repeating(self._turn, f'the step "{name}"')
             except Hangup as error:
                 await self._replay.abort(error)
 
