@@ -131,4 +131,9 @@ def __getattr__(name: str) -> "Any":
 
     if name not in _MODULES:
         raise AttributeError(f"module 'retinue' has no attribute {name!r}")
-    return getattr(import_module(f"retinue.{_MODULES[name]}"), name)
+    if (module := f"retinue.{_MODULES[name]}") not in sys.modules:
+        from retinue.host.garbage import collecting_once
+
+        with collecting_once():
+            import_module(module)
+    return getattr(import_module(module), name)

@@ -1,4 +1,4 @@
-"""Less frequent cycle collection in Retinue's own servers, and while a wide tree runs.
+"""Less frequent cycle collection: at import, in Retinue's own servers, and while a wide tree runs.
 
 Thousands of sessions in flight are thousands of live objects that no collection can free. At
 Python's default threshold, scanning them takes a fifth of a wide tree's CPU time.
@@ -27,3 +27,17 @@ def collecting_rarely() -> Iterator[None]:
     finally:
         if gc.get_threshold()[0] == THRESHOLD:
             gc.set_threshold(*before)
+
+
+@contextmanager
+def collecting_once() -> Iterator[None]:
+    """For an import, which keeps all that it makes. Python would scan that three times."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        gc.collect(1)

@@ -19,15 +19,14 @@ from retinue.models.protocol import Fitted, FittedTool, ModelError, Prompt, Requ
 from retinue.models.schemas import OutputFormat, output_format, tool_schema
 
 _NAME = attrgetter("name")
-_ABOUT_OUTPUT = re.compile(
-    r"response_?format|text\.?format|json.?schema|output_?config(?!\.effort)|response.?mime"
-    r"|structured.output|output.format|grammar|schema is too complex",
-    re.IGNORECASE,
+_ABOUT_OUTPUT = (
+    r"(?i)response_?format|text\.?format|json.?schema|output_?config(?!\.effort)|response.?mime"
+    r"|structured.output|output.format|grammar|schema is too complex"
 )
-_ABOUT_SIGNATURES = re.compile(
-    r"invalid .?signature|thought.signature|encrypted content.* (verified|decrypted)", re.IGNORECASE
+_ABOUT_SIGNATURES = (
+    r"(?i)invalid .?signature|thought.signature|encrypted content.* (verified|decrypted)"
 )
-_ABOUT_LIMIT = re.compile(r"max_?(output_?|completion_?)?tokens|in the completion", re.IGNORECASE)
+_ABOUT_LIMIT = r"(?i)max_?(output_?|completion_?)?tokens|in the completion"
 
 
 def output_allowance(settings: ModelSettings, usual: ModelSettings) -> int:
@@ -130,7 +129,8 @@ class Fitting:
                 holder.pop(last, None)
             elif last in holder:
                 self._optional.append(field)
-        return msgspec.json.encode(body | request.settings.extra_body)
+        body |= request.settings.extra_body
+        return msgspec.json.encode(body)
 
     def leave_out(self, rejection: str) -> bool:
         """Returns whether the next payload lacks something that the rejection names."""
@@ -138,17 +138,21 @@ class Fitting:
             if re.search(self._codec.OPTIONAL[field], rejection, re.IGNORECASE):
                 self._refused.add(field)
                 return True
-        if self.output and _ABOUT_OUTPUT.search(rejection):
+        if self.output and re.search(_ABOUT_OUTPUT, rejection):
             self._refused.add(self._output_key())
             return True
-        if not self._without_thinking and _ABOUT_SIGNATURES.search(rejection):
+        if not self._without_thinking and re.search(_ABOUT_SIGNATURES, rejection):
             self._without_thinking = True
             return self.request.prefix.bindings.refuse(self._items)
         return False
 
     def drop_limit(self, rejection: str) -> bool:
         """A budget's room may be more than the model can be asked for. Returns whether it was."""
-        if self._limit and not self.request.settings.max_tokens and _ABOUT_LIMIT.search(rejection):
+        if (
+            self._limit
+            and not self.request.settings.max_tokens
+            and re.search(_ABOUT_LIMIT, rejection)
+        ):
             self._limit = 0
             return True
         return False

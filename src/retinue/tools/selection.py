@@ -23,18 +23,10 @@ from retinue.host.plan import Plan
 from retinue.host.turn import Turn
 from retinue.tools.children import manage_children
 from retinue.tools.delegation import delegation_tools
-from retinue.tools.forms import show_structured_output
 from retinue.tools.functions import function_tool
 from retinue.tools.handoffs import handoff_tools
-from retinue.tools.returning import return_result
-from retinue.tools.tasks import manage_tasks
 from retinue.tools.tool import Tool, valid_name
 
-_BUILT_IN: dict[str, Callable[[], Tool]] = {
-    "manage_tasks": manage_tasks,
-    "show_structured_output": show_structured_output,
-    "return_result": return_result,
-}
 _TEAM_PREFIXES = ("spawn", "transfer_to", "hand_off_to")
 _RESERVED = ("read_result",)
 
@@ -222,7 +214,18 @@ def _built_in(name: str) -> Tool:
         from retinue.tools.web import web_tools
 
         return web_tools()[name]
-    return _BUILT_IN[name]()
+    if name == "manage_tasks":
+        from retinue.tools.tasks import manage_tasks
+
+        return manage_tasks()
+    if name == "show_structured_output":
+        from retinue.tools.forms import show_structured_output
+
+        return show_structured_output()
+    from retinue.tools.returning import return_result
+
+    assert name == "return_result"
+    return return_result()
 
 
 def _http_tools(plan: Plan, agent: AgentDefinition) -> list[HttpTool]:
