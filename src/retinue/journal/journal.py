@@ -208,14 +208,20 @@ class Journal:
         for watcher in self._watchers.get(root, ()):
             watcher(delta)
 
+    def _watchers_of(self, root: str) -> list[Watcher]:
+        """With no root, all of them."""
+        found = [self.overhears] if self.overhears else []
+        for each in (root, "*") if root else self._watchers:
+            found += self._watchers.get(each, ())
+        return found
+
     def _notify(self, notices: list[Notice]) -> None:
-        watchers = self._watchers
         if self._deltas:
             self._deltas.noticed(notices)
+        root, told = None, list[Watcher]()
         for notice in notices:
-            told = [self.overhears] if self.overhears else []
-            for root in (notice.root, "*") if notice.root else watchers:
-                told += watchers.get(root, ())
+            if notice.root != root:
+                root, told = notice.root, self._watchers_of(notice.root)
             for watcher in told:
                 try:
                     watcher(notice)

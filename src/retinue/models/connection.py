@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
 from urllib.parse import parse_qsl, urlsplit
 
@@ -42,7 +43,7 @@ class Connection:
             text = text.replace(secret, "[secret]")
         return text
 
-    @property
+    @cached_property
     def prefix(self) -> str:
         return self.name.partition(":")[0]
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from retinue.core.attachments import Attachment
 from retinue.core.events import Item, Message, Reply, ToolResult
+from retinue.definitions.models import ModelSettings
 from retinue.models import claude, openai_cache
 from retinue.models.caching import SharedPart
 from retinue.models.connection import Connection
@@ -41,22 +42,12 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     system = [{"role": "system", "content": instructions}] if instructions else []
     encoder = partial(_messages, connection, mark)
     messages = request.prefix.messages(request.items, f"{origin} {mark}", encoder)
-    body = openai_cache.fields(request, connection) | present(
-        {
-            "model": connection.model,
-            "messages": [*system, *messages],
-            "stream": True,
-            "stream_options": {"include_usage": True} if provider.asks_for_usage else None,
-            "temperature": settings.temperature if connection.family.sampling else None,
-            "top_p": settings.top_p if connection.family.sampling else None,
-            connection.provider.max_tokens_field: settings.max_tokens,
-            "stop": settings.stop,
-            provider.seed_field: settings.seed,
-            "reasoning_effort": None
-            if connection.family.thinking == "none"
-            else settings.reasoning_effort,
-        }
-    )
+    body = openai_cache.fields(request, connection)
+    body |= {"model": connection.model, "messages": system + messages, "stream": True}
+    if provider.asks_for_usage:
+        body["stream_options"] = {"include_usage": True}
+    if settings.model_fields_set:
+        body |= _settings(settings, connection)
     if request.tools:
         body["tools"] = [
             {
@@ -81,6 +72,20 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     if "cache_control" in mark:
         body |= mark
     return body
+
+
+def _settings(settings: ModelSettings, connection: Connection) -> dict[str, Any]:
+    family, provider = connection.family, connection.provider
+    return present(
+        {
+            "temperature": settings.temperature if family.sampling else None,
+            "top_p": settings.top_p if family.sampling else None,
+            provider.max_tokens_field: settings.max_tokens,
+            "stop": settings.stop,
+            provider.seed_field: settings.seed,
+            "reasoning_effort": None if family.thinking == "none" else settings.reasoning_effort,
+        }
+    )
 
 
 def _messages(
@@ -239,7 +244,7 @@ class Reader:
         draft.reasoning_tokens = (usage.get("completion_tokens_details") or {}).get(
             "reasoning_tokens"
         ) or 0
-        if isinstance(cost := usage.get("cost"), int | float):
+        if "cost" in usage and isinstance(cost := usage["cost"], int | float):
             upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
             total.usd = cost + upstream if usage.get("is_byok") else cost
 

@@ -301,6 +301,10 @@ class Draft(msgspec.Struct):
         if url := source.get("url") or source.get("uri"):
             self.sources.setdefault(url, source.get("title") or "")
 
+    def list_sources(self) -> None:
+        self.text.append("\n\nSources:")
+        self.text += [f"\n- {title} <{url}>" for url, title in self.sources.items()]
+
     def withdraw(self) -> None:
         if self._emit and (self.text or self.reasoning):
             self._emit(Delta(self.id, kind="reset"))

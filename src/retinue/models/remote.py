@@ -163,8 +163,7 @@ class RemoteModel:
         if fitted.is_wrapped and fitting.output:
             draft.unwrap(fitting.output)
         if request.search and draft.sources:
-            listed = (f"\n- {title} <{url}>" for url, title in draft.sources.items())
-            draft.text += ["\n\nSources:", *listed]
+            draft.list_sources()
         draft.flush()
         reply = draft.reply(self.name, self._connection.origin, time.monotonic() - started)
         reply.bound_to = fitted.bound_to if reply.opaque else ""
@@ -223,17 +222,16 @@ class RemoteModel:
             headers = headers.copy()
             headers.update(await in_thread(partial(account.sign, str(self._url), payload)))
         watch = _Watch(self._definition.idle_seconds, self._definition.stall_seconds, seconds)
+        response = None
         try:
-            async with (
-                watch.timeout,
-                self._http().post(
+            async with watch.timeout:
+                response = await self._http().post(
                     self._url,
                     data=aiohttp.BytesPayload(payload, content_type="application/json"),
                     headers=headers,
                     proxy=self._proxy,
                     allow_redirects=False,
-                ) as response,
-            ):
+                )
                 if response.status != 200:
                     body = await _read_some(response.content, 2**16)
                     raise from_response(response.status, response.headers, body)
@@ -255,6 +253,8 @@ class RemoteModel:
             raise Malformed(f"the reply is malformed: {error!r}", transient=True) from None
         finally:
             watch.stop()
+            if response is not None:
+                response.release()
 
     async def _read_stream(
         self, stream: aiohttp.StreamReader, draft: Draft, watch: "_Watch", fitting: Fitting
@@ -277,11 +277,13 @@ class RemoteModel:
                 fitting.release_siblings(True)
             draft.flush()
             watch.heard(progress)
-            if draft.finished and not stream.at_eof():
+            if stream.at_eof():
+                break
+            if draft.finished:
                 watch.hurry()
-        if frames:
-            _read_events([frames.rest()], reader, surrogates)
-            fitting.release_siblings(draft.finished)
+        if frames and (rest := frames.rest()):
+            _read_events([rest], reader, surrogates)
+        fitting.release_siblings(draft.finished)
         if not draft.finished:
             raise ModelError("the stream ended before the reply did.", transient=True)
 
