@@ -1,6 +1,9 @@
 import asyncio
 import copy
 import sqlite3
+import threading
+from itertools import pairwise
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -8,7 +11,9 @@ from support.trees import Gate, assert_sound, relay, seen, steps
 
 from retinue import Agent, DefinitionError, ModelDefinition, Persona, Refused, Runtime
 from retinue.errors import StoreError
+from retinue.journal import sqlite
 from retinue.journal.connections import Bundler
+from retinue.journal.sqlite_connection import SqliteConnection
 from retinue.testing import ScriptedModel, call
 
 
@@ -207,3 +212,73 @@ async def test_a_read_sees_at_once_what_another_process_committed(runtime):
         for turn, each in enumerate([other, runtime] * 3, 2):
             assert (await each.run(agent, "more", session=id)).output == str(2 * turn - 1)
             assert {(await r.session(id).info()).turns for r in (runtime, other)} == {turn}
+
+
+@pytest.mark.parametrize("rounds", range(1, 5))
+async def test_a_start_that_is_cancelled_is_either_not_stored_or_runs(runtime, rounds):
+    agent = Agent("solo", model=ScriptedModel(lambda request: "Done."))
+    await runtime.run(agent, "warm up")
+    for number in range(8):  # so that the next commit waits for company, and then uses a thread
+        await asyncio.gather(*(runtime.run(agent, f"crowd {number}") for _ in range(12)))
+    starting = asyncio.create_task(runtime.start(agent, "cancelled"))
+    for _ in range(rounds):
+        await asyncio.sleep(0)
+    starting.cancel()
+    await asyncio.wait([starting])
+    await runtime.run(agent, "after")
+    for view in (await runtime.sessions())[:3]:
+        assert (await runtime.session(view.id).wait(5)).outcome == "result"
+
+
+async def test_ids_of_one_process_are_neighbours_and_differ_where_lists_show_them(runtime):
+    agent = Agent("solo", model=ScriptedModel(lambda request: "Done."))
+    ids = [(await runtime.run(agent, "go")).session_id for _ in range(50)]
+    steps = [(int(b, 16) - int(a, 16)) % 2**64 for a, b in pairwise(ids)]
+    assert max(steps) < 2**45 and len(set(steps)) == len(steps)
+    assert len({id[:8] for id in ids}) == len(ids)
+
+
+async def test_a_queued_child_reads_what_came_for_it_before_it_began(runtime):
+    gate = Gate("first")
+    worker_model = ScriptedModel([gate, "second", "third"])
+    worker = Agent("worker", model=worker_model)
+    both = [call("spawn_worker", task="one"), call("spawn_worker", task="two")]
+    lead_model = ScriptedModel([both, "Done.", "Noted."])
+    lead = Agent("lead", model=lead_model, delegates=[worker], limits={"fanout": 1})
+    session = await runtime.start(lead, "go")
+    await gate.reached.wait()
+    queued = next(child for child in await session.children() if child.state == "QUEUED")
+    follow_up = await runtime.session(queued.id).send("and more")
+    gate.open.set()
+    assert (await follow_up.wait()).output == "third"
+    said = [[item.text for item in request.items] for request in worker_model.requests]
+    assert said == [["one"], ["two"], ["two", "second", "and more"]]
+
+
+async def test_sqlite_asks_for_a_full_sync(home):
+    async with Runtime() as runtime:
+        read = runtime.host.journal.read
+        assert await read(lambda tx: tx.value("PRAGMA synchronous")) == 2
+        assert await read(lambda tx: tx.value("PRAGMA fullfsync")) == 1
+
+
+async def test_a_slow_disk_stops_holding_the_event_loop(home, monkeypatch):
+    on_loop, delay = [], 0
+
+    def commit(connection):
+        on_loop.append(threading.current_thread() is threading.main_thread())
+        clock.now += delay
+        sqlite3.Connection.commit(connection)
+
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(sqlite, "time", clock)
+    monkeypatch.setattr(SqliteConnection, "commit", commit)
+    agent = Agent("solo", model=ScriptedModel(lambda request: "Done."))
+    async with Runtime() as runtime:
+        await runtime.run(agent, "go")
+        assert on_loop[-1]
+        delay = 0.03
+        on_loop.clear()
+        for _ in range(3):
+            await runtime.run(agent, "go")
+    assert on_loop[0] and not any(on_loop[1:]) and len(on_loop) >= 6

@@ -162,6 +162,14 @@ async def test_stream_gives_deltas_then_whole_replies_then_the_result(database):
     assert events[-1].result.output == "in parts"
 
 
+async def test_stream_misses_no_delta_of_a_root_that_answers_at_once(runtime):
+    agent = Agent("quick", model=ScriptedModel([["in ", "parts"], ["and ", "more"]]))
+    first = [event async for event in runtime.stream(agent, "go")]
+    second = [event async for event in runtime.stream(agent, "on", session=first[-1].session_id)]
+    deltas = [event.text for event in first + second if event.type == "delta"]
+    assert deltas == ["in ", "parts", "and ", "more"]
+
+
 async def test_cancelling_suspends_and_the_same_id_resumes_with_the_old_definitions(database):
     gate, ran = Gate(), []
 

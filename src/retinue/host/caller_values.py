@@ -59,6 +59,8 @@ class CallerValues:
         """See `Overrides.recorded_models`."""
         self.sponsor: Any = None
         """The `sponsors.Sponsor` that pays for its turns, if one does."""
+        self.on_dispatch: Callable[[str], object] | None = None
+        """Is given the root, before any of the caller's work can begin."""
         self.plans: dict[tuple[str, str, int], Plan] = {}
         self._made_deps: _MadeDeps | None = None
 

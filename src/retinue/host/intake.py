@@ -74,6 +74,8 @@ async def accept(
         is_guarded = addressed.last and addressed.last.spec.scope.middleware
         if is_guarded or intake.known.definitions.has_middleware:
             await intake.screen()
+        if values.on_dispatch:
+            values.on_dispatch(addressed.root)
         return await host.journal.write(addressed.root, intake.store)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import ExitStack
 from typing import Any, cast
 
 from retinue.core.events import Delta, Entry, Reply
@@ -12,6 +13,30 @@ from retinue.journal.transaction import Transaction
 
 BUFFERED_DELTAS = 1000
 BUFFERED_CHARACTERS = 2**20
+
+
+class EarlyDeltas:
+    """Those of a new turn that a quick model writes before its reader can read the store."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._watching = journal, ExitStack()
+        self._seen: list[object] = []
+        self._may_begin = True
+
+    def begin(self, root: str) -> None:
+        if self._may_begin:
+            self._may_begin = False
+            self._watching.enter_context(self._journal.watching(root, self._seen.append))
+
+    def take(self) -> list[Entry]:
+        self._watching.close()
+        deltas = [each for each in self._seen if isinstance(each, Entry)]
+        self._seen.clear()
+        return deltas
+
+    async def aclose(self) -> None:
+        self._may_begin = False
+        self._watching.close()
 
 
 async def follow(

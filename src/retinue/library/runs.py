@@ -13,7 +13,9 @@ from retinue.core.views import EventView
 from retinue.engines.output_types import adapter
 from retinue.errors import RetinueError
 from retinue.host import delegating
+from retinue.host.caller_values import CallerValues
 from retinue.host.host import Host
+from retinue.host.stream import EarlyDeltas
 from retinue.host.waiter import OnInteraction
 from retinue.library.events import (
     EventReader,
@@ -32,6 +34,7 @@ from retinue.tools.nesting import RunningCall
 
 class Run(msgspec.Struct):
     starting: "asyncio.Task[Session]"
+    values: CallerValues
     on_interaction: OnInteraction | None
     timeout: float | None
     call: RunningCall | None
@@ -59,11 +62,11 @@ class Runs:
     async def events(
         self, host: Host, run: Run, *, lasts: bool
     ) -> AsyncGenerator[StreamEvent, None]:
-        outlives_caller = lasts and not run.ends_with_caller
-        async with self._attending(host, run, lasts, outlives_caller) as (session, waiting):
-            views = session.follow_turn(
-                waiting, run.call.context.turn.row.root if run.call else None
-            )
+        outlives_caller, early = lasts and not run.ends_with_caller, EarlyDeltas(host.journal)
+        run.values.on_dispatch = early.begin
+        attending = self._attending(host, run, lasts, outlives_caller)
+        async with aclosing(early), attending as (session, waiting):
+            views = session.follow_turn(waiting, early)
             row = partial = None
             async with aclosing(_whole(views)) as events:
                 async for event in events:

@@ -136,10 +136,15 @@ class Runtime(AppCalls):
         Even inside a tool, it begins a tree of its own.
         """
         check_options(options, StartOptions)
-        return await self._start(target, task, options, None)
+        return await self._start(target, task, options, _values_of(options), None)
 
     async def _start(
-        self, target: Target | str, task: str, options: StartOptions, call: Enclosing | None
+        self,
+        target: Target | str,
+        task: str,
+        options: StartOptions,
+        values: CallerValues,
+        call: Enclosing | None,
     ) -> Session:
         if not isinstance(task, str):
             raise TypeError(f"the task must be text, not {type(task).__name__}.")
@@ -147,7 +152,6 @@ class Runtime(AppCalls):
             raise StoreError("the runtime is not open. Use it inside `async with Runtime()`.")
         name, program = target if isinstance(target, str) else target.name, self.program_for(target)
         reused = options.get("reuse")
-        values = CallerValues(contextvars.copy_context(), options.get("deps"))
         user = user_of(options.get("user"))
         if isinstance(call, Sponsor):
             values.sponsor = call
@@ -257,10 +261,11 @@ class Runtime(AppCalls):
     ) -> Run:
         check_options(options, RunOptions)
         handler, timeout = options.pop("on_interaction", None), options.pop("timeout", None)
-        starting = asyncio.create_task(self._start(target, task, options, call))
+        values = _values_of(options)
+        starting = asyncio.create_task(self._start(target, task, options, values, call))
         if isinstance(call, Sponsor):
-            return Run(starting, handler, timeout, None, ends_with_caller=not options.get("id"))
-        return Run(starting, handler, timeout, call)
+            return Run(starting, values, handler, timeout, None, not options.get("id"))
+        return Run(starting, values, handler, timeout, call)
 
     def _resumes(self, tx: Transaction, root: SessionRow) -> bool:
         return root.app == self.app and root.target in self._resumed
@@ -268,6 +273,10 @@ class Runtime(AppCalls):
 
 def shared_by(call: Enclosing) -> Shared:
     return call.tree.shared if isinstance(call, Sponsor) else call.context.turn.shared
+
+
+def _values_of(options: StartOptions) -> CallerValues:
+    return CallerValues(contextvars.copy_context(), options.get("deps"))
 
 
 def _require_no_deps(target: Target | str) -> None:

@@ -22,6 +22,7 @@ from retinue.definitions.program import Program
 from retinue.engines.output_types import Declared, typed
 from retinue.errors import DefinitionError
 from retinue.host.caller_values import CallerValues
+from retinue.host.stream import EarlyDeltas
 from retinue.host.waiter import OnInteraction
 from retinue.library.declaration import Declarable
 from retinue.library.events import EventReader, TreeEvent
@@ -301,11 +302,11 @@ class Session(Generic[Output]):
                 yield reader.read(view)
 
     def follow_turn(
-        self, until: "asyncio.Future[Any]", root: str | None
+        self, until: "asyncio.Future[Any]", early: EarlyDeltas
     ) -> AsyncGenerator[EventView, None]:
         """The events of the turn that this handle has just started."""
         turn = TurnRef(self.id, self.turn or 0)
-        return watching.follow_turn(self._caller, turn, root or self.id, until)
+        return watching.follow_turn(self._caller, turn, until, early)
 
     async def _take_over(self) -> bool:
         return await dispatching.take_over(self._caller, self.id, self._brought)

@@ -61,6 +61,8 @@ async def dispatch_nested(
     captured = captured_by(program, turn.shared.code) if program else {}
     work.nested = Nested(call.context.call_id, deps is not None, captured)
     work.key, work.blocking = call.key_for(work), True
+    if values and values.on_dispatch:
+        values.on_dispatch(turn.row.root)
     return await delegating.dispatch(turn, work, deps)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import ExitStack, aclosing, suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from retinue.core.logs import level_of, log_text
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.views import EventPage, EventView, LogLine, Page, TurnRef
 from retinue.errors import DefinitionError
-from retinue.host.stream import follow
+from retinue.host.stream import EarlyDeltas, follow
 from retinue.journal.queries.history import LAST
 from retinue.journal.transaction import Transaction
 from retinue.service import operations
@@ -64,21 +64,13 @@ async def follow_events(
 
 
 async def follow_turn(
-    caller: Caller, turn: TurnRef, root: str, until: "asyncio.Future[Any]"
+    caller: Caller, turn: TurnRef, until: "asyncio.Future[Any]", early: EarlyDeltas
 ) -> AsyncGenerator[EventView, None]:
-    """For the one who has just dispatched it. A quick model writes before the store can be read."""
-    seen: list[object] = []
-
-    def early() -> list[Entry]:
-        watching.close()
-        return [each for each in seen if isinstance(each, Entry)]
-
-    with ExitStack() as watching:
-        watching.enter_context(caller.host.journal.watching(root, seen.append))
-        after = await caller.read_session(turn.session_id, partial(before_turn, number=turn.turn))
-        async with aclosing(follow_events(caller, turn.session_id, after, until, early)) as views:
-            async for view in views:
-                yield view
+    """For the one who has just dispatched it."""
+    after = await caller.read_session(turn.session_id, partial(before_turn, number=turn.turn))
+    async with aclosing(follow_events(caller, turn.session_id, after, until, early.take)) as views:
+        async for view in views:
+            yield view
 
 
 def before_turn(tx: Transaction, session: SessionRow, number: int | None) -> int:
