@@ -61,6 +61,16 @@ async def test_by_default_no_memory_is_pushed_out(runtime):
     assert found.endswith("peanuts")
 
 
+async def test_the_best_passage_is_found_among_thousands_that_match(runtime):
+    collection, filler = await runtime.knowledge("support"), "the parcel was late again " * 40
+    tickets = (f"# Ticket {number}\nA refund was asked for. {filler}" for number in range(2500))
+    await collection.add_text("tickets", "\n\n".join(tickets))
+    await collection.add_text("policy", "Refunds: a refund takes five days.")
+    assert sum(source.passages for source in await collection.sources()) > 2500
+    for query in ("refund", "refund unheard-of"):
+        assert (await collection.search(query))[0].source == "policy"
+
+
 async def test_memory_keeps_to_its_retention_limits(runtime):
     few = {"type": "memory", "config": {"max_entries": 2}}
     *_, found = await use(

@@ -3,9 +3,12 @@
 import itertools
 from collections.abc import Sequence
 
-from retinue.journal.queries.passages import CANDIDATES, CollectionId, IndexedPassage
+from retinue.journal.queries.passages import CollectionId, IndexedPassage
 from retinue.journal.transaction import Transaction
 from retinue.knowledge.terms import indexed_terms, query_terms
+
+COMMON = 2000
+"""A term with this many matches says little."""
 
 
 def indexed(pieces: Sequence[tuple[str, str]]) -> list[IndexedPassage]:
@@ -14,18 +17,15 @@ def indexed(pieces: Sequence[tuple[str, str]]) -> list[IndexedPassage]:
 
 
 def search(tx: Transaction, collection: CollectionId, query: str, count: int) -> list[int]:
-    """Passages with all of the terms come first, then those with any of the telling ones.
-
-    A term with more than `CANDIDATES` matches says little, and cannot match alone.
-    """
+    """Passages with all of the terms come first, then those with any that is not common."""
     if not (terms := query_terms(query)):
         return []
     found = tx.passages.best_ids(collection, terms, "AND", count)
     if len(found) < count and len(terms) > 1:
-        counts = {term: tx.passages.count_matches(collection, term) for term in terms}
+        counts = {term: tx.passages.count_matches(collection, term, COMMON) for term in terms}
         present = sorted((term for term in terms if counts[term]), key=counts.__getitem__)
         totals = itertools.accumulate(counts[term] for term in present)
-        telling = [term for term, total in zip(present, totals, strict=True) if total < CANDIDATES]
+        telling = [term for term, total in zip(present, totals, strict=True) if total < COMMON]
         if len(telling) < len(present) < len(terms):
             found += tx.passages.best_ids(collection, present, "AND", count)
         if present:

@@ -9,8 +9,6 @@ from msgspec import structs
 from retinue.core.views import Passage, Source
 from retinue.journal.statements import Queries
 
-CANDIDATES = 2000
-"""The most matches that are ranked."""
 _ROWS_AT_ONCE = 100
 
 IndexedPassage = tuple[str, str, str]
@@ -77,10 +75,11 @@ class PassageQueries(Queries):
         sql = f"SELECT id FROM (SELECT {columns} {rest}) AS found ORDER BY score DESC, id LIMIT ?"
         return self._tx.column(sql, *values, count)
 
-    def count_matches(self, collection: CollectionId, term: str) -> int:
-        """It stops counting at `CANDIDATES`."""
+    def count_matches(self, collection: CollectionId, term: str, most: int) -> int:
         _, rest, values = self._matches(collection, [term], "AND")
-        return int(self._tx.value(f"SELECT count(*) FROM (SELECT 1 {rest}) AS found", *values))
+        return int(
+            self._tx.value(f"SELECT count(*) FROM (SELECT 1 {rest} LIMIT {most}) AS found", *values)
+        )
 
     def _matches(
         self, collection: CollectionId, terms: list[str], operator: Operator
@@ -90,12 +89,11 @@ class PassageQueries(Queries):
             expression = f" {operator} ".join(f'"{term}"' for term in terms)
             return (
                 "rowid AS id, -bm25(passage_index, 1, 0) AS score",
-                f"FROM passage_index WHERE passage_index MATCH ? LIMIT {CANDIDATES}",
+                "FROM passage_index WHERE passage_index MATCH ?",
                 [f"shelf : {collection.token} AND terms : ({expression})"],
             )
         return (
             "id, ts_rank(lexemes, query, 1) AS score",
-            "FROM passages, to_tsquery('english', ?) AS query "
-            f"WHERE lexemes @@ query AND shelf = ? LIMIT {CANDIDATES}",
+            "FROM passages, to_tsquery('english', ?) AS query WHERE lexemes @@ query AND shelf = ?",
             [(" & " if operator == "AND" else " | ").join(terms), collection.token],
         )
