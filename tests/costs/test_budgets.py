@@ -18,6 +18,7 @@ from retinue import (
     BudgetDefinition,
     DefinitionError,
     Limits,
+    ModelDefinition,
     Orchestration,
     Runtime,
     TextDelta,
@@ -216,6 +217,43 @@ async def test_a_reply_that_is_stopped_part_way_is_counted(runtime, provider, fo
         await assert_sound(runtime.session("chat"))
         provider.script["m"] = ["more"]
         assert (await runtime.run(agent, "go on", session="chat")).output == "more"
+
+
+@pytest.mark.parametrize(
+    "ending", [[60.0], [], [{"error": {"message": "overloaded", "code": 503}}]]
+)
+async def test_a_reply_that_stalls_or_breaks_off_is_counted(runtime, provider, ending):
+    provider.script["m"] = [Events([chunk({"content": "word" * 500}), *ending]), "Done."]
+    model = ModelDefinition(name="m", model="openai-chat:m", idle_seconds=0.5)
+    usage = (await runtime.run(Agent("solo", model=model), "word" * 1000)).usage
+    assert usage.requests == 2 and usage.input_tokens > 2000 and usage.output_tokens > 500
+
+
+async def test_a_retry_continues_the_children_that_ran_out_of_the_same_budget(runtime):
+    def works(request):
+        return call("step") if steps(request) < 3 else "finished"
+
+    def step() -> str:
+        return "ok"
+
+    def leads(request):
+        if len(request.items) == 1:
+            return [*[call("spawn_worker", task="t")] * 3, call("spawn_thrifty", task="t")]
+        return f"{said(request).count(chr(10) + 'finished')} reports"
+
+    worker = Agent("worker", model=ScriptedModel(works, usd=1), tools=[step])
+    limits = Limits(tokens=1)
+    thrifty = Agent("thrifty", model=ScriptedModel(works), tools=[step], limits=limits)
+    lead = Agent("lead", model=ScriptedModel(leads, usd=1), delegates=[worker, thrifty])
+    await capped(runtime.run(lead, "go", id="run", limits=Limits(usd=5)))
+    result = await runtime.run(lead, "go", id="run", retry=True, limits=Limits(usd=100))
+    children = await runtime.session("run").children()
+    assert result.output == "3 reports"
+    assert [(each.outcome, each.turns, each.usage.requests) for each in children] == [
+        *[("result", 2, 4)] * 3,
+        ("limit-reached", 1, 0),
+    ]
+    await assert_sound(runtime.session("run"))
 
 
 async def test_a_runtimes_budget_is_that_of_saved_agents_and_of_older_sessions(database, provider):

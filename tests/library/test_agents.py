@@ -170,6 +170,30 @@ async def test_stream_misses_no_delta_of_a_root_that_answers_at_once(runtime):
     assert deltas == ["in ", "parts", "and ", "more"]
 
 
+async def test_overlapping_streams_of_a_chat_each_give_their_own_turn(runtime):
+    async def leads(request):
+        last = request.items[-1].text
+        if last in ("one", "two", "three"):
+            return call("spawn_worker", task=last)
+        return ["re: ", last]
+
+    async def works(request):
+        await asyncio.sleep(0.02)
+        return f"{request.items[-1].text}!"
+
+    worker = Agent("worker", model=ScriptedModel(works))
+    lead = Agent("lead", model=ScriptedModel(leads), delegates=[worker])
+    chat = (await runtime.run(lead, "hello")).session_id
+
+    async def read(task):
+        events = [event async for event in runtime.stream(lead, task, session=chat)]
+        deltas = [event for event in events if event.type == "delta"]
+        return ["".join(e.text for e in deltas if e.depth == depth) for depth in (0, 1)]
+
+    tasks = ("one", "two", "three")
+    assert await asyncio.gather(*map(read, tasks)) == [[f"re: {t}!", f"{t}!"] for t in tasks]
+
+
 async def test_cancelling_suspends_and_the_same_id_resumes_with_the_old_definitions(database):
     gate, ran = Gate(), []
 

@@ -104,9 +104,9 @@ async def test_a_budget_spent_inside_a_child_stops_the_tree_and_a_higher_one_goe
     )
     script = [
         call("spawn_worker", task="t"),
-        call("manage_children", action="follow_up", id="worker", text="Go on."),
+        call("manage_children", action="wait"),
     ]
-    model = ScriptedModel([*script, lambda r: results(r)[-1]], usd=1)
+    model = ScriptedModel([*script, lambda r: results(r)[-1].splitlines()[-1]], usd=1)
     lead = Agent("lead", model=model, delegates=[Agent("worker", model=child, tools=[fetch])])
     result = await capped(runtime.run(lead, "go", id="job", limits={"usd": 3}))
     assert (result.usage.usd, len(model.requests), len(child.requests)) == (3, 1, 2)

@@ -257,6 +257,10 @@ class Draft(msgspec.Struct):
     finished: bool = False
     _sent: dict[str, tuple[int, int]] = {}
 
+    @property
+    def has_output(self) -> bool:
+        return bool(self.text or self.reasoning or self.calls)
+
     def estimate_output(self) -> int:
         """In tokens, of what has arrived."""
         arguments = (part for call in self.calls for part in call.arguments)

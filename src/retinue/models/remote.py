@@ -156,7 +156,8 @@ class RemoteModel:
                 raise draft.fault
         except BaseException as error:
             draft.withdraw()
-            if draft.accepted and isinstance(error, asyncio.CancelledError | TimeoutError):
+            is_stopped = isinstance(error, asyncio.CancelledError | TimeoutError)
+            if draft.accepted and error is not draft.fault and (is_stopped or draft.has_output):
                 self._price_unfinished(draft, request.input_tokens or len(payload) // 4)
                 self._charge(request, draft)
             raise

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from retinue.core.events import Entry, Handoff, Printed
+from retinue.core.events import Entry, Handoff, Printed, TurnStarted
 from retinue.core.logs import level_of, log_text
 from retinue.core.records import SessionRow, turn_id
 from retinue.core.views import EventPage, EventView, LogLine, Page, TurnRef
@@ -67,10 +67,41 @@ async def follow_turn(
     caller: Caller, turn: TurnRef, until: "asyncio.Future[Any]", early: EarlyDeltas
 ) -> AsyncGenerator[EventView, None]:
     """For the one who has just dispatched it."""
+    own = _OwnEvents(caller, turn)
     after = await caller.read_session(turn.session_id, partial(before_turn, number=turn.turn))
     async with aclosing(follow_events(caller, turn.session_id, after, until, early.take)) as views:
         async for view in views:
-            yield view
+            if await own.include(view):
+                yield view
+
+
+class _OwnEvents:
+    """Leaves out the turns that a session takes before and after the one that is followed.
+
+    Work that earlier turns left running is shown while the session is with this one.
+    """
+
+    def __init__(self, caller: Caller, turn: TurnRef) -> None:
+        self._caller, self._turn = caller, turn
+        self._has_session = False
+        self._known = {(turn.session_id, turn.turn): True}
+
+    async def include(self, view: EventView) -> bool:
+        is_top, key = view.session_id == self._turn.session_id, (view.session_id, view.turn)
+        if not view.turn or (self._has_session and not is_top):
+            return True
+        if key not in self._known:
+            self._known[key] = await self._caller.read(partial(self._is_own, *key))
+        if is_top and isinstance(view.event, TurnStarted):
+            self._has_session = self._known[key]
+        return self._known[key]
+
+    def _is_own(self, session: str, number: int, tx: Transaction) -> bool:
+        followed = tx.turn(turn_id(self._turn.session_id, self._turn.turn))
+        turn = tx.turn(turn_id(session, number))
+        if turn.session == followed.session:
+            return turn.chain == followed.chain
+        return turn.origin == followed.origin
 
 
 def before_turn(tx: Transaction, session: SessionRow, number: int | None) -> int:

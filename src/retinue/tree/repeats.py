@@ -4,7 +4,7 @@ import hashlib
 
 from retinue.core.ids import new_session_id
 from retinue.core.outcomes import OutcomeKind
-from retinue.core.records import SessionRow, TurnRow
+from retinue.core.records import SessionRow, TurnRow, turn_id
 from retinue.core.values import storable, to_json
 from retinue.errors import Conflict
 from retinue.journal.transaction import Transaction
@@ -106,22 +106,27 @@ def is_retried(tx: Transaction, turn: TurnRow, request: Work, caller: TurnRow | 
 
 
 def children_to_continue(tx: Transaction, session: SessionRow, turn: TurnRow) -> list[TurnRow]:
-    """Those that were stopped only because this turn ended.
+    """Those that were stopped only because this turn ended, or ran out of a budget with it.
 
     A workflow or a tool calls its own again, and a program may not be safe to start over.
     """
     if not turn.outcome or session.engine in ("workflow", "orchestration"):
         return []
-    children = (tx.session(id) for id in turn.outcome.stopped)
-    last_turns = (
-        tx.last_turn(child)
-        for child in children
-        if not child.closed
-        and child.kind != "subagent"
-        and child.engine not in ("shell", "command")
-    )
-    stopped = (last for last in last_turns if last.outcome and last.outcome.kind == "abandoned")
-    return [last for last in stopped if not last.spec.nested]
+    stopped = (tx.last_turn(tx.session(id)) for id in turn.outcome.stopped)
+    ended = [last for last in stopped if last.outcome and last.outcome.kind == "abandoned"]
+    if turn.outcome.meter or turn.outcome.kind == "abandoned":
+        ended += filter(_ran_out_of_shared_budget, tx.turns.dispatched_by(turn.id))
+    return [each for each in ended if _can_go_on(tx.session(each.session), each)]
+
+
+def _ran_out_of_shared_budget(turn: TurnRow) -> bool:
+    meter = turn.outcome.meter if turn.outcome else ""
+    return meter not in ("", turn_id(turn.session, turn.chain))
+
+
+def _can_go_on(child: SessionRow, turn: TurnRow) -> bool:
+    is_program = child.kind == "subagent" or child.engine in ("shell", "command")
+    return turn.number == child.turns and not (child.closed or is_program or turn.spec.nested)
 
 
 def _require_same_folder(request: Start, root: SessionRow) -> None:
