@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from retinue.core.attachments import Attachment
-from retinue.core.events import CallCancelled, CallEnded, Event
+from retinue.core.events import CallEnded, Event
 from retinue.core.outcomes import Outcome
 from retinue.core.records import TurnRow
 from retinue.engines.workflow import values
@@ -96,12 +96,8 @@ class Calls:
             await self._replay.note(replace(ended, error=values.dump_error(error)))
             raise
         except asyncio.CancelledError:
-            if (
-                not self._replay.closed
-                and self._replay.owner
-                and not self._replay.owner.cancelling()
-            ):
-                turn.record(CallCancelled(key, time.monotonic() - started))
+            if not self._replay.closed and not self._replay.is_cut_off:
+                self._replay.note_cancelled(key, time.monotonic() - started)
                 turn.write(lambda tx: _stop(tx, stored_key))
             raise
 

@@ -45,7 +45,7 @@ class Replay:
         self.history = turn.events[starts[-min(self.attempt, len(starts))] :]
         """The events of this attempt and of those that it retries."""
         own_events = turn.events[turn.start :]
-        self.noted = {e.key: e for e in own_events if isinstance(e, Ended) and not _is_late(e)}
+        self.noted = _handed_over(own_events)
         self.cancelled = {e.key: e.seconds for e in own_events if isinstance(e, CallCancelled)}
         self.order = Order(self.noted, _busy_rounds(self.history))
         self.catching_up = CatchingUp(turn, self.noted, self.order, self.end)
@@ -68,6 +68,16 @@ class Replay:
         self._over: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.owner, self.closed = asyncio.current_task(), False
         self._main: asyncio.Task[str] | None = None
+        self.recorded: set[str] = set()
+        """The keys of the outcomes that this run has stored."""
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether what is cancelled now goes with the turn, and not by the function's own doing."""
+        main = self._main
+        if main and main.done() and not main.cancelled() and not main.exception():
+            return self._over.done()
+        return self.closed or not self.owner or bool(self.owner.cancelling())
 
     def key(self, *parts: str) -> str:
         """Names a call by what it is and by how often that was asked before."""
@@ -152,10 +162,18 @@ class Replay:
         if self._earlier:
             await self._earlier.wait(ended.key)
         ended.busy_rounds = self.order.take_busy_rounds()
-        self.last_note = self.turn.record(ended, consumes=consumes)
+        self.last_note = self.record(ended, *consumes)
         has_no_rival = self._is_strategy and len(self.inside) == 1 and self.order.is_idle
         if not has_no_rival:
             await self.order.release(ended.key)
+
+    def record(self, ended: Ended, *consumes: str) -> Awaitable[None]:
+        self.recorded.add(ended.key)
+        return self.turn.record(ended, consumes=consumes)
+
+    def note_cancelled(self, key: str, seconds: float) -> None:
+        """The function may act on a timeout, so a replay has to have the same one."""
+        self.last_note = self.turn.record(CallCancelled(key, seconds))
 
     async def after_kept_outcomes(self, key: str) -> None:
         """What a retry does anew waits for those, so that it cannot win a race that it had lost."""
@@ -205,8 +223,15 @@ def _busy_rounds(history: Iterable[Event]) -> dict[str, int]:
     return {key: rounds for each in outcomes for key, rounds in each.busy_rounds.items()}
 
 
-def _is_late(ended: Ended) -> bool:
-    return isinstance(ended, StepEnded) and ended.late
+def _handed_over(events: Iterable[Event]) -> dict[str, Ended]:
+    """Without what the function stopped waiting for, whether before it ended or just after."""
+    outcomes: dict[str, Ended] = {}
+    for event in events:
+        if isinstance(event, CallCancelled):
+            outcomes.pop(event.key, None)
+        elif isinstance(event, CallEnded) or (isinstance(event, StepEnded) and not event.late):
+            outcomes[event.key] = event
+    return outcomes
 
 
 def _require_no_step() -> None:

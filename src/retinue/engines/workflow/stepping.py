@@ -1,14 +1,15 @@
 """A workflow's steps and its questions to people: replayed, or done and stored."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import ExitStack
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from retinue.core.events import Log, StepEnded
+from retinue.core.events import Log, Raised, StepEnded
 from retinue.core.interactions import Answer, Interaction
 from retinue.core.values import to_json
 from retinue.engines.workflow import values
@@ -22,25 +23,36 @@ from retinue.tree.crashes import Hangup
 
 Perform = Callable[[], Awaitable[values.Stored]]
 
+SLACK_SECONDS = 5
+"""How much longer than before a function may take to cancel a step, before that step runs."""
+_GIVEN_UP = Raised("asyncio:CancelledError", "its workflow cancelled the step.", {})
+"""The error of a step that never ended. Its value is then the seconds that it was waited for."""
+
 
 class Steps:
     def __init__(self, replay: Replay) -> None:
         self._replay, self._turn = replay, replay.turn
         self._all_steps = {e.key: e for e in replay.history if isinstance(e, StepEnded)}
         self._steps = StoredSteps(
-            self._all_steps.values(), lambda step: step.key in replay.noted or not step.error
+            self._all_steps.values(),
+            lambda step: step.key in replay.noted or step.key in replay.cancelled or not step.error,
         )
+        self._performing: dict[str, asyncio.Task[Exception | None]] = {}
 
     def step(self, asked: AskedStep, perform: Perform) -> Coroutine[Any, Any, StepEnded]:
         """Run it unless what it gave is stored. What it raises is stored too."""
         position = self._replay.next_position()
-        stored = self._steps.claim(asked)
+        was_left_running = asked.key in self._replay.cancelled and asked.key not in self._all_steps
+        stored = None if was_left_running else self._steps.claim(asked)
         if stored and stored.key in self._replay.noted:
             self._replay.catching_up.wanted(stored.key)
             return self._replay_step(stored, asked)
         key = asked.key
-        while asked.given_key is None and key in self._all_steps:
-            key = self._replay.next_key(key.rpartition(".")[0])
+        if stored and stored.key in self._replay.cancelled:
+            key, stored = stored.key, None if stored.error else stored
+        else:
+            while asked.given_key is None and key in self._all_steps:
+                key = self._replay.next_key(key.rpartition(".")[0])
         step = stored or StepEnded(key, asked.name, inputs=asked.inputs, given=asked.given())
         return self._new_step(
             replace(step, position=position, late=False), asked, None if stored else perform
@@ -101,34 +113,79 @@ class Steps:
         """Without `perform`, an earlier attempt has finished it."""
         with self._replay.entered():
             await self._replay.catching_up.until_caught_up(is_new=True)
+            if step.key in self._replay.cancelled:
+                await self._until_cancelled_again(self._replay.cancelled[step.key])
             await self._replay.after_kept_outcomes(step.key)
             if self._replay.limit:
                 await self._replay.halt(self._replay.limit)
-            with self._replay.counted(step.key), ExitStack() as stack:
-                if perform and (taken := await self._taken(step)):  # which may wait for a person
-                    step, perform = taken, None
+            with self._replay.counted(step.key), self._noting_if_given_up(step, bool(perform)):
+                while perform and (taken := await self._taken(step)):  # which may wait for a person
+                    if taken.error == _GIVEN_UP:
+                        assert self._turn.reuse
+                        step.reused = taken.reused
+                        await self._until_cancelled_again(
+                            float(taken.value), self._turn.reuse.parted
+                        )
+                        step.reused = ""
+                    else:
+                        step, perform = taken, None
                 await self._replay.order.step_aside()
-                stack.enter_context(self._turn.activity.working)
-                if not perform:
+                with self._turn.activity.working:
+                    if perform:
+                        return await self._run(step, asked, perform)
                     await self._replay.note(step)
                     await self._restore(step, asked)
                     return _ending_of(step)
-                await self._before_acting(step.name)
-                performing = asyncio.create_task(self._perform(step, asked, perform))
-                self._replay.performing.add(performing)
-                performing.add_done_callback(self._replay.performing.discard)
-                try:
-                    failure = await asyncio.shield(performing)
-                except asyncio.CancelledError:
-                    step.late = True
-                    self._replay.order.drop(step.key)
-                    if asked.is_async and not self._replay.closed:  # a thread cannot be stopped
-                        performing.cancel()
-                    raise
-                await self._replay.order.release(step.key)
-            if failure:
-                raise failure
-            return step
+
+    async def _until_cancelled_again(
+        self, seconds: float, parted: "asyncio.Future[None] | None" = None
+    ) -> None:
+        """It returns if the function has gone another way, and so wants the step after all."""
+        parted = parted or asyncio.get_running_loop().create_future()
+        with self._turn.activity.blocked:
+            await asyncio.wait([parted], timeout=seconds + SLACK_SECONDS)
+
+    @contextmanager
+    def _noting_if_given_up(self, step: StepEnded, is_new: bool) -> Iterator[None]:
+        """Or else a replay, or a tree that reuses this one, would run it, and it might win."""
+        replay, started = self._replay, time.monotonic()
+
+        def end(*_: object) -> None:
+            if is_new and step.key not in replay.recorded:
+                replay.record(replace(step, error=_GIVEN_UP, value=to_json(seconds), late=True))
+
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not replay.is_cut_off:
+                seconds = round(time.monotonic() - started, 3)
+                replay.note_cancelled(step.key, seconds)
+                if performing := self._performing.get(step.key):
+                    performing.add_done_callback(end)
+                else:
+                    end()
+            raise
+        finally:
+            self._performing.pop(step.key, None)
+
+    async def _run(self, step: StepEnded, asked: AskedStep, perform: Perform) -> StepEnded:
+        await self._before_acting(step.name)
+        performing = asyncio.create_task(self._perform(step, asked, perform))
+        self._performing[step.key] = performing
+        self._replay.performing.add(performing)
+        performing.add_done_callback(self._replay.performing.discard)
+        try:
+            failure = await asyncio.shield(performing)
+        except asyncio.CancelledError:
+            step.late = True
+            self._replay.order.drop(step.key)
+            if asked.is_async and not self._replay.closed:  # a thread cannot be stopped
+                performing.cancel()
+            raise
+        await self._replay.order.release(step.key)
+        if failure:
+            raise failure
+        return step
 
     async def _perform(
         self, step: StepEnded, asked: AskedStep, perform: Perform
@@ -145,7 +202,7 @@ class Steps:
             step.changed = asked.live.changed_since(asked.inputs)
             step.restores = asked.live.dump(step.changed)
         step.busy_rounds = self._replay.order.take_busy_rounds()
-        written = self._turn.record(values.concealed(step, self._turn.plan.redact))
+        written = self._replay.record(values.concealed(step, self._turn.plan.redact))
         if not step.late:
             # A later call does not wait for the disk.
             self._replay.order.reserve(step.key)
