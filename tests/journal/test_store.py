@@ -1,6 +1,8 @@
 import asyncio
 import copy
 import sqlite3
+import subprocess
+import sys
 import threading
 from itertools import pairwise
 from types import SimpleNamespace
@@ -230,12 +232,26 @@ async def test_a_start_that_is_cancelled_is_either_not_stored_or_runs(runtime, r
         assert (await runtime.session(view.id).wait(5)).outcome == "result"
 
 
-async def test_ids_of_one_process_are_neighbours_and_differ_where_lists_show_them(runtime):
+async def test_ids_of_one_process_are_neighbours_and_differ_in_their_first_six_digits(runtime):
     agent = Agent("solo", model=ScriptedModel(lambda request: "Done."))
-    ids = [(await runtime.run(agent, "go")).session_id for _ in range(50)]
+    ids = [(await runtime.run(agent, "go")).session_id for _ in range(200)]
     steps = [(int(b, 16) - int(a, 16)) % 2**64 for a, b in pairwise(ids)]
-    assert max(steps) < 2**45 and len(set(steps)) == len(steps)
-    assert len({id[:8] for id in ids}) == len(ids)
+    assert max(steps) < 2**44 and len(set(steps)) == len(steps)
+    assert len({id[:6] for id in ids}) == len(ids)
+
+
+def test_forked_processes_do_not_make_ids_that_look_alike():
+    program = """
+import os
+from retinue.core.ids import new_session_id
+for _ in range(8):
+    if not os.fork():
+        os.write(1, new_session_id().encode() + b" ")
+        os._exit(0)
+    os.wait()
+"""
+    ids = subprocess.check_output([sys.executable, "-c", program]).split()
+    assert len(ids) == 8 and len({id[:2] for id in ids}) > 2
 
 
 async def test_a_queued_child_reads_what_came_for_it_before_it_began(runtime):

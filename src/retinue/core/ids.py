@@ -2,9 +2,9 @@
 
 import os
 
-_SHOWN = 2**32
-"""Lists show an id's first eight digits, which any step of this size changes."""
-_latest = int.from_bytes(os.urandom(8))
+_LEAST_STEP = 2**40
+"""It changes the first six digits, by which people and models may name a session."""
+_latest = 0
 
 
 def new_session_id() -> str:
@@ -13,5 +13,18 @@ def new_session_id() -> str:
     Neighbours share the pages of every index, so a commit writes few pages however large the store.
     """
     global _latest
-    _latest = id = (_latest + _SHOWN + int.from_bytes(os.urandom(6)) // 16) % 2**64
+    _latest = id = (_latest + _LEAST_STEP + _random_bits(43)) % 2**64
     return f"{id:016x}"
+
+
+def _random_bits(count: int) -> int:
+    return int.from_bytes(os.urandom(8)) >> (64 - count)
+
+
+def _start_anew() -> None:
+    global _latest
+    _latest = _random_bits(64)
+
+
+_start_anew()
+os.register_at_fork(after_in_child=_start_anew)
