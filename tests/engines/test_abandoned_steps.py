@@ -140,3 +140,35 @@ async def test_a_loser_does_not_run_in_a_rerun(kind, ending, supplier, tmp_path)
         await rerun(Recording(tmp_path / "race.yaml"))
         assert supplier.billed == ["fallback"]
         await rerun(await rerun(first))
+
+
+async def test_a_thread_that_lost_and_ended_later_leaves_a_rerun_its_order(supplier):
+    async def after_the_thread():
+        await released.wait()
+        await asyncio.sleep(0.1)
+
+    async def race(ctx, ends):
+        loser = asyncio.create_task(ctx.step(supplier.in_thread, key="loser"))
+        await ctx.step(supplier.reached.wait, key="winner")
+        loser.cancel()
+        for _ in range(20):
+            await asyncio.sleep(0)
+        await ctx.step(str, "bill")
+        ends.append("race")
+        supplier.released.set()
+        released.set()
+
+    async def other(ctx, ends):
+        await ctx.step(after_the_thread, key="other")
+        ends.append("other")
+
+    @workflow
+    async def flow(ctx, task) -> list[str]:
+        ends = []
+        await asyncio.gather(race(ctx, ends), other(ctx, ends))
+        return ends
+
+    released = asyncio.Event()
+    first = await flow.run("Go")
+    again = await flow.run("Go", reuse=first.session_id)
+    assert first.output == again.output == ["race", "other"]

@@ -33,7 +33,8 @@ class EarlierOrder:
         self._under_way: list[int] = []
         self._over: set[int] = set()
         self._gates: dict[int, asyncio.Future[None]] = {}
-        self._last = -1
+        self._next = 0
+        """All before this rank are over. A loser that is cancelled is over out of its turn."""
 
     @contextmanager
     def under_way(self, key: str) -> Iterator[None]:
@@ -46,15 +47,18 @@ class EarlierOrder:
             yield
         finally:
             self._over.add(rank)
-            self._last = rank
+            while self._next in self._over:
+                self._next += 1
             gate = self._gates.pop(self._first(), None)
             if gate and not gate.done():
                 gate.set_result(None)
 
     async def wait(self, key: str) -> None:
-        """Until no call or step that ended before this one is under way, or about to be."""
-        if key in self._ranks:
-            await self._wait_for_those_before(self._ranks[key])
+        """Until no call or step that ended before this one is under way, or about to be.
+
+        One that never reached the function, as a loser that was cancelled, comes after all.
+        """
+        await self._wait_for_those_before(self._ranks.get(key, len(self._ranks)))
 
     async def wait_for_all(self) -> None:
         await self._wait_for_those_before(len(self._ranks))
@@ -65,7 +69,7 @@ class EarlierOrder:
                 gate = self._gates.setdefault(rank, asyncio.get_running_loop().create_future())
                 await asyncio.wait([gate, self._parted], return_when="FIRST_COMPLETED")
                 continue
-            if rank != self._last + 1:
+            if rank > self._next:
                 await self._order.until_at_rest()  # the function may ask for what came between
             if self._first() >= rank:
                 return
