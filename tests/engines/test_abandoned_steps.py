@@ -172,3 +172,43 @@ async def test_a_thread_that_lost_and_ended_later_leaves_a_rerun_its_order(suppl
     first = await flow.run("Go")
     again = await flow.run("Go", reuse=first.session_id)
     assert first.output == again.output == ["race", "other"]
+
+
+async def test_a_nested_workflow_that_was_cancelled_does_not_win_a_rerun(supplier):
+    @workflow
+    async def inner(ctx, task):
+        return await ctx.step(ctx.deps.in_task)
+
+    @workflow
+    async def flow(ctx, task):
+        call = asyncio.create_task(ctx.run(inner, task))
+        await ctx.deps.reached.wait()
+        try:
+            return await asyncio.wait_for(call, 0.3)
+        except TimeoutError:
+            return "fallback"
+
+    first = await flow.run("Go", deps=supplier)
+    again = await flow.run("Go", deps=supplier, reuse=first.session_id)
+    assert (first.output, again.output, supplier.asked) == ("fallback", "fallback", 1)
+
+
+@pytest.mark.parametrize(("has_timeout", "winner"), [(True, "fallback"), (False, "quote")])
+async def test_a_thread_that_ended_too_late_wins_only_a_rerun_that_waits(
+    has_timeout, winner, supplier
+):
+    async def let_it_end():
+        supplier.released.set()
+        await asyncio.sleep(0.1)
+
+    @workflow
+    async def flow(ctx, task):
+        if supplier.asked and not has_timeout:
+            return await ctx.step(ctx.deps.in_thread)
+        won = await in_time(ctx, "in_thread")
+        await ctx.step(let_it_end, key="end")
+        return won
+
+    first = await flow.run("Go", deps=supplier)
+    again = await flow.run("Go", deps=supplier, reuse=first.session_id, timeout=30)
+    assert (first.output, again.output, supplier.asked) == ("fallback", winner, 1)

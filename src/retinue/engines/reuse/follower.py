@@ -246,7 +246,11 @@ class Follower:
         if not self._names_any(step.name, step.name.rpartition(".")[2]):
             key = step_key(step, self._earlier.scrub)
             if work := await self._taking.take(turn, key, self.track.session, lambda _: True):
+                if isinstance(old := work.event, StepEnded) and old.late and not old.error:
+                    await self.track.wait_for_parent(work.turn, asyncio.Event().wait())
                 return _in_place_of(step, work)
+            if (task := self.track.task) and task.turns[-1].stopped_by_parent:
+                await self.track.wait_for_parent(task.turns[-1], asyncio.Event().wait())
             if self._rerun.strict:
                 raise replays.other_work(turn, f'runs the step "{step.name}" with other inputs')
         self._taking.part(turn.session.id)
