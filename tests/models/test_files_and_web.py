@@ -177,9 +177,9 @@ def gpt_search():
     return events
 
 
-def gemini_search():
+def gemini_search(queries=("q",)):
     grounding = {
-        "webSearchQueries": ["q"],
+        "webSearchQueries": queries,
         "groundingChunks": [{"web": {"uri": SOURCE["url"], "title": "A"}}],
     }
     return [candidate({"text": "Found."}, finishReason="STOP", groundingMetadata=grounding)]
@@ -199,6 +199,16 @@ def test_web_search_keeps_its_sources_and_counts_its_cost(provider, model, event
     assert result.output == "Found.\n\nSources:\n- A <https://example.com/a>"
     assert hosted in str(provider.requests[1].body["tools"])
     assert result.usage.requests == 3 and 0.01 < result.usage.usd < 0.016
+
+
+@pytest.mark.parametrize(
+    ("model", "fees"), [("gemini-3-flash-preview", 2 * 0.014), ("gemini-2.5-flash", 0.035)]
+)
+def test_gemini_bills_distinct_queries_and_before_3_the_whole_request(provider, model, fees):
+    found = Events(gemini_search(["", "a", "b", "a"]))
+    script = [call("web_search", query="q"), found, "Done."]
+    result = solo(provider, f"google:{model}", *script, tools=["web_search"]).run_sync("go")
+    assert result.usage.usd == pytest.approx(fees, abs=0.002)
 
 
 def paused_search():

@@ -37,6 +37,8 @@ class Family(msgspec.Struct, frozen=True):
     """A request says where the prefixes that are worth caching end."""
     cache_minimum: int = 1024
     """The fewest tokens that are cached."""
+    bills_each_search: bool = True
+    """Otherwise a request pays one fee, however many searches it makes."""
 
 
 # Claude takes 8,000 pixels, but only 2,000 once a request has over 20 images.
@@ -44,7 +46,7 @@ _CLAUDE = Family("anthropic", native_output="always", image_side=2000, pdfs=True
 _CLAUDE_4 = replace(_CLAUDE, thinking="budget", native_output="never")
 _CLAUDE_3 = replace(_CLAUDE_4, thinking="none", cache_marks=False)
 _NEW_CLAUDE = replace(_CLAUDE, sampling=False, binds_thinking=True, forced_calls=False)
-_GEMINI_2 = Family("google", thinking="budget", pdfs=True)
+_GEMINI_2 = Family("google", thinking="budget", pdfs=True, bills_each_search=False)
 _NEW_GEMINI = Family("google", native_output="always", signs_calls=True, pdfs=True)
 _GPT = Family("openai", native_output="always", pdfs=True)
 

@@ -170,7 +170,8 @@ class Reader:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._read_part(part)
             grounding = candidate.get("groundingMetadata") or {}
-            draft.searches = len(grounding.get("webSearchQueries") or ()) or draft.searches
+            if queries := grounding.get("webSearchQueries"):
+                draft.searches = len(set(queries) - {""})  # as Google bills them
             for source in grounding.get("groundingChunks") or ():
                 draft.cite(source.get("web") or {})
             if reason := candidate.get("finishReason"):

@@ -215,7 +215,8 @@ class RemoteModel:
         if self._definition.price or not is_billed:
             usage.usd = cost
             if draft.searches and usage.usd is not None:
-                usage.usd += self._tariff.search_cost(draft.searches)
+                fees = draft.searches if self._connection.family.bills_each_search else 1
+                usage.usd += self._tariff.search_cost(fees)
 
     async def _exchange(self, payload: bytes, draft: Draft, fitting: Fitting) -> None:
         headers, seconds = self._headers, fitting.request.seconds or float("inf")
