@@ -389,3 +389,14 @@ async def test_when_every_model_fails_the_error_has_each_cause(provider):
     agent = solo(provider, "openai:m", failure("bad key", 401), fallback_models=["openai:spare"])
     with pytest.raises(TurnFailed, match=r"bad key.*no credit"):
         await agent.run("go")
+
+
+def test_bedrock_prices_a_cache_entry_by_its_life(provider):
+    writes = [{"ttl": "1h", "inputTokens": 3000}, {"ttl": "5m", "inputTokens": 1000}]
+    usage = {"cacheWriteInputTokens": 4000, "cacheDetails": writes}
+    *events, _ = converse_events("ok", [], 0)
+    reply = Events([*events, aws_frame("metadata", {"usage": usage})])
+    price = {"input": 1, "output": 5, "cache_write": 1.25}
+    model = ModelDefinition(name="m", model="bedrock:claude-sonnet-4-5", price=price)
+    spent = solo(provider, model, reply).run_sync("go").usage
+    assert spent.usd == pytest.approx((3000 * 2 + 1000 * 1.25) / 1e6)

@@ -217,12 +217,18 @@ class Reader:
             elif kind == "messageStop":
                 self._finish(payload.get("stopReason"))
             elif kind == "metadata":
-                draft, usage = self._draft, payload.get("usage") or {}
-                cached = draft.usage.cached_tokens = usage.get("cacheReadInputTokens", 0)
-                written = draft.cache_write_tokens = usage.get("cacheWriteInputTokens", 0)
-                draft.usage.input_tokens = usage.get("inputTokens", 0) + cached + written
-                draft.usage.output_tokens = usage.get("outputTokens", 0)
+                self._count(payload.get("usage") or {})
         return True
+
+    def _count(self, usage: dict[str, Any]) -> None:
+        draft = self._draft
+        cached = draft.usage.cached_tokens = usage.get("cacheReadInputTokens", 0)
+        written = draft.cache_write_tokens = usage.get("cacheWriteInputTokens", 0)
+        draft.usage.input_tokens = usage.get("inputTokens", 0) + cached + written
+        draft.usage.output_tokens = usage.get("outputTokens", 0)
+        for write in usage.get("cacheDetails") or ():
+            if write["ttl"] == "1h":
+                draft.long_cache_write_tokens = write["inputTokens"]
 
     def _read_block(self, index: int, piece: Block) -> None:
         draft, parts = self._draft, self._blocks.setdefault(index, {})
