@@ -61,6 +61,27 @@ def test_files_reach_a_model_as_input_and_as_results(provider, model, pdf):
     assert "a,b" in sent and "rows.csv" in sent and base64.b64encode(image()).decode() in sent
 
 
+@pytest.mark.parametrize(
+    ("model", "messages"),
+    [
+        ("us.meta.llama4-maverick-17b-instruct-v1:0", 5),
+        ("us.mistral.pixtral-large-2502-v1:0", 5),
+        ("us.writer.palmyra-x5-v1:0", 5),
+        ("us.amazon.nova-pro-v1:0", 3),
+    ],
+)
+def test_some_models_on_bedrock_get_results_in_a_message_of_their_own(provider, model, messages):
+    def chart() -> File:
+        """Draw the chart."""
+        return File(image())
+
+    calls = [call("chart"), call("chart")]
+    solo(provider, f"bedrock:{model}", calls, "ok", tools=[chart]).run_sync("go")
+    seen = provider.requests[1]
+    assert (len(seen.messages), len(seen.results)) == (messages, 2)
+    assert sum("image" in block for block in seen.messages[-1]["content"]) == 2
+
+
 def test_a_model_that_cannot_take_a_file_gets_its_text_or_the_caller_an_error(provider, pdf):
     agent = solo(provider, "deepseek:deepseek-chat", lambda seen: seen.task)
     assert "Sales doubled" in agent.run_sync("go", files=["report.pdf"]).output

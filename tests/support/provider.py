@@ -60,7 +60,7 @@ def text_of(content):
 
 def read(format, body, request):
     seen = Seen(format, body, dict(request.headers), request.raw_path)
-    CHECKS[format](body)
+    CHECKS[format](body, seen.model)
     if format in READERS:
         READERS[format](seen)
         return seen

@@ -41,8 +41,8 @@ def check_output(schema, all_required):
             assert not all_required or part["required"] == list(part["properties"])
 
 
-def check_messages(body):
-    model, thinking = body.get("model", ""), body.get("thinking", {})
+def check_messages(body, model):
+    thinking = body.get("thinking", {})
     for tool in body.get("tools", []):
         if "input_schema" in tool:
             check_tool(tool["name"], tool["input_schema"])
@@ -71,7 +71,7 @@ def check_messages(body):
                     assert max(image.size) <= 8000
 
 
-def check_completions(body):
+def check_completions(body, model):
     for tool in body.get("tools", []):
         if "function" in tool:
             check_tool(tool["function"]["name"], tool["function"]["parameters"])
@@ -83,20 +83,20 @@ def check_completions(body):
             assert message["content"] or message.get("tool_calls"), "an empty assistant message"
 
 
-def check_responses(body):
+def check_responses(body, model):
     for tool in body.get("tools", []):
         if tool["type"] == "function":
             check_tool(tool["name"], tool["parameters"])
     if "text" in body:
         check_output(body["text"]["format"]["schema"], True)
-    if body["model"].startswith("gpt-4"):
+    if model.startswith("gpt-4"):
         assert not body.keys() & {"include", "reasoning"}
     for item, after in zip(body["input"], [*body["input"][1:], {}], strict=True):
         if item.get("type") == "reasoning":
             assert after.get("type") in ("reasoning", "message", "function_call")
 
 
-def check_gemini(body):
+def check_gemini(body, model):
     calls = []
     for content in body["contents"]:
         assert content["parts"] and all(part.get("text") != "" for part in content["parts"])
@@ -108,7 +108,7 @@ def check_gemini(body):
         assert not calls or calls[0].get("thoughtSignature"), "a call has no signature"
 
 
-def check_converse(body):
+def check_converse(body, model):
     from botocore.session import Session
     from botocore.validate import validate_parameters
 
@@ -118,9 +118,13 @@ def check_converse(body):
     assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
     assert "toolConfig" in body or not any("toolUse" in part for part in walk(body))
     assert all(part["text"].strip() for part in walk(body["messages"]) if "text" in part)
+    if re.search(r"meta\.|mistral\.|writer\.", model):
+        for message in body["messages"]:
+            are_results = {"toolResult" in block for block in message["content"]}
+            assert len(are_results) == 1, "tool results share a turn with other blocks"
 
 
-def check_ollama(body):
+def check_ollama(body, model):
     assert body["options"]["num_ctx"] and body["truncate"] is False, "it would cut the prompt"
 
 

@@ -40,7 +40,7 @@ def encode(prompt: Prompt, connection: Connection) -> dict[str, Any]:
     settings, family = prompt.settings, connection.family
     tools = _tools(prompt)
     marks = _cache_points(prompt, connection)
-    encoder = partial(_messages, connection.origin, bool(tools), marks)
+    encoder = partial(_messages, connection, bool(tools), marks)
     form = f"{connection.origin} {bool(tools)} {marks}"
     messages = prompt.prefix.messages(prompt.items, form, encoder)
     system: list[Block] = [{"text": part} for part in prompt.system_parts]
@@ -112,7 +112,7 @@ def _tools(prompt: Prompt) -> Block | None:
 
 
 def _messages(
-    origin: str, has_tools: bool, marks: list[Block], items: Sequence[Item]
+    connection: Connection, has_tools: bool, marks: list[Block], items: Sequence[Item]
 ) -> list[Block]:
     """A request with no tools may hold no calls, so there they become text."""
     messages: list[Block] = []
@@ -120,7 +120,7 @@ def _messages(
     held: list[Block] = []
     for item in items:
         if isinstance(item, Reply):
-            blocks = _assistant(item, item.origin == origin, has_tools, ids)
+            blocks = _assistant(item, item.origin == connection.origin, has_tools, ids)
             merged_turn(messages, "assistant", "content", blocks)
             continue
         text: Block = {"text": nonblank(item.text)}
@@ -134,7 +134,20 @@ def _messages(
         if isinstance(item, SharedPart):
             blocks += marks
         merged_turn(messages, "user", "content", blocks)
-    return messages
+    return list(_with_results_apart(messages)) if connection.family.lone_results else messages
+
+
+def _with_results_apart(messages: list[Block]) -> Iterator[Block]:
+    """Roles must alternate, so a word from the model parts the results from what follows."""
+    for message in messages:
+        results = [block for block in message["content"] if "toolResult" in block]
+        rest = [block for block in message["content"] if "toolResult" not in block]
+        if results and rest:
+            yield {"role": "user", "content": results}
+            yield {"role": "assistant", "content": [{"text": "OK"}]}
+            yield {"role": "user", "content": rest}
+        else:
+            yield message
 
 
 def _attachment(each: Attachment, place: str) -> Block:

@@ -28,6 +28,8 @@ class Family(msgspec.Struct, frozen=True):
     """A server that enforces a schema with a grammar often cannot call tools under it."""
     signs_calls: bool = False
     """It rejects a call in its history that has no signature."""
+    lone_results: bool = False
+    """On Bedrock, it rejects a message that holds tool results and anything else."""
     max_output: int | None = None
     """Only where that is below what Retinue would ask for."""
     images: bool = True
@@ -83,6 +85,7 @@ _NOVAS = (
     (r"nova-micro", Family(native_output="never", images=False, cache_marks=True)),
     (r"amazon-nova", Family(native_output="never", pdfs=True, cache_marks=True)),
 )
+_LONE_RESULTS = Family(lone_results=True)
 _BY_WORD = {
     "claude": _CLAUDES,
     "gemini": _GEMINIS,
@@ -90,6 +93,9 @@ _BY_WORD = {
     "deepseek": ((r"deepseek-(chat|reasoner|r1|v3)", Family(images=False)),),
     "grok": ((r"grok", Family(native_output="always")),),
     "nova": _NOVAS,
+    "llama": ((r"meta-llama\d", _LONE_RESULTS),),
+    "mistral": ((r"mistral-[a-z]+tral", _LONE_RESULTS),),
+    "palmyra": ((r"writer-palmyra", _LONE_RESULTS),),
     "o": ((r"\bo[13]-mini", _O_MINI), (r"\bo\d\b", replace(_GPT, sampling=False))),
 }
 """Only the rows of a word in the name are tried, since compiling them all takes milliseconds."""
