@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from pydantic import BaseModel
 from support.other_formats import aws_frame, candidate, converse_events
 from support.provider import Events, chat_events, chunk, messages_events
-from support.strictness import signature
+from support.strictness import signature, walk
 
 from retinue import Agent, ModelDefinition, TurnFailed
 from retinue.models.failures import from_response
@@ -400,3 +400,24 @@ def test_bedrock_prices_a_cache_entry_by_its_life(provider):
     model = ModelDefinition(name="m", model="bedrock:claude-sonnet-4-5", price=price)
     spent = solo(provider, model, reply).run_sync("go").usage
     assert spent.usd == pytest.approx((3000 * 2 + 1000 * 1.25) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "field", "sent"),
+    [
+        ("google:gemini-2.5-pro", "none", "thinkingBudget", [1024]),
+        ("google:gemini-2.5-flash", "none", "thinkingBudget", [0]),
+        ("google:gemini-3.1-pro-preview", "minimal", "thinkingLevel", ["LOW"]),
+        ("google:gemini-3-flash-preview", "minimal", "thinkingLevel", ["MINIMAL"]),
+        ("google:gemini-3-flash-preview", "max", "thinkingLevel", ["HIGH"]),
+        ("mistral:mistral-small-latest", "low", "reasoning_effort", ["high"]),
+        ("groq:qwen3-32b", "default", "reasoning_effort", ["default"]),
+        ("bedrock:us.amazon.nova-2-lite-v1:0", "xhigh", "maxReasoningEffort", ["high"]),
+        ("bedrock:us.amazon.nova-2-lite-v1:0", "none", "reasoningConfig", []),
+        ("bedrock:us.amazon.nova-pro-v1:0", "low", "reasoningConfig", []),
+    ],
+)
+def test_an_effort_becomes_the_nearest_that_a_model_takes(provider, model, effort, field, sent):
+    settings = {"reasoning_effort": effort, "temperature": 0.2}
+    solo(provider, model, "Done.", model_settings=settings).run_sync("go")
+    assert [part[field] for part in walk(provider.requests[0].body) if field in part] == sent

@@ -97,6 +97,10 @@ def check_responses(body, model):
 
 
 def check_gemini(body, model):
+    thinking = body.get("generationConfig", {}).get("thinkingConfig", {})
+    if "-pro" in model:
+        assert thinking.get("thinkingBudget") != 0, "this model cannot stop thinking"
+        assert thinking.get("thinkingLevel") != "MINIMAL", "this model has no such level"
     calls = []
     for content in body["contents"]:
         assert content["parts"] and all(part.get("text") != "" for part in content["parts"])
@@ -118,6 +122,11 @@ def check_converse(body, model):
     assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
     assert "toolConfig" in body or not any("toolUse" in part for part in walk(body))
     assert all(part["text"].strip() for part in walk(body["messages"]) if "text" in part)
+    if "amazon.nova" in model:
+        own = body.get("additionalModelRequestFields", {})
+        assert own.keys() <= ({"reasoningConfig"} if "nova-2" in model else set()), "an extra key"
+        if own.get("reasoningConfig", {}).get("maxReasoningEffort") == "high":
+            assert not body["inferenceConfig"].keys() & {"temperature", "topP"}
     if re.search(r"meta\.|mistral\.|writer\.", model):
         for message in body["messages"]:
             are_results = {"toolResult" in block for block in message["content"]}

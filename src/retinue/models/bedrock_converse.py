@@ -15,6 +15,7 @@ from retinue.models import claude
 from retinue.models.caching import SharedPart
 from retinue.models.connection import Connection
 from retinue.models.failures import from_error
+from retinue.models.families import Family, nearest_effort
 from retinue.models.protocol import (
     CallDraft,
     Draft,
@@ -59,6 +60,11 @@ def encode(prompt: Prompt, connection: Connection) -> dict[str, Any]:
             "thinking": chosen.thinking,
             "output_config": chosen.effort and {"effort": chosen.effort},
         }
+    elif family.maker == "amazon":
+        effort = _nova_effort(settings.reasoning_effort, family)
+        own = {"reasoningConfig": effort and {"type": "enabled", "maxReasoningEffort": effort}}
+        if effort == "high":  # at which it rejects both
+            chosen.temperature = chosen.top_p = None
     inference = {
         "maxTokens": chosen.max_tokens or None,
         "temperature": chosen.temperature,
@@ -78,6 +84,12 @@ def encode(prompt: Prompt, connection: Connection) -> dict[str, Any]:
             "textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}}
         }
     return present(body)
+
+
+def _nova_effort(word: str | None, family: Family) -> str | None:
+    if not word or word == "none" or family.thinking == "none":
+        return None
+    return nearest_effort(word, family.efforts)
 
 
 def _cache_points(prompt: Prompt, connection: Connection) -> list[Block]:

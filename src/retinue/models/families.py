@@ -15,10 +15,11 @@ NativeOutput = Literal["never", "without-tools", "always"]
 
 
 class Family(msgspec.Struct, frozen=True):
-    maker: Literal["anthropic", "google", "openai", "other"] = "other"
+    maker: Literal["amazon", "anthropic", "google", "openai", "other"] = "other"
     thinking: Literal["none", "budget", "effort", "either"] = "effort"
     """Whether it is told how much to think in tokens, or with a word."""
-    medium_effort: bool = True
+    efforts: tuple[str, ...] = ()
+    """The words that it takes, from the least, if Retinue fits others to them."""
     binds_thinking: bool = False
     """It rejects its own thinking once anything before that has changed."""
     sampling: bool = True
@@ -43,13 +44,16 @@ class Family(msgspec.Struct, frozen=True):
     """Otherwise a request pays one fee, however many searches it makes."""
 
 
+_LEVELS = ("low", "medium", "high")
+_EFFORTS = ("none", "minimal", *_LEVELS, "xhigh", "max")
+
 # Claude takes 8,000 pixels, but only 2,000 once a request has over 20 images.
 _CLAUDE = Family("anthropic", native_output="always", image_side=2000, pdfs=True, cache_marks=True)
 _CLAUDE_4 = replace(_CLAUDE, thinking="budget", native_output="never")
 _CLAUDE_3 = replace(_CLAUDE_4, thinking="none", cache_marks=False)
 _NEW_CLAUDE = replace(_CLAUDE, sampling=False, binds_thinking=True, forced_calls=False)
 _GEMINI_2 = Family("google", thinking="budget", pdfs=True, bills_each_search=False)
-_NEW_GEMINI = Family("google", native_output="always", signs_calls=True, pdfs=True)
+_NEW_GEMINI = Family("google", efforts=_LEVELS, native_output="always", signs_calls=True, pdfs=True)
 _GPT = Family("openai", native_output="always", pdfs=True)
 
 _CLAUDES = (
@@ -67,8 +71,10 @@ _CLAUDES = (
 )
 _GEMINIS = (
     (r"gemini-(1|2-0)", replace(_GEMINI_2, thinking="none")),
+    (r"gemini-2-5-pro", replace(_GEMINI_2, efforts=_EFFORTS[1:])),  # it cannot stop thinking
     (r"gemini-2", _GEMINI_2),
-    (r"gemini-3-pro", replace(_NEW_GEMINI, medium_effort=False)),
+    (r"gemini-3-pro", replace(_NEW_GEMINI, efforts=("low", "high"))),
+    (r"gemini-3(-[1-6])?-flash", replace(_NEW_GEMINI, efforts=("minimal", *_LEVELS))),
     (r"gemini", _NEW_GEMINI),
 )
 _O_MINI = replace(_GPT, images=False, pdfs=False, sampling=False)
@@ -81,9 +87,11 @@ _GPTS = (
     (r"gpt-5-[1-5]\b", _GPT),
     (r"gpt-\d", replace(_GPT, cache_marks=True)),
 )
+_NOVA = Family("amazon", efforts=_LEVELS, native_output="never", pdfs=True, cache_marks=True)
 _NOVAS = (
-    (r"nova-micro", Family(native_output="never", images=False, cache_marks=True)),
-    (r"amazon-nova", Family(native_output="never", pdfs=True, cache_marks=True)),
+    (r"nova-micro", replace(_NOVA, thinking="none", images=False, pdfs=False)),
+    (r"amazon-nova-(lite|pro|premier)", replace(_NOVA, thinking="none")),
+    (r"amazon-nova", _NOVA),
 )
 _LONE_RESULTS = Family(lone_results=True)
 _BY_WORD = {
@@ -127,3 +135,11 @@ def budget_for(effort: str) -> int:
 
 def effort_for(budget: int) -> str:
     return next((word for word in ("low", "medium") if budget <= _BUDGETS[word]), "high")
+
+
+def nearest_effort(word: str, taken: tuple[str, ...]) -> str:
+    """The least of `taken` that is as much, or else the most. An unknown word is left as it is."""
+    if not taken or word not in _EFFORTS:
+        return word
+    enough = _EFFORTS[_EFFORTS.index(word) :]
+    return next((each for each in taken if each in enough), taken[-1])

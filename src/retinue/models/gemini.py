@@ -11,7 +11,7 @@ from retinue.core.attachments import Attachment
 from retinue.core.events import Call, Item, Message, Reply, ToolResult
 from retinue.models.connection import Connection
 from retinue.models.failures import from_error
-from retinue.models.families import budget_for, effort_for
+from retinue.models.families import budget_for, effort_for, nearest_effort
 from retinue.models.framing import ServerSentEvents
 from retinue.models.protocol import (
     CallDraft,
@@ -81,13 +81,10 @@ def _thinking(prompt: Prompt, connection: Connection) -> Part | None:
     budget, effort = prompt.settings.thinking_tokens, prompt.settings.reasoning_effort
     if connection.family.thinking == "none" or not (budget or effort):
         return None
+    level = nearest_effort(effort or effort_for(budget or 0), connection.family.efforts)
     if connection.family.thinking == "budget":
-        tokens = budget or budget_for(effort or "")
+        tokens = budget or budget_for(level)
         return {"thinkingBudget": tokens, "includeThoughts": tokens > 0}
-    level = effort or effort_for(budget or 0)
-    level = {"none": "low", "xhigh": "high", "max": "high"}.get(level, level)
-    if level == "medium" and not connection.family.medium_effort:
-        level = "high"
     return {"thinkingLevel": level.upper(), "includeThoughts": True}
 
 

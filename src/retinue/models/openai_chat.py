@@ -15,6 +15,7 @@ from retinue.models import claude, openai_cache
 from retinue.models.caching import SharedPart
 from retinue.models.connection import Connection
 from retinue.models.failures import from_error
+from retinue.models.families import nearest_effort
 from retinue.models.framing import ServerSentEvents
 from retinue.models.protocol import (
     CallDraft,
@@ -76,6 +77,7 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
 
 def _settings(settings: ModelSettings, connection: Connection) -> dict[str, Any]:
     family, provider = connection.family, connection.provider
+    effort = None if family.thinking == "none" else settings.reasoning_effort
     return present(
         {
             "temperature": settings.temperature if family.sampling else None,
@@ -83,7 +85,7 @@ def _settings(settings: ModelSettings, connection: Connection) -> dict[str, Any]
             provider.max_tokens_field: settings.max_tokens,
             "stop": settings.stop,
             provider.seed_field: settings.seed,
-            "reasoning_effort": None if family.thinking == "none" else settings.reasoning_effort,
+            "reasoning_effort": effort and nearest_effort(effort, provider.efforts),
         }
     )
 

@@ -37,6 +37,8 @@ class Provider(msgspec.Struct, frozen=True):
     # The dialects of Chat Completions.
     max_tokens_field: str = "max_tokens"
     seed_field: str = "seed"
+    efforts: tuple[str, ...] = ()
+    """The only words that `reasoning_effort` takes, from the least."""
     asks_for_usage: bool = True
     takes_reasoning_back: bool = True
     strict_roles: bool = False
@@ -131,6 +133,7 @@ PROVIDERS = {
         _compatible("mistral", "https://api.mistral.ai/v1"),
         native_output="without-tools",
         seed_field="random_seed",
+        efforts=("none", "high"),
         asks_for_usage=False,
         strict_roles=True,
     ),
