@@ -421,3 +421,23 @@ def test_an_effort_becomes_the_nearest_that_a_model_takes(provider, model, effor
     settings = {"reasoning_effort": effort, "temperature": 0.2}
     solo(provider, model, "Done.", model_settings=settings).run_sync("go")
     assert [part[field] for part in walk(provider.requests[0].body) if field in part] == sent
+
+
+@pytest.mark.parametrize("prefix", ["openai", "openai-chat"])
+@pytest.mark.parametrize(
+    ("model", "effort", "temperature"),
+    [
+        ("gpt-4.1", "low", 0.2),
+        ("gpt-5-chat-latest", None, 0.2),
+        ("gpt-5.2", None, 0.2),
+        ("gpt-5.2", "low", None),
+        ("gpt-5.2-pro", None, None),
+        ("gpt-5.5", None, None),
+        ("gpt-5.6-sol", None, None),
+        ("gpt-5.6-sol", "none", 0.2),
+    ],
+)
+def test_gpt_gets_no_temperature_while_it_thinks(provider, prefix, model, effort, temperature):
+    settings = {"reasoning_effort": effort, "temperature": 0.2}
+    solo(provider, f"{prefix}:{model}", "Done.", model_settings=settings).run_sync("go")
+    assert provider.requests[0].body.get("temperature") == temperature

@@ -71,7 +71,14 @@ def check_messages(body, model):
                     assert max(image.size) <= 8000
 
 
+def check_gpt_sampling(body, model, effort):
+    usual = "none" if re.match(r"gpt-5(\.[1-4]|-chat)", model) else "medium"
+    if model.startswith("gpt-5") and (effort or usual) != "none":
+        assert not body.keys() & {"temperature", "top_p"}, "not supported while it reasons"
+
+
 def check_completions(body, model):
+    check_gpt_sampling(body, model, body.get("reasoning_effort"))
     for tool in body.get("tools", []):
         if "function" in tool:
             check_tool(tool["function"]["name"], tool["function"]["parameters"])
@@ -84,6 +91,7 @@ def check_completions(body, model):
 
 
 def check_responses(body, model):
+    check_gpt_sampling(body, model, body.get("reasoning", {}).get("effort"))
     for tool in body.get("tools", []):
         if tool["type"] == "function":
             check_tool(tool["name"], tool["parameters"])

@@ -23,7 +23,9 @@ class Family(msgspec.Struct, frozen=True):
     binds_thinking: bool = False
     """It rejects its own thinking once anything before that has changed."""
     sampling: bool = True
-    """It takes `temperature` and `top_p`."""
+    """It takes `temperature` and `top_p`, though perhaps not while it thinks."""
+    thinks_unasked: bool = False
+    """A GPT that thinks unless its effort is `none`."""
     forced_calls: bool = True
     native_output: NativeOutput = "without-tools"
     """A server that enforces a schema with a grammar often cannot call tools under it."""
@@ -42,6 +44,11 @@ class Family(msgspec.Struct, frozen=True):
     """The fewest tokens that are cached."""
     bills_each_search: bool = True
     """Otherwise a request pays one fee, however many searches it makes."""
+
+    def samples_at(self, effort: str | None) -> bool:
+        """Whether OpenAI's formats may carry `temperature` and `top_p` beside this effort."""
+        thinks = effort != "none" if effort else self.thinks_unasked
+        return self.sampling and not (thinks and self.maker == "openai")
 
 
 _LEVELS = ("low", "medium", "high")
@@ -80,12 +87,14 @@ _GEMINIS = (
 _O_MINI = replace(_GPT, images=False, pdfs=False, sampling=False)
 _GPTS = (
     (r"gpt-3|gpt-4($|-turbo|-\d{4})", Family("openai", "none", native_output="never")),
-    (r"gpt-4", replace(_GPT, thinking="none")),
+    (r"gpt-4|gpt-5-chat", replace(_GPT, thinking="none")),
     (r"\bo[13]-mini", _O_MINI),
     (r"gpt-oss", Family(images=False)),
     (r"gpt-5($|-(mini|nano|pro|codex|\d{4}))|\bo\d\b", replace(_GPT, sampling=False)),
-    (r"gpt-5-[1-5]\b", _GPT),
-    (r"gpt-\d", replace(_GPT, cache_marks=True)),
+    (r"gpt-5-([1-5]-(pro|chat)|1-codex)", replace(_GPT, sampling=False)),
+    (r"gpt-5-[1-4]\b", _GPT),
+    (r"gpt-5-5\b", replace(_GPT, thinks_unasked=True)),
+    (r"gpt-\d", replace(_GPT, thinks_unasked=True, cache_marks=True)),
 )
 _NOVA = Family("amazon", efforts=_LEVELS, native_output="never", pdfs=True, cache_marks=True)
 _NOVAS = (

@@ -78,10 +78,11 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
 def _settings(settings: ModelSettings, connection: Connection) -> dict[str, Any]:
     family, provider = connection.family, connection.provider
     effort = None if family.thinking == "none" else settings.reasoning_effort
+    samples = family.samples_at(effort)
     return present(
         {
-            "temperature": settings.temperature if family.sampling else None,
-            "top_p": settings.top_p if family.sampling else None,
+            "temperature": settings.temperature if samples else None,
+            "top_p": settings.top_p if samples else None,
             provider.max_tokens_field: settings.max_tokens,
             "stop": settings.stop,
             provider.seed_field: settings.seed,

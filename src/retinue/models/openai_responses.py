@@ -31,6 +31,8 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
     settings, origin = request.settings, connection.origin
     thinks, budget = connection.family.thinking != "none", settings.thinking_tokens
     effort = settings.reasoning_effort or (effort_for(budget) if budget else None)
+    is_tuned = settings.temperature is not None or settings.top_p is not None
+    samples = is_tuned and connection.family.samples_at(effort if thinks else None)
     tools: list[dict[str, Any]] = [
         {
             "type": "function",
@@ -70,8 +72,8 @@ def encode(request: Prompt, connection: Connection) -> dict[str, Any]:
             "stream": True,
             "store": False,
             "include": ["reasoning.encrypted_content"] if thinks else None,
-            "temperature": settings.temperature if connection.family.sampling else None,
-            "top_p": settings.top_p if connection.family.sampling else None,
+            "temperature": settings.temperature if samples else None,
+            "top_p": settings.top_p if samples else None,
             "max_output_tokens": settings.max_tokens,
             "reasoning": {"effort": effort, "summary": "auto"} if effort and thinks else None,
         }
