@@ -18,12 +18,12 @@ from retinue.tree.requests import Continue, Join
 
 
 class _Arguments(Arguments):
-    """Work with the children that you started. list: their ids and states. wait: for one, or for
-    all. message: steer one. follow_up: ask one more and wait for its answer. stop. read: page
-    through one's result. forward: give one's result as your own final answer."""
+    """Manage your children. list: their ids and states. wait: for one or all. message: steer one.
+    follow_up: ask one more and wait for its answer. stop. read: page through one's result.
+    forward: give one's result as your final answer."""
 
     action: Literal["list", "wait", "message", "follow_up", "stop", "read", "forward"]
-    id: str = Field("", description="A child's id, or its name if only one has it.")
+    id: str = Field("", description="A child's id, or its name if unique.")
     text: str = Field("", description="For message and follow_up.")
     offset: int = Field(0, ge=0, description="For read.")
 
