@@ -133,6 +133,14 @@ async def test_a_limit_that_the_model_cannot_be_asked_for_is_dropped(provider):
     assert result.output == "fine"
 
 
+async def test_a_budget_is_spent_although_its_parts_add_up_to_a_hair_less(runtime):
+    await runtime.save(daily(usd=0.8))
+    for usd in (0.7, 0.1):
+        await runtime.run(Agent("solo", model=ScriptedModel(["ok"], usd=usd)), "go", user="ada")
+    last = runtime.run(Agent("solo", model=ScriptedModel(["ok"], usd=0.1)), "go", user="ada")
+    assert (await capped(last)).error == 'the budget "daily" of $0.8 a day is spent ($0.8).'
+
+
 async def test_each_user_has_a_share_which_no_erasing_resets(runtime):
     await runtime.save(daily(usd=2))
     agent = Agent("solo", model=ScriptedModel(lambda _: asyncio.sleep(0.02, "ok"), usd=1))

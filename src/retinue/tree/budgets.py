@@ -113,7 +113,7 @@ def check(budgets: Sequence[Budget], spent: Totals) -> None:
 def _require_unspent(budget: Budget, tokens: int, usd: float) -> None:
     if budget.tokens is not None and tokens >= budget.tokens:
         raise LimitReached(f"{_tokens_cap(budget)} is spent ({tokens:,}).", meter=budget.meter)
-    if budget.usd is not None and usd >= budget.usd:
+    if budget.usd is not None and usd + _ROUNDING_USD > budget.usd:
         raise LimitReached(f"{_usd_cap(budget)} is spent ({_dollars(usd)}).", meter=budget.meter)
 
 
