@@ -18,9 +18,18 @@ def app() -> str:
 
 def takeover_seconds() -> float:
     """How long a worker may be silent before its turns go to others."""
-    given = os.environ.get("RETINUE_TAKEOVER_SECONDS") or "10"
-    if not given.isdecimal() or not 1 <= int(given) <= 3600:
-        raise ValueError(f'RETINUE_TAKEOVER_SECONDS must be from 1 to 3600, not "{given}".')
+    return _seconds("RETINUE_TAKEOVER_SECONDS", default=10, least=1)
+
+
+def drain_seconds() -> float:
+    """How long a server or a worker that is told to end waits for its tool calls."""
+    return _seconds("RETINUE_DRAIN_SECONDS", default=5, least=0)
+
+
+def _seconds(name: str, *, default: int, least: int) -> float:
+    given = os.environ.get(name) or str(default)
+    if not given.isdecimal() or not least <= int(given) <= 3600:
+        raise ValueError(f'{name} must be from {least} to 3600, not "{given}".')
     return float(given)
 
 

@@ -3,9 +3,12 @@
 import asyncio
 import os
 import signal
+import sys
 import threading
+from pathlib import Path
 
 import pytest
+import support
 from cryptography.fernet import Fernet
 from support.programs import eventually, retinue, retinue_json
 from support.provider import Events, chat_events, never
@@ -126,6 +129,24 @@ def test_any_server_streams_answers_and_stops_a_turn(front, workers, provider, t
     retinue("stop", id)
     assert result(front, id)["kind"] == "abandoned"
     eventually(lambda: not query(LEFT))
+
+
+def test_a_worker_keeps_a_tree_from_one_child_to_the_next(front, workers, provider):
+    workers.start()
+    workers.start("--queue", "gpu")
+    team(front, "lead", lead=["child"])
+    script = str(Path(support.__file__).with_name("mcp_server.py"))
+    served = {"name": "own", "command": sys.executable, "args": [script, "own"]}
+    ok(front.api.post("/mcp-servers", json=served))
+    change(front, "child", queue="gpu", mcp_servers=["own"])
+    provider.script = {
+        "lead": [*[call("spawn_child", task="Go.")] * 3, "Done."],
+        "child": lambda seen: seen.results[0] if seen.steps else call("who"),
+    }
+    started = front.api.post("/operations/start-session", json={"target": "team", "prompt": "Go."})
+    assert result(front, ok(started)["session_id"])["output"] == "Done."
+    [answer] = {seen.results[0] for seen in provider.asked("child") if seen.steps}
+    eventually(lambda: not Path(f"/proc/{int(answer.removeprefix('own '))}").exists())
 
 
 def test_sigterm_hands_turns_over_without_waiting_for_a_heartbeat(workers, provider, monkeypatch):

@@ -32,6 +32,9 @@ logger = logging.getLogger("retinue")
 SWEEP_SECONDS = 1.0
 PARKED_SECONDS = 4
 """How long until workers that declined a turn are asked again."""
+KEPT_SECONDS = 10
+"""How long a tree that goes on elsewhere stays loaded after its last turn here. Otherwise each
+child might decode the tree's recording, make its `deps` and start its MCP servers anew."""
 
 
 @dataclass
@@ -64,6 +67,8 @@ class ClusterHost(Host):
         """By ticket."""
         self._running: dict[str, _Held] = {}
         """By turn."""
+        self._kept: dict[TreeRunner, float] = {}
+        """When each was last seen with a turn here."""
         self._workers: dict[int, list[str]] = {}
         self._offered = asyncio.Event()
         self._warned: set[str] = set()
@@ -79,6 +84,9 @@ class ClusterHost(Host):
         self.shared.resources.enter_context(self.journal.watching("*", self._heard))
         self._working = asyncio.create_task(self._work())
         await self._receiving.enter_async_context(self._deliveries.running())
+
+    async def drain(self) -> None:
+        await asyncio.gather(super().drain(), self._receiving.aclose())
 
     async def close(self) -> None:
         """Hand every turn back, for another worker to go on with at once."""
@@ -122,7 +130,11 @@ class ClusterHost(Host):
     def _heard(self, notice: Notice | Entry) -> None:
         if not isinstance(notice, Notice):
             return
+        if notice.type == "resync":  # some may have been erased
+            self._stop_keeping(*self._kept)
         if notice.type == "turn_ended":
+            if notice.session == notice.root and notice.root in self.trees:
+                self._stop_keeping(self.trees[notice.root])
             if held := self._running.get(turn_id(notice.session, notice.turn)):
                 held.has_ended = True
         elif notice.type in ("offered", "directed", "parked", "resync"):
@@ -141,6 +153,7 @@ class ClusterHost(Host):
             try:
                 if time.monotonic() - swept >= SWEEP_SECONDS:
                     swept = time.monotonic()
+                    self._age_kept_trees(swept)
                     offered |= await self._sweep()
                 if self._tickets or (offered and self._queues):
                     await self._take()
@@ -180,6 +193,8 @@ class ClusterHost(Host):
         try:
             try:
                 async with self.holding(held.turn.root) as runner:
+                    if held.session.parent:
+                        self._keep(runner)
                     await self._prepare(runner, held)
                     ran = await self._run(runner, held)
             except Exception as error:
@@ -198,6 +213,19 @@ class ClusterHost(Host):
                     await self.journal.write(held.turn.root, release)
         finally:
             del self._held[held.placement.ticket]
+
+    def _keep(self, runner: TreeRunner) -> None:
+        runner.holds += runner not in self._kept
+        self._kept[runner] = time.monotonic()
+
+    def _age_kept_trees(self, now: float) -> None:
+        self._kept |= {runner: now for runner in self._kept if runner.tasks}
+        self._stop_keeping(*(each for each, at in self._kept.items() if now - at > KEPT_SECONDS))
+
+    def _stop_keeping(self, *runners: TreeRunner) -> None:
+        for runner in runners:
+            if self._kept.pop(runner, None):
+                self._end_hold(runner)
 
     async def _prepare(self, runner: TreeRunner, held: _Held) -> None:
         plan = await runner.state.plan_of(held.turn, held.session)

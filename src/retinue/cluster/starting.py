@@ -15,14 +15,15 @@ from retinue.library.declaration import program_of
 
 def served_host(queues: Sequence[str] | None = None, imports: Sequence[str] = ()) -> Host:
     """`queues` are those that it takes turns from: by default "default", and none if empty."""
+    try:
+        settings.takeover_seconds()
+        settings.drain_seconds()
+    except ValueError as error:
+        raise Refused(str(error)) from None
     host = new_host(settings.database_url(), served=True)
     if host.journal.database.shared:
         from retinue.cluster.host import ClusterHost
 
-        try:
-            settings.takeover_seconds()
-        except ValueError as error:
-            raise Refused(str(error)) from None
         host = ClusterHost(host.journal.url, ["default"] if queues is None else queues)
     elif queues is not None:
         raise Refused(

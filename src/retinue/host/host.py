@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec.structs import astuple
 
+from retinue import settings
 from retinue.core.events import Entry
 from retinue.core.records import Scope, SessionRow, TurnRow, turn_id
 from retinue.definitions.bundle import Target
@@ -83,6 +84,10 @@ class Host:
             resources.enter_context(collecting_rarely())
         resources.push_async_callback(self.shared.pools.close)
         resources.enter_context(self.journal.watching("*", self._noticed))
+
+    async def drain(self) -> None:
+        """Before it closes: a call that is cut off leaves its model with an unknown outcome."""
+        await self.shared.effects.drain(settings.drain_seconds())
 
     async def close(self) -> None:
         try:

@@ -10,6 +10,7 @@ from retinue.core.records import Recurring, Scope
 from retinue.definitions.bundle import Target
 from retinue.definitions.code import Code
 from retinue.definitions.limits import BudgetDefinition
+from retinue.host.effects import Effects
 from retinue.host.lasting import Lasting
 from retinue.host.news import News
 from retinue.host.pasts import Pasts
@@ -36,6 +37,7 @@ class Shared:
         self.snapshots = Snapshots(self.journal)
         self.pasts = Pasts()
         self.lasting = Lasting()
+        self.effects = Effects()
         self.news = News(self.journal)
         self.host: Any = None
         """The `Host`, for a run that a tool begins through the library."""

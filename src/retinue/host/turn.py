@@ -38,6 +38,7 @@ from retinue.host import plugins
 from retinue.host.activity import Activity
 from retinue.host.caller_values import CallerValues
 from retinue.host.checkpoints import Checkpoint
+from retinue.host.effects import Effects
 from retinue.host.lingering import C, Lingering
 from retinue.host.middleware import Chain, RunContext, chain_of
 from retinue.host.plan import Plan
@@ -245,6 +246,10 @@ class Turn:
         """What came with the file or the object that was run, without the saved definitions."""
         own = await self.shared.snapshots.get(self.plan.own)
         return Program(own.definitions, self.plan.code)
+
+    @property
+    def effects(self) -> Effects:
+        return self.shared.effects
 
     def kept_for_tree(self, key: Hashable, make: Callable[[], C]) -> C:
         """A connection or process that the tree's turns share. It is closed when they are done."""

@@ -89,6 +89,7 @@ async def serve(
             if ready:
                 ready(app)
             await stop.wait()
+            await host.drain()
     finally:
         await host.close()
 

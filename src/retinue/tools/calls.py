@@ -47,6 +47,8 @@ class _Attempt(msgspec.Struct):
     """As the model made it."""
     seconds: float = 0
     has_started: bool = False
+    is_effect: bool = False
+    """It counts among the host's `Effects`."""
     is_final: bool = False
     consumes: tuple[str, ...] = ()
     gate: Gate | None = None
@@ -101,6 +103,14 @@ class Step:
     async def call(self, call: Call) -> ToolResult:
         """Make one call and queue its result for the journal."""
         attempt = _Attempt(call, call)
+        try:
+            return await self._call(attempt)
+        finally:
+            if attempt.is_effect:
+                self._turn.effects.end()
+
+    async def _call(self, attempt: _Attempt) -> ToolResult:
+        call = attempt.call
         if self._turn.scope.middleware:
             output = await self._reported(call, self._guarded(attempt))
         else:
@@ -231,6 +241,9 @@ class Step:
                 tool, arguments = await self._admit(approved)
                 attempt.gate.require_not_denied(tool, arguments)
         if call.id not in self._begun and not attempt.has_started:
+            if not (tool.idempotent or tool.waits or attempt.is_effect):
+                await self._turn.effects.begin()
+                attempt.is_effect = True
             stored = self._turn.record(ToolStarted(call.id, call.name))
             if not tool.delegates:  # whose only effect is a later write
                 await stored

@@ -24,6 +24,7 @@ def command(queues: tuple[str, ...], imports: tuple[str, ...]) -> None:
         try:
             say(f"Taking turns from: {', '.join(queues)}")
             await stop.wait()
+            await host.drain()
         finally:
             await host.close()
 
