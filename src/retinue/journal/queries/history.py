@@ -169,8 +169,13 @@ class HistoryQueries(Queries):
         return BlobQueries(self._tx).read(result.whole.hash).decode()
 
     def first_seq(self, session: str, turn: int) -> int | None:
-        sql = "SELECT min(seq) FROM events WHERE session = ? AND turn = ?"
-        seq: int | None = self._tx.value(sql, session, turn)
+        """Where a turn was queued, or else began, without a scan of the turns before it."""
+        of_turn = "SELECT seq FROM events WHERE session = ? AND turn = ? AND type ="
+        seq: int | None = self._tx.value(
+            f"SELECT coalesce(({of_turn} 'turn_queued'), "
+            f"({of_turn} 'turn_started' ORDER BY seq DESC LIMIT 1))",
+            *(session, turn) * 2,
+        )
         return seq
 
     def last_seq(self, root: str) -> int:

@@ -10,7 +10,6 @@ from retinue.journal.statements import Queries
 
 _decode = msgspec.json.Decoder(Interaction).decode
 _decode_answer = msgspec.json.Decoder(Answer).decode
-_WITH_SESSIONS = "interactions JOIN sessions ON sessions.id = interactions.session"
 
 
 def _read(body: str) -> PendingInteraction:
@@ -36,8 +35,8 @@ class InteractionQueries(Queries):
             return []
         condition, values = visible.condition()
         sql = (
-            f"SELECT body FROM {_WITH_SESSIONS} "
-            f"WHERE interactions.id >= ? AND interactions.id <= ? AND {condition} LIMIT 2"
+            "SELECT body FROM interactions WHERE id >= ? AND id <= ? AND EXISTS (SELECT 1 "
+            f"FROM sessions WHERE sessions.id = interactions.session AND {condition}) LIMIT 2"
         )
         return list(map(_read, self._tx.column(sql, *ids, *values)))
 
@@ -48,7 +47,8 @@ class InteractionQueries(Queries):
             condition += " AND interactions.root = ?"
             values.append(visible.under.root)
         sql = (
-            f"SELECT body FROM {_WITH_SESSIONS} WHERE answer IS NULL AND {condition} "
+            "SELECT body FROM interactions JOIN sessions ON sessions.id = interactions.session "
+            f"WHERE answer IS NULL AND {condition} "
             "ORDER BY interactions.created"
         )
         return list(map(_read, self._tx.column(sql, *values)))

@@ -19,6 +19,8 @@ _SUMS = (
     f"max({_HAS_UNPRICED}), sum(reused), sum(saved_usd)"
 )
 _OF_SESSION = "root = ? AND session = ?"
+_OF_CHAIN = f"{_OF_SESSION} AND number >= ? AND chain = ?"
+"""A chain is named by the number of its first turn, so the index can skip those before it."""
 _OF_GROUP = "parent = ? AND job_group = ?"
 _CURRENT = "coalesce(job_round, '') != 'past'"
 
@@ -128,17 +130,16 @@ class TurnQueries(Queries):
 
     def last_of_chain(self, turn: TurnRow) -> TurnRow:
         """The latest of a turn's retries and wake-ups, or else the turn itself."""
-        where = f"{_OF_SESSION} AND chain = ? ORDER BY number DESC LIMIT 1"
-        return self._tx.turn_rows(where, turn.root, turn.session, turn.chain)[0]
+        return self._tx.turn_rows(f"{_OF_CHAIN} ORDER BY number DESC LIMIT 1", *_chain(turn))[0]
 
     def dispatched_by(self, turn: str) -> list[TurnRow]:
         return self._tx.turn_rows("parent_turn = ? ORDER BY created", turn)
 
     def ended_calls_of_chain(self, turn: TurnRow) -> list[TurnRow]:
         return self._tx.turn_rows(
-            f"parent_turn IN (SELECT id FROM turns WHERE {_OF_SESSION} AND chain = ?) "
+            f"parent_turn IN (SELECT id FROM turns WHERE {_OF_CHAIN}) "
             "AND key IS NOT NULL AND state = 'done' ORDER BY created",
-            *(turn.root, turn.session, turn.chain),
+            *_chain(turn),
         )
 
     def queued_under(self, parent: str) -> list[TurnRow]:
@@ -196,10 +197,10 @@ class TurnQueries(Queries):
             return (self._tx.find_turn(turn.id) or turn).usage
         row = self._tx.one(
             "WITH RECURSIVE caused (id) AS ("
-            f"SELECT id FROM turns WHERE {_OF_SESSION} AND chain = ? UNION ALL "
+            f"SELECT id FROM turns WHERE {_OF_CHAIN} UNION ALL "
             "SELECT turns.id FROM turns JOIN caused ON turns.parent_turn = caused.id) "
             f"SELECT {_SUMS} FROM turns WHERE id IN (SELECT id FROM caused)",
-            *(turn.root, turn.session, turn.chain),
+            *_chain(turn),
         )
         return _usage(row)
 
@@ -214,6 +215,10 @@ class TurnQueries(Queries):
 
     def _first(self, where: str, *values: Any) -> TurnRow | None:
         return next(iter(self._tx.turn_rows(where, *values)), None)
+
+
+def _chain(turn: TurnRow) -> tuple[str, str, int, int]:
+    return turn.root, turn.session, turn.chain, turn.chain
 
 
 def _brief(row: Sequence[Any]) -> TurnBrief:

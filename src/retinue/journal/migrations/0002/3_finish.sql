@@ -11,3 +11,4 @@ CREATE INDEX roots_by_user ON sessions (app, user_id, created, id)
 CREATE INDEX sources_by_user ON sources (app, user_id) WHERE user_id IS NOT NULL;
 CREATE INDEX lasting_events ON events (session, seq)
     WHERE type IN ('task_changed', 'workspace_chosen');
+CREATE INDEX queued_events ON events (session, turn) WHERE type = 'turn_queued';
