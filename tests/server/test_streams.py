@@ -13,11 +13,14 @@ from pathlib import Path
 import httpx
 import pytest
 from aiohttp import web
+from support.manual import blocks
+from support.paths import ROOT
 from support.programs import eventually, need, retinue
 from support.provider import Events, chunk
 from support.server import ok, refused, sent, team
 
-from retinue.testing import call
+from retinue import Agent
+from retinue.testing import ScriptedModel, call
 
 AI_SDK = "ai@6.0.347"
 NPM_ENVIRON = dict(os.environ)  # with the real home, where npm's settings are
@@ -216,6 +219,23 @@ def test_the_ai_sdk_chats_through_the_stream(server, provider, database):
     assert said == [["Again."], ["Again."], ["Edited."], ["Edited."], ["Edited.", "Last."]]
     stored = [each["content"] for each in ok(server.api.get(f"/sessions/{id}/messages"))]
     assert chat["later"] == stored[-4:] == ["Edited.", "C.", "Last.", "D."]
+
+
+def test_the_manuals_recipe_reloads_a_chat_of_several_pages(server):
+    said = [{"role": ("user", "assistant")[n % 2], "content": f"{n}."} for n in range(2100)]
+    agent = Agent("lead", model=ScriptedModel(["Last."]))
+    id = agent.run_sync("More.", history=said).session_id
+    [recipe] = [each for each in blocks(ROOT / "docs/http.md", "js") if "Next-Cursor" in each]
+    script = (
+        f"const [, API, token, id] = process.argv; {recipe} console.log(JSON.stringify(messages))"
+    )
+    command = [need(shutil.which("node"), "node"), "--input-type=module", "-e", script, "--"]
+    printed = subprocess.check_output([*command, f"{server.url}/api/v1", server.admin_token, id])
+
+    messages = json.loads(printed)
+    texts = [each["parts"][0]["text"] for each in messages]
+    assert texts == [*(each["content"] for each in said), "More.", "Last."]
+    assert len({each["id"] for each in messages}) == len(messages)
 
 
 def test_an_edited_message_does_not_live_on_in_a_summary(server, provider):
